@@ -231,7 +231,7 @@ class BabelQueue:
         queue: Queues = None,
         *,
         max_messages: int | None = None,
-        timeout: float = 1.0,
+        timeout: Duration | None = 1.0,
         burst: bool = False,
         concurrency: int | None = None,
         handle_signals: bool = True,
@@ -239,6 +239,7 @@ class BabelQueue:
         """Handle messages until stopped, and return how many were delivered.
 
         With `max_messages` or `burst`, also return once nothing has arrived for `timeout` seconds.
+        With `timeout=None`, wait for all of `max_messages`.
         """
         with self._worker(queue, max_messages, timeout, burst, concurrency) as worker:
             if not any(route.is_async for route in self._routes.values()):
@@ -252,7 +253,7 @@ class BabelQueue:
         queue: Queues = None,
         *,
         max_messages: int | None = None,
-        timeout: float = 1.0,
+        timeout: Duration | None = 1.0,
         burst: bool = False,
         concurrency: int | None = None,
         handle_signals: bool = False,
@@ -327,7 +328,7 @@ class BabelQueue:
         self,
         queues: Queues,
         max_messages: int | None,
-        timeout: float,
+        timeout: Duration | None,
         burst: bool,
         concurrency: int | None,
     ) -> Iterator[Worker]:
@@ -340,8 +341,10 @@ class BabelQueue:
         policies = [
             self._policy(check_queue_name(name), self._routes) for name in dict.fromkeys(names)
         ]
-        finite = burst or max_messages is not None
-        idle_timeout = seconds("timeout", timeout) if finite else None
+        if burst and timeout is None:
+            raise ConfigurationError("burst ends after `timeout` idle seconds, so it needs one")
+        is_finite = burst or max_messages is not None
+        idle_timeout = seconds("timeout", timeout) if is_finite and timeout is not None else None
         worker = Worker(self.transport, policies, settings, self._hooks, max_messages, idle_timeout)
         log.info(
             "consuming %s from %s, %d at a time; handling %s",

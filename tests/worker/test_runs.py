@@ -172,3 +172,11 @@ def test_a_run_that_should_end_raises_when_settlements_stay_refused(tmp_path, mo
     with broker.refusing_writes("default.dlq"), pytest.raises(TransportError, match=r"\.dlq"):
         app.run(burst=True, timeout=0.1)
     assert counts(app) == (count, 0, 0)
+
+
+def test_without_a_timeout_a_run_waits_for_all_of_max_messages(app):
+    app.register("urn:x", lambda data: None)
+    threading.Timer(1.3, app.publish, ["urn:x", {}]).start()
+    assert app.consume(max_messages=1, timeout=None) == 1
+    with pytest.raises(ConfigurationError, match="burst"):
+        app.consume(burst=True, timeout=None)
