@@ -85,3 +85,10 @@ def test_fields_go_by_their_names_on_the_wire():
     assert '"data":{"orderId":7}' in written(AliasedDataclass(orderId=7))
     assert '"data":{"orderId":7}' in written(Renamed(7))
     assert '"data":{"orderId":7}' in written(Aliased(orderId=7))
+
+
+@pytest.mark.parametrize("box", [dict, Box, StructBox])
+@pytest.mark.parametrize("raw", [b"", b'1},"job":"urn:other","x":{"y":1', b'"\xff"', b"1e999"])
+def test_raw_json_is_checked_like_any_other_value(box, raw):
+    with pytest.raises(InvalidPayloadError, match=r"^/data/value is"):
+        written(box(value=msgspec.Raw(raw)))

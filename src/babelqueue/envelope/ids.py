@@ -3,7 +3,8 @@
 import os
 
 _BATCH = 256
-_WIDTH = 36
+_WIDTH = 37
+"""With the space that ends each."""
 _TO_VARIANT = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 _spare: list[str] = []
 
@@ -22,8 +23,8 @@ def _make_batch() -> list[str]:
         digits[position::_WIDTH] = b"-" * _BATCH
     digits[14::_WIDTH] = b"4" * _BATCH
     digits[19::_WIDTH] = digits[19::_WIDTH].translate(_TO_VARIANT)
-    text = digits.decode()
-    return [text[at : at + _WIDTH] for at in range(0, len(text), _WIDTH)]
+    digits[36::_WIDTH] = b" " * _BATCH
+    return digits.decode().split()
 
 
 if hasattr(os, "register_at_fork"):

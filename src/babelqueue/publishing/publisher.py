@@ -116,15 +116,10 @@ class Publication:
         ]
 
     def _message(self, envelope: dict[str, Any]) -> Outgoing:
-        body, urn, meta = writing.serialise(envelope), envelope["job"], envelope["meta"]
+        urn, trace_id, meta = envelope["job"], envelope["trace_id"], envelope["meta"]
+        body = writing.serialise(envelope, None if self._meta else {"data": envelope["data"]})
         summary = Summary(
-            urn,
-            envelope["trace_id"],
-            meta["id"],
-            SOURCE_LANG,
-            SCHEMA_VERSION,
-            meta["created_at"],
-            0,
+            urn, trace_id, meta["id"], SOURCE_LANG, SCHEMA_VERSION, meta["created_at"], 0
         )
         message = Outgoing(
             meta["queue"], body, summary, self._headers, self._key, self._delay, self.placement

@@ -1,0 +1,158 @@
+"""Finds the value in a payload that JSON cannot carry, and names its place.
+
+The encoder is not enough: it writes NaN as null, copies a `Raw` unread, and has no limit on
+integers or nesting.
+"""
+
+import json
+import sys
+from datetime import date, datetime
+from decimal import Decimal
+from math import isfinite
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from msgspec import UNSET, Raw, Struct
+from msgspec.structs import astuple
+
+from babelqueue.envelope.rules import MAX_DEPTH
+from babelqueue.envelope.text import bounded, pointer_to, well_formed
+from babelqueue.exceptions import InvalidPayloadError
+
+_ALWAYS_WRITABLE = frozenset({bool, NoneType, bytes, date, datetime, UUID})
+_SAFE_ONCE_WRITTEN = _ALWAYS_WRITABLE | {str}
+_SURROGATE = "has a lone surrogate, which UTF-8 cannot hold"
+
+
+class _BadValueError(Exception):
+    def __init__(self, problem: str, *path: object) -> None:
+        self.problem = problem
+        self.path = list(path)
+        """From the value outwards."""
+
+
+UNWRITABLE = (TypeError, ValueError, OverflowError, RecursionError, _BadValueError)
+
+
+def refuse_unwritable(envelope: dict[str, Any]) -> None:
+    """For an envelope that the encoder refused without saying where."""
+    refuse_unreadable(envelope, _ALWAYS_WRITABLE)
+
+
+def refuse_unreadable(envelope: dict[str, Any], safe: frozenset[type] = _SAFE_ONCE_WRITTEN) -> None:
+    """For an envelope that the encoder took."""
+    try:
+        return _inspect(envelope, 0, safe)
+    except RecursionError:
+        problem = f"the message nests deeper than {MAX_DEPTH} levels, or contains itself"
+    except _BadValueError as bad:
+        pointer = "".join(pointer_to("", name) for name in reversed(bad.path))
+        problem = f"{bounded(pointer, 200)} {bad.problem}"
+    raise InvalidPayloadError(problem)
+
+
+def to_builtins(value: object) -> Any:
+    # msgspec would take a Pydantic dataclass for a plain one, and miss its aliases.
+    if _is_model(value):
+        return dump_model(value)
+    return msgspec.to_builtins(value, builtin_types=(Decimal, Raw), enc_hook=dump_model)
+
+
+def dump_model(model: Any) -> Any:
+    """The encoder's hook for what it does not know."""
+    if isinstance(model, float):
+        return float(model)
+    if not _is_model(model):
+        raise TypeError(f"JSON cannot hold a {type(model).__name__}")
+    # Pydantic's warnings quote values.
+    written = model.__pydantic_serializer__.to_json(model, by_alias=True, warnings=False)
+    if b"null" in written or b"NaN" in written or b"Infinity" in written:
+        _inspect(fields_of(model), 0, _SAFE_ONCE_WRITTEN)
+    return msgspec.json.decode(written)
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """What a typed value holds, by the names that are written."""
+    import dataclasses
+
+    if _is_model(value):
+        dumped = value.__pydantic_serializer__.to_python(value, by_alias=True, warnings=False)
+        # What only Pydantic can write, such as a URL, holds no number.
+        plain = msgspec.to_builtins(dumped, builtin_types=(Decimal,), enc_hook=lambda other: None)
+        return plain if isinstance(plain, dict) else {"root": plain}
+    if isinstance(value, Struct):
+        fields = dict(zip(value.__struct_encode_fields__, astuple(value), strict=True))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {f.name: getattr(value, f.name, UNSET) for f in dataclasses.fields(value)}
+    else:
+        return None
+    return {name: field for name, field in fields.items() if field is not UNSET}
+
+
+def _is_model(value: object) -> bool:
+    return hasattr(type(value), "__pydantic_serializer__")
+
+
+def _inspect(container: Any, depth: int, safe: frozenset[type]) -> None:
+    """Runs on every publish, so a value's name is looked up only once it has failed."""
+    if depth > MAX_DEPTH:  # The envelope is level 0, so that the payload gets all of it.
+        raise RecursionError
+    is_object = type(container) is dict
+    if is_object and str not in safe:
+        for name in container:
+            if isinstance(name, str) and name != well_formed(name):
+                raise _BadValueError(_SURROGATE, name)
+    try:
+        for value in container.values() if is_object else container:
+            kind = type(value)
+            if kind in safe:
+                continue
+            if kind is int:
+                if value.bit_length() > 64 and abs(value) > sys.float_info.max:
+                    raise _BadValueError("is too large for a double; send it as a string")
+            elif kind is float:
+                if not isfinite(value):
+                    raise _BadValueError(f"is {value}, which JSON cannot hold")
+            elif kind is dict or kind is list or kind is tuple:
+                _inspect(value, depth + 1, safe)
+            else:
+                _inspect_other(value, depth, safe)
+    except _BadValueError as bad:
+        members = container.items() if is_object else enumerate(container)
+        bad.path.append(next(name for name, each in members if each is value))
+        raise
+
+
+def _inspect_other(value: object, depth: int, safe: frozenset[type]) -> None:
+    if type(value) is str:
+        if value != well_formed(value):
+            raise _BadValueError(_SURROGATE)
+    elif isinstance(value, Decimal):
+        if not value.is_finite():
+            raise _BadValueError("is not a finite Decimal, which JSON cannot hold")
+    else:
+        plain = _plainer(value, is_written=str in safe)
+        try:
+            _inspect([plain], depth, _ALWAYS_WRITABLE if isinstance(value, Raw) else safe)
+        except _BadValueError as bad:
+            bad.path.pop()
+            raise
+
+
+def _plainer(value: object, is_written: bool) -> Any:
+    if isinstance(value, dict):
+        return dict(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    try:
+        if isinstance(value, Raw):
+            return json.loads(str(value, "utf-8"))
+        # Field by field is slow, and needed only to find the one that cannot be converted.
+        fields = None if is_written else fields_of(value)
+        return to_builtins(value) if fields is None else fields
+    except (TypeError, ValueError):
+        if isinstance(value, Raw):
+            raise _BadValueError("is a Raw that does not hold one JSON value") from None
+        raise _BadValueError(f"is a {type(value).__name__}, which JSON cannot hold") from None
