@@ -126,15 +126,15 @@ class BabelQueue:
             )
         url = default_url() if broker_url is None else broker_url
         self.transport = transport or transport_for(url)
-        self._broker = transport.traits.name if transport else without_secrets(url)
+        self.broker = transport.traits.name if transport else without_secrets(url)
         self.queue = check_queue_name(queue)
         self._dead_letter_queue = dead_letter_queue
         self._dead_letter_suffix = dead_letter_suffix
         self.dead_letter_queue_of(queue)
-        self._routes: dict[str, Route] = {}
+        self.routes: dict[str, Route] = {}
         self._hooks = Hooks()
         check_payload = self._schemas.check_outgoing if self._schemas else None
-        self._publisher = Publisher(
+        self.publisher = Publisher(
             self.transport, self._hooks, subscribers or {}, max_pending, check_payload
         )
         self._has_run = self._stop_first_run = False
@@ -153,7 +153,7 @@ class BabelQueue:
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         urn = _check_urn(urn)
-        self._routes[urn] = Route(self._schemas.wrap(urn, fn) if self._schemas else fn, **options)
+        self.routes[urn] = Route(self._schemas.wrap(urn, fn) if self._schemas else fn, **options)
 
     def on(self, event: Literal["published", "succeeded", "retried", "dead"]) -> Callable[[K], K]:
         """Decorate a function to be called with an `Event`. If it raises, that is only logged."""
@@ -166,8 +166,8 @@ class BabelQueue:
 
     def publish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
         """Return the message's id once the broker has it."""
-        messages = Publication(self._publisher, urn, self.queue, options).messages(data)
-        self._publisher.send(messages)
+        messages = Publication(self.publisher, urn, self.queue, options).messages(data)
+        self.publisher.send(messages)
         return messages[0].summary.id
 
     def publish_with_headers(
@@ -185,14 +185,12 @@ class BabelQueue:
         self, urn: str, payloads: Iterable[Any], **options: Unpack[PublishOptions]
     ) -> list[str]:
         """Stream `payloads` in confirmed batches. An error's `published` says how far it got."""
-        publication = Publication(self._publisher, urn, self.queue, options)
+        publication = Publication(self.publisher, urn, self.queue, options)
         return Stream(publication, payloads).send_all(payloads)
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
-        import asyncio
-
-        messages = Publication(self._publisher, urn, self.queue, options).messages(data)
-        await asyncio.to_thread(self._publisher.send, messages)
+        messages = Publication(self.publisher, urn, self.queue, options).messages(data)
+        await self.publisher.send_async(messages)
         return messages[0].summary.id
 
     async def apublish_many(
@@ -201,12 +199,12 @@ class BabelQueue:
         payloads: Iterable[Any] | AsyncIterable[Any],
         **options: Unpack[PublishOptions],
     ) -> list[str]:
-        publication = Publication(self._publisher, urn, self.queue, options)
+        publication = Publication(self.publisher, urn, self.queue, options)
         return await Stream(publication, payloads).send_all_async(payloads)
 
     def transaction(self, *, ack: bool = False) -> Transaction:
         """A block whose publishes commit together; with `ack`, with the handled message's ack."""
-        return Transaction(self._publisher, ack)
+        return Transaction(self.publisher, ack)
 
     def receive(
         self,
@@ -242,7 +240,7 @@ class BabelQueue:
         With `timeout=None`, wait for all of `max_messages`.
         """
         with self._worker(queue, max_messages, timeout, burst, concurrency) as worker:
-            if not any(route.is_async for route in self._routes.values()):
+            if not any(route.is_async for route in self.routes.values()):
                 return worker.run(handle_signals)
             return worker.run_on_new_loop(handle_signals)
 
@@ -339,7 +337,7 @@ class BabelQueue:
             check_count("max_messages", max_messages, least=0)
         names = [queues] if isinstance(queues, str) else queues or [self.queue]
         policies = [
-            self._policy(check_queue_name(name), self._routes) for name in dict.fromkeys(names)
+            self._policy(check_queue_name(name), self.routes) for name in dict.fromkeys(names)
         ]
         if burst and timeout is None:
             raise ConfigurationError("burst ends after `timeout` idle seconds, so it needs one")
@@ -349,9 +347,9 @@ class BabelQueue:
         log.info(
             "consuming %s from %s, %d at a time; handling %s",
             ", ".join(repr(policy.queue) for policy in policies),
-            self._broker,
+            self.broker,
             settings.concurrency,
-            ", ".join(sorted(self._routes)) or "no URN",
+            ", ".join(sorted(self.routes)) or "no URN",
         )
         workers = self._workers
         workers.append(worker)

@@ -37,7 +37,7 @@ class Program:
         self._cannot_start = ""
 
     def serve(self, queues: Sequence[str], burst: bool) -> None:
-        self._app._routes = EveryUrn(self._handle)
+        self._app.routes = EveryUrn(self._handle)
         try:
             self._app.run(queues, burst=burst)
         finally:

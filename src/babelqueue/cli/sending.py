@@ -24,7 +24,7 @@ Maker = Callable[[str], Outgoing]
 
 
 def from_payloads(app: BabelQueue, urn: str, options: PublishOptions) -> Maker:
-    publication = Publication(app._publisher, urn, app.queue, options)
+    publication = Publication(app.publisher, urn, app.queue, options)
     return lambda text: publication.messages(parse_payload(text))[0]
 
 

@@ -27,7 +27,9 @@ class DjangoQueue(BabelQueue):
     def __init__(self, **options: Any) -> None:
         self.registrations: dict[str, tuple[Handler, HandlerOptions]] = {}
         super().__init__(**options)
-        self._publisher.postpone = postpone_until_commit
+        self.publisher.postpone = lambda messages: postpone_until_commit(
+            lambda: self.publisher.send_now(messages)
+        )
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         super().register(urn, with_sound_connections(fn), **options)

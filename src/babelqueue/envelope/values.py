@@ -21,7 +21,7 @@ from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.envelope.text import bounded, pointer_to, well_formed
 from babelqueue.exceptions import InvalidPayloadError
 
-_ALWAYS_WRITABLE = frozenset({bool, NoneType, bytes, date, datetime, UUID})
+_ALWAYS_WRITABLE = frozenset[type]({bool, NoneType, bytes, date, datetime, UUID})
 _SAFE_ONCE_WRITTEN = _ALWAYS_WRITABLE | {str}
 _SURROGATE = "has a lone surrogate, which UTF-8 cannot hold"
 

@@ -56,7 +56,7 @@ def also_measure(app: BabelQueue, meter_provider: MeterProvider | None) -> None:
     if not isinstance(hooks.observer, _Telemetry):
         instrument(app, tracer_provider=NoOpTracerProvider(), meter_provider=meter_provider)
         return
-    metrics = Metrics(get_meter("babelqueue", __version__, meter_provider), app._routes)
+    metrics = Metrics(get_meter("babelqueue", __version__, meter_provider), app.routes)
     hooks.observer.metrics.append(metrics)
     hooks.add("retried", metrics.retried)
     hooks.add("dead", metrics.dead)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from babelqueue.envelope import writing
 from babelqueue.envelope.rules import SCHEMA_VERSION, SOURCE_LANG
@@ -13,10 +13,14 @@ from babelqueue.exceptions import ConfigurationError, UnsupportedError, seconds
 from babelqueue.publishing.options import PublishOptions, key_bytes, placement_of, refuse_unknown
 from babelqueue.publishing.transaction import current_transaction
 from babelqueue.transports.base import Transport, check_headers, check_queue_name
+from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.messages import NO_HEADERS, Outgoing, Placement
 from babelqueue.worker.hooks import Hooks
 from babelqueue.worker.routes import current_call
 from babelqueue.worker.settings import check_count
+
+if TYPE_CHECKING:
+    from babelqueue.publishing.courier import Courier
 
 Subscribers = Mapping[str, Sequence[str]]
 
@@ -36,8 +40,8 @@ class Publisher:
         self.max_pending = None if max_pending is None else check_count("max_pending", max_pending)
         self.check_payload = check_payload
         self.hooks = hooks
-        self.postpone: Callable[[Callable[[], None]], bool] | None = None
-        """Offered each send. True if it will make the call itself, later or never."""
+        self.postpone: Callable[[Sequence[Outgoing]], bool] | None = None
+        """Offered each batch. True if it will call `send_now` itself, later or never."""
         if max_pending and not transport.traits.placement:
             raise UnsupportedError(
                 f"max_pending needs the embedded queue, not {transport.traits.name}"
@@ -50,31 +54,48 @@ class Publisher:
             self.fan_out[queue] = {
                 name: transport.subscriber_queue(queue, check_queue_name(name)) for name in names
             }
+        self._courier: Courier | None = None
+        reset_after_fork(self._forget_courier)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         """Now, or with the open transaction."""
         transaction = current_transaction.get()
         if transaction is not None and transaction.keep(self, messages):
             return
-        if not (self.postpone and self.postpone(partial(self._send_now, messages))):
-            self._send_now(messages)
+        if not (self.postpone and self.postpone(messages)):
+            self.send_now(messages)
 
-    def announce(self, messages: Sequence[Outgoing]) -> None:
+    async def send_async(self, messages: Sequence[Outgoing]) -> None:
+        if self.postpone or messages[0].placement or current_transaction.get():
+            import asyncio
+
+            # These may block, or fail for reasons of their own, so they share no batch.
+            await asyncio.to_thread(self.send, messages)
+            return
+        if not self._courier:
+            from babelqueue.publishing.courier import Courier  # asyncio is slow to import
+
+            self._courier = Courier(self.transport, self.announce)
+        await self._courier.send(messages)
+
+    def announce(self, messages: Sequence[Outgoing], error: BaseException | None = None) -> None:
+        """Tell the hooks how a send ended."""
         for tell in self.hooks.after_send:
-            tell(messages, None)
-        for message in messages if self.hooks.listeners else ():
+            tell(messages, error)
+        for message in messages if self.hooks.listeners and not error else ():
             if not message.is_repeat:
                 self.hooks.fire("published", message.queue, message.summary, delay=message.delay)
 
-    def _send_now(self, messages: Sequence[Outgoing]) -> None:
+    def send_now(self, messages: Sequence[Outgoing]) -> None:
         try:
             self.transport.send(messages)
         except BaseException as error:
-            for tell in self.hooks.after_send:
-                tell(messages, error)
+            self.announce(messages, error)
             raise
-        if self.hooks.listeners or self.hooks.after_send:
-            self.announce(messages)
+        self.announce(messages)
+
+    def _forget_courier(self) -> None:
+        self._courier = None
 
 
 class Publication:

@@ -75,7 +75,7 @@ class _Line(Dispatcher):
 
     def __init__(self, app: BabelQueue, queue: str, raise_errors: bool) -> None:
         self.holdings = Holdings(app.transport, queue)
-        super().__init__(app._policy(queue, app._routes), self.holdings, app._hooks)
+        super().__init__(app._policy(queue, app.routes), self.holdings, app._hooks)
         self._raise_errors = raise_errors
         self._error: BaseException | None = None
 

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct
@@ -48,6 +48,8 @@ class Traits(Struct, frozen=True, kw_only=True):
     """Whether messages may have keys. The worker runs those that share one in order."""
     placement: bool = False
     """Whether it honours `Placement`, and commits a batch all or none."""
+    counts_receives: bool = False
+    """Whether the broker counts every receive as an attempt, so that a release uses one."""
     unrecorded_poison: Action = Action.ACK
     """What becomes of poison when dead-lettering is off."""
     unrecorded_version: Action = Action.ACK
@@ -83,6 +85,8 @@ class Consumer(ABC):
 
     has_lasting_receipts = False
     """Whether a lease outlives its consumer, so that another process can settle it."""
+    is_stopping: Callable[[], bool] = staticmethod(lambda: False)
+    """Set by the worker. A `reserve` that must outlast `wait` gives up once this is true."""
 
     @abstractmethod
     def reserve(self, limit: int, wait: float) -> list[Delivery]:

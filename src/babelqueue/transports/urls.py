@@ -79,6 +79,9 @@ class UrlOptions:
     def __init__(self, url: str) -> None:
         self.base, _, query = url.partition("?")
         self.remaining = dict(parse_qsl(query, keep_blank_values=True))
+        if any("@" in name for name in self.remaining):
+            # What looks like an option is the end of a password, and must not be quoted.
+            raise ConfigurationError("the URL's password has a '?' in it; write that as %3F")
 
     def take(self, name: str, convert: Callable[[str], T], default: T) -> T:
         if name not in self.remaining:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from babelqueue.exceptions import BabelQueueError, LeaseLostError
 from babelqueue.transports.base import Consumer, Transport
@@ -46,8 +46,11 @@ class _FairLock:
 class Holdings:
     """Thread-safe."""
 
-    def __init__(self, transport: Transport, queue: str) -> None:
+    def __init__(
+        self, transport: Transport, queue: str, is_stopping: Callable[[], bool] = lambda: False
+    ) -> None:
         self.queue = queue
+        self._is_stopping = is_stopping
         self.unsettled: list[Settlement] = []
         self.transport = transport
         self._lock = _FairLock()
@@ -73,7 +76,9 @@ class Holdings:
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         with self._lock:
-            self._consumer = self._consumer or self.transport.open(self.queue)
+            if not self._consumer:
+                self._consumer = self.transport.open(self.queue)
+                self._consumer.is_stopping = self._is_stopping
             if self._held:
                 wait = min(wait, self.renew_every)
             reserved = self._consumer.reserve(limit, wait)

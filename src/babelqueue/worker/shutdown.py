@@ -6,8 +6,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 
 from babelqueue.worker.tray import Tray
@@ -43,38 +43,42 @@ class Shutdown:
     def is_overdue(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    @contextmanager
-    def on_signals(self, wanted: bool) -> Iterator[None]:
-        """The first SIGTERM or SIGINT asks for a shutdown; the second exits at once."""
-        if not wanted or threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        # A thread cannot be interrupted safely, so a handler that outlasts the deadline on this
-        # one, where it keeps `run` from returning, ends with the process.
-        last_resort = threading.Timer(self._timeout + EXIT_GRACE, exit_overdue)
-        last_resort.daemon = True
+    def on_signals(self, wanted: bool) -> AbstractContextManager[None]:
+        return stop_on_signals(self.request, self._timeout) if wanted else nullcontext()
 
-        def on_signal(number: int, frame: FrameType | None) -> None:
-            if os.getpid() != worker_pid:  # a child that a handler forked
-                restore()
-                signal.raise_signal(number)
-            elif last_resort.ident is None:
-                self.request()
-                last_resort.start()
-            else:
-                os._exit(128 + number)
 
-        def restore() -> None:
-            for number, handler in previous.items():
-                signal.signal(number, handler or signal.SIG_DFL)
+@contextmanager
+def stop_on_signals(stop: Callable[[], None], timeout: float) -> Iterator[None]:
+    """The first SIGTERM or SIGINT calls `stop`; the second exits at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # A thread cannot be interrupted safely, so a handler that outlasts the deadline on this
+    # one, where it keeps `run` from returning, ends with the process.
+    last_resort = threading.Timer(timeout + EXIT_GRACE, exit_overdue)
+    last_resort.daemon = True
 
-        worker_pid = os.getpid()
-        previous = {n: signal.signal(n, on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
-        try:
-            yield
-        finally:
-            last_resort.cancel()
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        if os.getpid() != worker_pid:  # a child that a handler forked
             restore()
+            signal.raise_signal(number)
+        elif last_resort.ident is None:
+            stop()
+            last_resort.start()
+        else:
+            os._exit(128 + number)
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    worker_pid = os.getpid()
+    previous = {n: signal.signal(n, on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield
+    finally:
+        last_resort.cancel()
+        restore()
 
 
 def exit_overdue() -> None:

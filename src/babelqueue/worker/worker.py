@@ -34,7 +34,10 @@ class Worker:
         idle_timeout: float | None,
     ) -> None:
         breaker = Breaker.of(settings)
-        self._holdings = [Holdings(transport, policy.queue) for policy in policies]
+        self._holdings = [
+            Holdings(transport, policy.queue, lambda: self._shutdown.requested)
+            for policy in policies
+        ]
         tray = KeyedTray if transport.traits.keys else Tray
         self._watchdogs = [Watchdog(partial(self._on_stuck, at)) for at in range(len(policies))]
         self._trays = [

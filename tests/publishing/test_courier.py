@@ -1,0 +1,130 @@
+import asyncio
+import contextvars
+import json
+import os
+import threading
+
+import pytest
+
+from babelqueue import BabelQueue, InMemoryTransport
+from babelqueue.exceptions import PublishError, TransportError
+from tests.support import wait_until
+
+
+class Gated(InMemoryTransport):
+    """Sends to "default" wait for the gate, and payloads marked "bad" are not confirmed."""
+
+    def __init__(self):
+        super().__init__()
+        self.gate, self.batches, self.error = threading.Event(), [], None
+
+    def send(self, messages):
+        payloads = [json.loads(message.body)["data"] for message in messages]
+        self.batches.append([data["n"] for data in payloads])
+        if messages[0].queue == "default":
+            assert self.gate.wait(30)
+        if self.error:
+            raise self.error
+        if bad := [at for at, data in enumerate(payloads) if data.get("bad")]:
+            raise PublishError("refused", bad)
+        super().send(messages)
+
+
+@pytest.fixture
+def app():
+    with BabelQueue(transport=Gated()) as app:
+        yield app
+        app.transport.gate.set()
+
+
+async def behind_a_slow_send(app, payloads):
+    """The tasks that publish `payloads`, all waiting behind the send of one more."""
+    tasks = [asyncio.create_task(app.apublish("urn:x", {"n": -1}))]
+    await asyncio.to_thread(wait_until, lambda: app.transport.batches)
+    tasks += [asyncio.create_task(app.apublish("urn:x", data)) for data in payloads]
+    await asyncio.sleep(0)
+    return tasks
+
+
+def outcomes(app, payloads):
+    async def main():
+        tasks = await behind_a_slow_send(app, payloads)
+        app.transport.gate.set()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    return asyncio.run(main())[1:]
+
+
+def test_publishes_that_wait_share_one_send_in_their_order(app):
+    ids = outcomes(app, [{"n": n} for n in range(100)])
+    assert app.transport.batches == [[-1], list(range(100))]
+    assert len(set(ids)) == 100
+    assert app.stats().ready == 101
+
+
+def test_each_caller_hears_only_of_its_own_message(app):
+    announced = []
+    app.on("published")(lambda event: announced.append(event.id))
+    first, refused, last = outcomes(app, [{"n": 0}, {"n": 1, "bad": True}, {"n": 2}])
+    assert isinstance(refused, PublishError)
+    assert refused.unconfirmed == [0]
+    assert announced[1:] == [first, last]
+
+
+@pytest.mark.parametrize("error", [TransportError("down"), PublishError("no word of which")])
+def test_a_failure_of_the_whole_send_reaches_every_caller_and_the_next_send_works(app, error):
+    app.transport.error = error
+    assert outcomes(app, [{"n": 0}, {"n": 1}]) == [error, error]
+    app.transport.error = None
+    assert asyncio.run(app.apublish("urn:x", {"n": 2}))
+
+
+def test_a_publish_that_is_cancelled_while_it_waits_is_not_sent(app):
+    async def main():
+        slow, cancelled, kept = await behind_a_slow_send(app, [{"n": 0}, {"n": 1}])
+        slow.cancel()
+        cancelled.cancel()
+        app.transport.gate.set()
+        await kept
+
+    asyncio.run(main())
+    assert app.transport.batches == [[-1], [1]]
+
+
+def test_a_stuck_queue_holds_up_no_other_nor_the_loops_threads(app):
+    async def main():
+        tasks = await behind_a_slow_send(app, [{"n": n} for n in range(100)])
+        await asyncio.to_thread(int)
+        await app.apublish("urn:x", {"n": 100}, queue="other")
+        assert not any(task.done() for task in tasks)
+
+    asyncio.run(main())
+
+
+def test_hooks_see_the_context_of_their_own_caller(app):
+    request, seen = contextvars.ContextVar("request"), []
+    app.on("published")(lambda event: seen.append(request.get()))
+    app.transport.gate.set()
+
+    async def publish(n):
+        request.set(n)
+        await app.apublish("urn:x", {"n": n})
+
+    async def main():
+        await asyncio.gather(*map(publish, range(50)))
+
+    asyncio.run(main())
+    assert seen == list(range(50))
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_child_has_threads_of_its_own(tmp_path):
+    with BabelQueue(f"sqlite:///{tmp_path}/queue.db") as app:
+        asyncio.run(app.apublish("urn:x", {}))
+        if not (child := os.fork()):
+            try:
+                asyncio.run(asyncio.wait_for(app.apublish("urn:x", {}), 20))
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        assert app.stats().ready == 2
