@@ -220,7 +220,7 @@ class BabelQueue:
                 holdings = Holdings(self.transport, queue)
                 policy = self._policy(queue, EveryUrn(lambda data: None))
                 dispatcher = Dispatcher(policy, holdings, self._hooks)
-                self._receivers[queue] = Receiver(holdings, dispatcher)
+                self._receivers[queue] = Receiver(holdings, dispatcher, self._hooks, self._schemas)
             receiver = self._receivers[queue]
         return Receiving(receiver, seconds("timeout", timeout), is_at_most_once(delivery))
 
