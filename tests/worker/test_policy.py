@@ -35,6 +35,13 @@ def test_a_failure_with_attempts_left_is_retried_with_only_the_count_changed():
     assert settlement.copy.body == KNOWN.replace(b'"attempts":0', b'"attempts":1')
 
 
+def test_a_brokers_count_of_receives_adds_to_what_the_body_had_used():
+    rules, body = policy(max_attempts=5), KNOWN.replace(b'"attempts":0', b'"attempts":2')
+    calls = [rules.admit(Delivery(body, None, min_attempts=receives)) for receives in range(3)]
+    actions = [rules.conclude(call, ValueError()).action for call in calls]
+    assert actions == [Action.RETRY, Action.RETRY, Action.DEAD_LETTER]
+
+
 def test_the_last_failure_is_recorded():
     block = block_of(fail(policy(max_attempts=1), KNOWN, ValueError("no")))
     assert block == {

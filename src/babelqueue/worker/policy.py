@@ -95,7 +95,7 @@ class Policy:
         why = text_of(error)
         if isinstance(error, Postpone):
             return Settlement(Action.RELEASE, delivery, delay=MIN_RELEASE_DELAY, error=why)
-        attempts = min(call.envelope.attempts + 1, INT64_MAX)
+        attempts = min(_earlier_failures(call) + 1, INT64_MAX)
         permanent = isinstance(error, (Reject, route.permanent))
         if not permanent and attempts < (route.max_attempts or self._settings.max_attempts):
             body = self._rewritten(delivery, lambda: reemit(delivery.body, attempts))
@@ -223,6 +223,13 @@ def _adopt_broker_count(envelope: Envelope, delivery: Delivery) -> None:
         envelope.attempts = attempts
         if envelope.members:
             envelope.members["attempts"] = attempts
+
+
+def _earlier_failures(call: Call) -> int:
+    if not (receives := call.delivery.min_attempts):
+        return call.envelope.attempts
+    # The broker counts from nothing, whatever the body had used before it was sent there.
+    return (summarize(call.delivery.body).attempts or 0) + receives
 
 
 def text_of(error: BaseException) -> str:
