@@ -17,7 +17,7 @@ from benchmarks.drivers.base import ENVELOPE_OVERHEAD
 from benchmarks.libraries import OURS, Library
 from benchmarks.peers import ROOT
 
-TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS = 180
 
 Broker = Callable[[str], AbstractContextManager[str]]
 Probe = Callable[..., None]

@@ -36,9 +36,23 @@ class Driver(ABC):
         """The fastest way to publish in bulk, which for some libraries is one at a time."""
         self.publish_each(payloads)
 
+    def publish_from_tasks(self, shares: list[Iterable[Data]]) -> None:
+        """For async libraries: one task for each share, which publishes one at a time."""
+        raise NotImplementedError
+
     @abstractmethod
     def consume(self, count: int, handler: Handler, concurrency: int = 1) -> None:
         """Handle and acknowledge `count` messages, or fewer if the queue runs dry."""
+
+
+async def side_by_side(publish: Callable[[Data], Any], shares: list[Iterable[Data]]) -> None:
+    import asyncio
+
+    async def one_by_one(share: Iterable[Data]) -> None:
+        for data in share:
+            await publish(data)
+
+    await asyncio.gather(*map(one_by_one, shares))
 
 
 class Countdown:

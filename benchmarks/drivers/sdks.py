@@ -1,9 +1,10 @@
 """This SDK, and the published one of the same name."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from benchmarks.drivers.base import URN, Countdown, Data, Driver, Handler
+from benchmarks.drivers.base import URN, Countdown, Data, Driver, Handler, side_by_side
 
 WARM_UP = "warm-up"
 
@@ -58,13 +59,12 @@ class OursAsync(Ours):
     is_async = True
 
     def publish_each(self, payloads: Iterable[Data]) -> None:
+        self.publish_from_tasks([payloads])
+
+    def publish_from_tasks(self, shares: list[Iterable[Data]]) -> None:
         import asyncio
 
-        async def publish() -> None:
-            for data in payloads:
-                await self.app.apublish(URN, data)
-
-        asyncio.run(publish())
+        asyncio.run(side_by_side(partial(self.app.apublish, URN), shares))
 
     def publish_many(self, payloads: Iterable[Data]) -> None:
         import asyncio

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from benchmarks.drivers.base import Countdown, Data, Driver, Handler
+from benchmarks.drivers.base import Countdown, Data, Driver, Handler, side_by_side
 
 PREFETCH = 128
 """For short tasks, their manuals advise reserving many at once."""
@@ -119,11 +119,10 @@ class Taskiq(Driver):
         self.loop.run_until_complete(self.broker.startup())
 
     def publish_each(self, payloads: Iterable[Data]) -> None:
-        async def publish() -> None:
-            for data in payloads:
-                await self.task.kiq(data)
+        self.publish_from_tasks([payloads])
 
-        self.loop.run_until_complete(publish())
+    def publish_from_tasks(self, shares: list[Iterable[Data]]) -> None:
+        self.loop.run_until_complete(side_by_side(self.task.kiq, shares))
 
     def consume(self, count: int, handler: Handler, concurrency: int = 1) -> None:
         from taskiq.api import run_receiver_task

@@ -14,7 +14,9 @@ from benchmarks.drivers.base import Data
 from benchmarks.probes.workload import Workload
 
 
-def in_bulk(work: Workload) -> None:
+def in_bulk(work: Workload, records: bool = False) -> None:
+    if records:
+        work.use_records()
     payloads = list(work.payloads())
     with work.timed("publish"):
         work.driver.publish_many(payloads)
@@ -30,7 +32,17 @@ def one_by_one(work: Workload) -> None:
         work.drain()
 
 
-def steady(work: Workload, wait: float = 0, concurrency: int = 1) -> None:
+def from_tasks(work: Workload, tasks: int = 100) -> None:
+    """Single publishes from many coroutines at once, as a web server makes them."""
+    payloads = list(work.payloads())
+    with work.timed("publish"):
+        work.driver.publish_from_tasks([payloads[n::tasks] for n in range(tasks)])
+    work.drain()
+
+
+def steady(work: Workload, wait: float = 0, concurrency: int = 1, records: bool = False) -> None:
+    if records:
+        work.use_records()
     with work.timed("publish"):
         work.fill()
     work.drain(work.steady_handler(wait), concurrency)

@@ -1,6 +1,7 @@
 """Off the happy path: busy handlers, failures, poison, redrive and many queues."""
 
 import time
+from itertools import islice
 from typing import Any
 
 from benchmarks.drivers.base import URN, Data
@@ -57,7 +58,8 @@ def redriving(work: Workload) -> None:
     queue, dlq = work.driver.queue, f"{work.driver.queue}.dlq"
     envelopes = (EnvelopeCodec.make(URN, data, queue=queue) for data in work.payloads())
     letters = (annotate(each, "failed", queue, ATTEMPTS, error="no stock") for each in envelopes)
-    work.driver.publish_raw(dlq, map(EnvelopeCodec.encode, letters))
+    while batch := list(islice(letters, 10_000)):
+        work.driver.publish_raw(dlq, map(EnvelopeCodec.encode, batch))
     with work.timed("redrive"):
         # With `max`, nobody waits to learn that the queue is empty.
         redrive(work.driver.app.transport, dlq, max=work.count)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import sys
 import time
 from collections.abc import Iterator
@@ -23,6 +24,22 @@ class Workload:
         self.order = {"n": count, "customer": "Ada Lovelace", "total": 42.5, "note": ""}
         bare = len(json.dumps(self.order, separators=(",", ":")))
         self.order["note"] = "x" * (size + driver.padding - bare)
+
+    def use_records(self) -> None:
+        """Fill each order with lines, as applications write them, in place of one long text."""
+        chance, lines, size = random.Random(0), [], len(self.order["note"])
+        while size > 0:
+            line = {
+                "sku": f"A-{chance.randrange(10**6)}",
+                "name": chance.choice(["Crème brûlée", "東京 tea", 'A 12" pan', "Widget"]),
+                "count": chance.randrange(1, 9),
+                "price": chance.randrange(10_000) / 100,
+                "coupon": chance.choice([None, "SPRING"]),
+                "tags": ["new", "gift"][: chance.randrange(3)],
+            }
+            lines.append(line)
+            size -= len(json.dumps(line, separators=(",", ":"), ensure_ascii=False).encode()) + 1
+        self.order |= {"note": "", "lines": lines[:-1]}
 
     def payloads(self) -> Iterator[Data]:
         return (self.order | {"n": n} for n in range(self.count))

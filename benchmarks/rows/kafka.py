@@ -3,7 +3,7 @@
 from benchmarks.brokers import kafka, kafka_mock
 from benchmarks.measuring import Broker, Row, Run
 from benchmarks.probes.kafka import consume, publish_many, reinject
-from benchmarks.rows.kinds import footprint, pair, row
+from benchmarks.rows.kinds import footprint, off_the_happy_path, pair, row
 
 
 def rates(broker: Broker, count: int, peer_consumes: int, peer_reinjects: int) -> list[Row]:
@@ -19,4 +19,5 @@ ROWS = [
     *rates(kafka, 50_000, 800, 5),
     footprint(kafka, 100_000),
     footprint(kafka, 150, 990_000),
+    *off_the_happy_path(kafka, 20_000),
 ]

@@ -5,7 +5,8 @@ from typing import Any
 
 from benchmarks.libraries import SDK, Library
 from benchmarks.measuring import Broker, Row, Run
-from benchmarks.probes.core import fill, peak_memory
+from benchmarks.probes.core import fill, peak_memory, steady
+from benchmarks.probes.paths import failing, poison, redriving
 
 BEST_PEER = 2
 """The target wherever neither the disk nor the handler bounds a row."""
@@ -21,6 +22,22 @@ def row(what: str, figure: str, ours: Run, *rest: Any, **details: Any) -> Row:
     """A row whose name starts with its broker's."""
     broker = ours.broker.__name__.replace("_", " ")
     return Row(f"{broker} {what}", figure, ours, *rest, **details)
+
+
+def off_the_happy_path(broker: Broker, count: int) -> list[Row]:
+    """For a broker whose bulk rows are beside a peer's already. `count` is of small messages."""
+    records = {"records": True}
+    runs = {
+        "10 KB of records": Run(broker, steady, count // 5, size=10_000, options=records),
+        "1 MB of records": Run(broker, steady, 30, size=990_000, options=records),
+    }
+    return [
+        *(row(f"consume, {label}", "consume", run) for label, run in runs.items()),
+        *(row(f"publish_many, {label}", "publish", run) for label, run in runs.items()),
+        row("every message failing 3 times", "consume", Run(broker, failing, count // 10)),
+        row("all poison", "consume", Run(broker, poison, count // 2)),
+        row("redrive", "redrive", Run(broker, redriving, count // 2)),
+    ]
 
 
 def footprint(broker: Broker, count: int, size: int = Run.size) -> Row:

@@ -6,24 +6,27 @@ from benchmarks import brokers
 from benchmarks.libraries import LOCALQUEUE, OURS_ASYNC, SDK, Library
 from benchmarks.measuring import Broker, Row, Run
 from benchmarks.probes import paths
-from benchmarks.probes.core import in_bulk, one_by_one
+from benchmarks.probes.core import from_tasks, in_bulk, one_by_one
 from benchmarks.rows import redis, sqlite
 from benchmarks.rows.kinds import BEST_PEER, pair, row
 
 # Each has its payload's bytes, our count and the peer's.
 SIZES = {
     "100 bytes": (100, 50_000, 1_500),
-    "10 KB": (10_000, 6_000, 1_000),
-    "1 MB": (1_000_000, 80, 40),
+    "10 KB of text": (10_000, 6_000, 1_000),
+    "10 KB of records": (10_000, 3_000, 1_000),
+    "1 MB of text": (1_000_000, 80, 40),
+    "1 MB of records": (1_000_000, 40, 20),
 }
 
 
 def sizes(broker: Broker, peer: Library) -> list[Row]:
     rows = []
     for label, (size, count, peer_count) in SIZES.items():
-        sides = pair(Run(broker, in_bulk, count, size=size), peer_count, peer)
+        run = Run(broker, in_bulk, count, size=size, options={"records": "records" in label})
+        sides = pair(run, peer_count, peer)
         for what, step in ("consume", "consume"), ("publish_many", "publish"):
-            disk_bound = broker is brokers.sqlite and (step == "publish" or label == "1 MB")
+            disk_bound = broker is brokers.sqlite and (step == "publish" or size >= 1_000_000)
             rows.append(row(f"{what}, {label}", step, *sides, None if disk_bound else BEST_PEER))
     return rows
 
@@ -31,12 +34,14 @@ def sizes(broker: Broker, peer: Library) -> list[Row]:
 def against_ourselves(bulk: Run, single: Run) -> list[Row]:
     in_async = replace(bulk, library=OURS_ASYNC)
     one_in_async = replace(single, library=OURS_ASYNC, count=single.count // 2)
+    in_tasks = replace(in_async, probe=from_tasks, count=20_000)
     queues = replace(bulk, probe=paths.many_queues)
     scaling = replace(bulk, count=200_000), replace(bulk, count=20_000)
     return [
         row("consume, async handler", "consume", in_async, bulk, baseline="a plain handler"),
         row("apublish_many", "publish", in_async, bulk, baseline="publish_many"),
         row("apublish", "publish", one_in_async, single, baseline="publish"),
+        row("apublish from 100 tasks", "publish", in_tasks, single, baseline="publish"),
         row("consume, ten queues", "consume", queues, bulk, baseline="one queue"),
         row("consume, 200,000 messages", "consume", *scaling, baseline="20,000"),
         row("publish_many, 200,000 messages", "publish", *scaling, baseline="20,000"),
@@ -52,12 +57,13 @@ def failures(broker: Broker) -> list[Row]:
     for what, figure, probe, count, peer_count in (
         ("every message failing 3 times", "consume", paths.failing, 2_000, 400),
         ("all poison", "consume", paths.poison, 20_000, 1_200),
-        ("redrive of a large DLQ", "redrive", paths.redriving, 30_000, 1_500),
+        ("redrive", "redrive", paths.redriving, 30_000, 1_500),
     ):
         ours, theirs = pair(Run(broker, probe, count), peer_count)
         comparison = (theirs, BEST_PEER) if broker is brokers.redis else ()
         rows.append(row(what, figure, ours, *comparison))
-    return rows
+    million = replace(ours, count=1_000_000, once=True)
+    return [*rows, row("redrive of 1,000,000", "redrive", million, ours, baseline="30,000")]
 
 
 def distant() -> list[Row]:

@@ -6,7 +6,7 @@ from benchmarks.brokers import laravel, redis
 from benchmarks.drivers.task_queues import GeventCelery
 from benchmarks.libraries import CELERY, DRAMATIQ, OURS_ASYNC, TASKIQ
 from benchmarks.measuring import Broker, Row, Run
-from benchmarks.probes.core import idle_latency, in_bulk, one_by_one, steady
+from benchmarks.probes.core import from_tasks, idle_latency, in_bulk, one_by_one, steady
 from benchmarks.rows.kinds import BEST_PEER, footprint, pair, row
 
 WAITING = {"wait": 0.05, "concurrency": 200}
@@ -36,9 +36,11 @@ def task_queues() -> list[Row]:
     peers = [replace(idle, library=peer, count=count) for peer, count in counts.items()]
     slow = "consume, 50 ms of waiting at concurrency 200"
     in_greenlets = replace(CELERY, driver=GeventCelery)
+    in_tasks = Run(redis, from_tasks, 30_000, OURS_ASYNC)
     return [
         *(row("consume, once started", "consume", idle, peer, BEST_PEER) for peer in peers),
         *(row("publish", "publish", single(redis), peer, BEST_PEER) for peer in peers),
+        row("apublish from 100 tasks", "publish", *pair(in_tasks, 4_000, TASKIQ), BEST_PEER),
         row(slow, "consume", *pair(waiting, 1_500, in_greenlets)),
         row(slow, "consume", *pair(waiting, 3_000, DRAMATIQ)),
         row(
