@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import click
@@ -18,7 +19,15 @@ LEASE = 3
 @click.command()
 @click.argument("brokers", nargs=-1, type=click.Choice(list(SETUPS)))
 @click.option("--messages", type=click.IntRange(1), help="[default: 100,000; 10,000 on SQS]")
-@click.option("--faults", type=click.IntRange(0), default=50, show_default=True)
+@click.option(
+    "--faults",
+    "fault_counts",
+    type=click.IntRange(0),
+    multiple=True,
+    default=[0, 50],
+    show_default=True,
+    help="How many to inflict. Each setup runs once for each count.",
+)
 @click.option("--seed", type=int, default=1, show_default=True, help="Chooses the faults.")
 @click.option(
     "--soak",
@@ -27,28 +36,41 @@ LEASE = 3
     metavar="SECONDS",
     help="Instead, watch the workers' memory, threads and file descriptors for this long.",
 )
-def main(brokers, messages, faults, seed, soak_seconds):
+def main(brokers, messages, fault_counts, seed, soak_seconds):
     """Check that no message is lost or altered under faults, on each broker or on all."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
-    has_failed = False
-    for name in brokers or SETUPS:
-        directory = Path(tempfile.mkdtemp(prefix=f"chaos-{name}-"))
-        setup = SETUPS[name](directory, LEASE)
+    results = []
+    for name, faults in product(brokers or SETUPS, [0] if soak_seconds else fault_counts):
+        setup = SETUPS[name](Path(tempfile.mkdtemp(prefix=f"chaos-{name}-")), LEASE)
         if soak_seconds:
             verdict = soak(setup, soak_seconds)
         else:
             verdict = under_faults(setup, messages or setup.messages, faults, seed)
-        click.echo(f"{name}: {'FAILED' if verdict.problems else 'passed'}")
-        for figure, value in verdict.figures.items():
-            click.echo(f"  {value:>9,} {figure}")
-        for problem in verdict.problems:
-            click.echo(f"  problem: {problem}")
-        if verdict.problems:
-            has_failed = True
-            click.echo(f"  The ledger, the logs and the faults are in {directory}")
-        else:
-            shutil.rmtree(directory)
-    sys.exit(has_failed)
+        _report(setup, verdict)
+        results.append((setup.title, verdict))
+        if not verdict.problems:
+            shutil.rmtree(setup.directory)
+    click.echo(f"\n{_table(results)}")
+    sys.exit(any(verdict.problems for _, verdict in results))
+
+
+def _report(setup, verdict):
+    outcome = "FAILED" if verdict.problems else "passed"
+    click.echo(f"{setup.title}, {verdict.figures['faults']} faults: {outcome}")
+    for problem in verdict.problems:
+        click.echo(f"  {problem}")
+    if verdict.problems:
+        click.echo(f"  The ledger, the logs and the faults are in {setup.directory}")
+
+
+def _table(results):
+    """In Markdown."""
+    names = [name[0].upper() + name[1:] for name in results[0][1].figures]
+    lines = [f"| Setup | {' | '.join(names)} |", "|---|" + "--:|" * len(names)]
+    for title, verdict in results:
+        figures = " | ".join(f"{value:,}" for value in verdict.figures.values())
+        lines.append(f"| {title}{' (FAILED)' if verdict.problems else ''} | {figures} |")
+    return "\n".join(lines)
 
 
 main()

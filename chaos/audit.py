@@ -1,116 +1,139 @@
 """Holds the ledger and the dead letters against docs/guarantees.md."""
 
 import json
+import math
 from collections import Counter, defaultdict
 
 from msgspec import Struct
 
-from chaos.messages import is_doomed, is_intact
+from babelqueue.transports.messages import SUSPECT_LAPSES
+from chaos.blame import Account, Blame
+from chaos.messages import MAX_ATTEMPTS, is_doomed, is_intact
 
-NOTICE_SECONDS = 20
-"""How long a client can take to find out that its connection is gone."""
-UNSETTLED_SECONDS = 10
-"""How long before a fault a handler may have run, with its message still held."""
+FATAL_FAULTS = 5
+UNREADABLE = -1
+"""In place of the number of a message that became poison."""
 
 
 class Letter(Struct):
     number: int
     send: str
     intact: bool
-    error: str
 
     @classmethod
     def read(cls, body):
         record = json.loads(body)
-        number, error = int(record["meta"]["id"]), record["dead_letter"]["error"]
-        return cls(number, record["trace_id"], is_intact(number, body), error)
+        number = record.get("data", {}).get("n", UNREADABLE)
+        send = record.get("trace_id", "")
+        return cls(number, send, is_intact(number, send, body))
 
 
-class Repeats(Struct):
-    """Messages that ran twice with the same attempt, by what explains that."""
+class Audit:
+    """A message is a number together with the call that sent it."""
 
-    resent: int
-    charged: Counter
-    """For each position in the history of faults and each of that fault's victims."""
-    unexplained: list[int]
+    def __init__(self, ledger, letters, history, setup):
+        self._ledger, self._letters, self._history, self._setup = ledger, letters, history, setup
+        self._blame = Blame(history)
+        self._runs = defaultdict(list)
+        for run in sorted(ledger.runs, key=lambda run: run.at):
+            self._runs[run.send, run.number].append(run)
+        self._copies = Counter((each.send, each.number) for each in letters if each.intact)
+        self._lost = ledger.accepted - ledger.handled - {letter.number for letter in letters}
+        self._altered = {each.number for each in [*ledger.runs, *letters] if not each.intact}
+        self._healthy_dead = [message for message in self._copies if not is_doomed(message[1])]
+        self._resent = Counter()
+        self._repeats = self._charge_repeats()
+        self._extra_letters = self._charge_extra_letters()
+        self._republished = self._find_republished()
 
-
-def problems_with(ledger, letters, repeats):
-    dead = {letter.number for letter in letters}
-    # A message that keeps being caught in faults may be taken for their cause.
-    misjudged = {
-        letter.number
-        for letter in letters
-        if not is_doomed(letter.number) and "died or stalled" not in letter.error
-    }
-    findings = {
-        "lost": ledger.accepted - ledger.handled - dead,
-        "altered": {each.number for each in [*ledger.runs, *letters] if not each.intact},
-        "dead-lettered without cause": misjudged,
-        "repeated beyond the bound": repeats.unexplained,
-    }
-    return [
-        f"{len(numbers):,} {what}, such as {sorted(numbers)[:5]}"
-        for what, numbers in findings.items()
-        if numbers
-    ]
-
-
-def find_repeats(ledger, history, setup):
-    """Charge each repeat to a fault that hit a worker that ran it, around that time."""
-    repeats = Repeats(0, Counter(), [])
-    faults = sorted(enumerate(history), key=lambda each: each[1].start)
-    for earlier, later in _repeated_runs(ledger):
-        sent = ledger.sent[earlier.send]
-        if setup.resends and _was_interrupted(sent, ledger.confirmed.get(sent.send), history):
-            repeats.resent += 1
-            continue
-        causes = [
-            (at, earlier.process)
-            for at, fault in faults
-            if earlier.process in fault.victims
-            and _overlaps(fault, earlier.at, min(later.at, earlier.at + UNSETTLED_SECONDS))
+    def problems(self):
+        findings = {
+            "lost": self._lost,
+            "altered": self._altered,
+            "dead-lettered without cause": [
+                message[1] for message in self._healthy_dead if not self._looked_guilty(message)
+            ],
+            "repeated beyond the bound": self._repeats.unexplained,
+            "dead-lettered again beyond the bound": self._extra_letters.unexplained,
+            "published again without cause": [
+                number for send, number in self._republished if not self._interruptions(send)
+            ],
+        }
+        return [
+            f"{len(numbers):,} {what}, such as {sorted(numbers)[:5]}"
+            for what, numbers in findings.items()
+            if numbers
         ]
-        # The likeliest first: the fault that came soonest after the run, or was under way.
-        causes.sort(key=lambda cause: history[cause[0]].end < earlier.at)
-        # A worker that wakes from a stall still runs what it had started, after its successor.
-        causes += [
-            (at, later.process)
-            for at, fault in faults
-            if later.process in fault.victims and fault.start <= earlier.at <= fault.end
+
+    def figures(self):
+        return {
+            "faults": len(self._history),
+            "accepted": len(self._ledger.accepted),
+            "lost or altered": len(self._lost | self._altered),
+            "healthy but dead": len(self._healthy_dead),
+            "repeated": self._repeats.total(),
+            "most by one fault on one worker": max(self._repeats.charged.values(), default=0),
+            "published twice": len(self._republished) + self._resent.total(),
+            "extra dead letters": self._copies.total() - len(self._copies),
+        }
+
+    def _charge_repeats(self):
+        account = Account()
+        pairs = [pair for runs in self._runs.values() for pair in _repeats_among(runs)]
+        for earlier, later in sorted(pairs, key=lambda pair: pair[0].at):
+            message = earlier.send, earlier.number
+            if self._setup.resends and self._resent[message] < self._interruptions(earlier.send):
+                self._resent[message] += 1
+                continue
+            causes = self._blame.after(earlier, later.at) + self._blame.stalls(later, earlier.at)
+            if self._setup.copies:  # A copy and its original can both run where nothing struck.
+                causes += self._blame.anywhere(self._ledger.sent[earlier.send].at, later.at)
+            account.charge(earlier.number, causes)
+        return account
+
+    def _charge_extra_letters(self):
+        account = Account()
+        for message, count in self._copies.items():
+            runs, causes = self._runs[message], []
+            if not self._setup.moves_dead_letters:
+                causes += [cause for run in reversed(runs) for cause in self._blame.after(run)]
+            if self._setup.copies and runs:
+                causes += self._blame.anywhere(self._ledger.sent[message[0]].at, runs[-1].at)
+            for _ in range(count - 1 - self._resent[message]):
+                account.charge(message[1], causes)
+        return account
+
+    def _find_republished(self):
+        """Messages that arrived though their call did not confirm them, and so were sent again."""
+        confirmed = self._ledger.confirmed
+        return [
+            (send, number)
+            for send, number in self._runs.keys() | self._copies.keys()
+            if send not in confirmed or number not in confirmed[send].numbers
         ]
-        if setup.copies:  # A copy and its original can both run on workers that nothing hit.
-            during = [(at, fault) for at, fault in faults if _overlaps(fault, sent.at, later.at)]
-            causes += [(at, victim) for at, fault in reversed(during) for victim in fault.victims]
-        for at, victim in causes:
-            if repeats.charged[at, victim] < history[at].victims[victim]:
-                repeats.charged[at, victim] += 1
-                break
-        else:
-            repeats.unexplained.append(earlier.number)
-    return repeats
+
+    def _interruptions(self, send):
+        sent, confirmed = self._ledger.sent[send], self._ledger.confirmed.get(send)
+        return len(self._blame.on(sent.process, sent.at, confirmed.at if confirmed else math.inf))
+
+    def _looked_guilty(self, message):
+        """Whether it met five faults, three of them on a worker that held nothing else."""
+        isolated = [run for run in self._runs[message] if run.isolated]
+        if not isolated:
+            return False
+        own = {causes[0].fault for run in isolated if (causes := self._blame.after(run))}
+        before = self._blame.anywhere(self._ledger.sent[message[0]].at, isolated[0].at)
+        struck = own | {cause.fault for cause in before}
+        return len(own) >= FATAL_FAULTS - SUSPECT_LAPSES and len(struck) >= FATAL_FAULTS
 
 
-def _repeated_runs(ledger):
-    """Pairs of runs. A message that was doubled counts once, though each of its attempts is."""
-    runs, counts, pairs = defaultdict(list), Counter(), []
-    for run in sorted(ledger.runs, key=lambda run: run.at):
-        message = run.send, run.number
-        # Where a lapse uses an attempt, a repeat has a higher count than the run that succeeded.
-        same = runs[message, run.attempts if run.failed else None]
-        if len(same) > counts[message]:
-            counts[message] += 1
+def _repeats_among(runs):
+    """Pairs of one message's runs. If it was doubled it counts once, though each attempt is."""
+    alike, pairs = defaultdict(list), []
+    for run in runs:
+        # Where a lapse uses an attempt, a repeat has a higher count than the run that it repeats.
+        same = alike[min(run.attempts, MAX_ATTEMPTS - 1) if run.failed else None]
+        if len(same) > len(pairs):
             pairs.append((same[-1], run))
         same.append(run)
-    return sorted(pairs, key=lambda pair: pair[0].at)
-
-
-def _was_interrupted(sent, confirmed, history):
-    """Whether a connection was broken while this publish waited for its reply."""
-    until = confirmed.at if confirmed else sent.at + NOTICE_SECONDS
-    kinds = ("cut", "silence", "restart", "freeze producer")
-    return any(f.kind in kinds and f.start <= until and sent.at <= f.end for f in history)
-
-
-def _overlaps(fault, start, end):
-    return fault.start <= end and start <= fault.end + NOTICE_SECONDS
+    return pairs

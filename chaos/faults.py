@@ -16,7 +16,7 @@ _REMOTE = ["cut", "restart", "silence", "cut"]
 class Fault(Struct):
     kind: str
     victims: dict[str, int]
-    """The processes whose leases it can cost, each with how many messages that may repeat."""
+    """The processes that it can interrupt, each with how many messages that may repeat."""
     start: float
     end: float
 
@@ -27,13 +27,16 @@ class Faults:
     def __init__(self, setup, producers, consumers):
         self.history = []
         self._setup, self._producers, self._consumers = setup, producers, consumers
+        self._everyone = producers + consumers
         # A refusal is set up through the broker, which must be reachable for that.
         self._broker_in_fault = threading.Lock()
 
     def plan(self, count, seed):
         """For each fault: its method, its number, and whether it follows the last one at once."""
         chance = random.Random(seed)
-        kinds = list(islice(cycle(_REMOTE + _LOCAL if self._setup.server else _LOCAL), count))
+        kinds = _REMOTE + _LOCAL if self._setup.server else _LOCAL
+        kinds = ["crash", *kinds] if self._setup.survives_a_crash else kinds
+        kinds = list(islice(cycle(kinds), count))
         chance.shuffle(kinds)
         return [(getattr(self, kind), chance.random(), chance.random() < 0.3) for kind in kinds]
 
@@ -50,18 +53,23 @@ class Faults:
         self._freeze("freeze producer", _pick(self._producers, chance), chance)
 
     def cut(self, chance):
-        with self._broker_in_fault, self._recording("cut", self._consumers):
+        with self._broker_in_fault, self._recording("cut", self._everyone):
             self._setup.proxy.cut()
 
     def silence(self, chance):
-        with self._broker_in_fault, self._recording("silence", self._consumers):
+        with self._broker_in_fault, self._recording("silence", self._everyone):
             self._setup.proxy.silence()
             time.sleep(self._setup.lease * chance)
             self._setup.proxy.restore()
 
     def restart(self, chance):
-        with self._broker_in_fault, self._recording("restart", self._consumers):
+        with self._broker_in_fault, self._recording("restart", self._everyone):
             self._setup.restart()
+
+    def crash(self, chance):
+        with self._broker_in_fault, self._recording("crash", self._everyone):
+            self._setup.server.kill()
+            self._setup.server.start()
 
     def refuse(self, chance):
         """Dead-letter writes fail. That alone may repeat nothing."""
@@ -76,7 +84,7 @@ class Faults:
 
     def _freeze(self, kind, process, chance):
         # Without a server, a frozen process may hold the lock that every other one needs.
-        victims = [process] if self._setup.server else self._consumers
+        victims = [process] if self._setup.server else self._everyone
         with process.in_fault, self._recording(kind, victims):
             process.child.send_signal(signal.SIGSTOP)
             time.sleep(self._setup.lease * (0.5 + 2.5 * (chance * 100 % 1)))
@@ -87,7 +95,7 @@ class Faults:
         start = time.time()
         victims = {process.identity: process.may_repeat for process in processes}
         yield
-        if kind != "kill":  # One that was started meanwhile is hit too.
+        if not kind.startswith("kill"):  # One that was started meanwhile is hit too.
             victims |= {process.identity: process.may_repeat for process in processes}
         self.history.append(Fault(kind, victims, start, time.time()))
 

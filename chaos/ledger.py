@@ -12,8 +12,9 @@ class Entry(Struct, array_like=True, tag=True, gc=False):
 
 
 class Sent(Entry):
-    """Written before a publish."""
+    """Written before a publish. `send` names the call, and is its messages' trace id."""
 
+    process: str
     send: str
     numbers: list[int]
 
@@ -32,14 +33,17 @@ class Ran(Entry):
     attempts: int
     failed: bool
     intact: bool
+    isolated: bool = False
+    """Whether it was suspected of killing workers, and this one held nothing else."""
 
 
 _DECODER = msgspec.json.Decoder(Sent | Confirmed | Ran)
 
 
 class Pen:
-    def __init__(self, directory, process):
-        path = Path(directory, f"{process}.{os.getpid()}.ledger")
+    def __init__(self, directory, name):
+        self.process = f"{name}.{os.getpid()}"
+        path = Path(directory, f"{self.process}.ledger")
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def write(self, entry):

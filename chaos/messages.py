@@ -1,27 +1,29 @@
 """A message is its number. Its bytes and its fate both follow from that."""
 
+from msgspec import Raw
+
 from tests.support import FRAGILE_DATA
 
-QUEUE = "chaos"
 URN = "urn:chaos:job"
 MAX_ATTEMPTS = 3
+FOREIGN = "foreign"
+"""Starts the trace id of a message that is written as another language would."""
+# `publish` refuses a lone surrogate, so only foreign messages have one.
+_PUBLISHABLE_DATA = FRAGILE_DATA.replace(rb"\udc80", rb"\u00e9")
 
 
-def data_of(number):
-    """Most are small, and one in a thousand is too large for one read of a socket."""
-    padding = "é".encode() * (50_000 if number % 1000 == 999 else number % 50)
-    return b'{"n":%d, "fragile":%b,"padding":"%b"}' % (number, FRAGILE_DATA, padding)
+def payload_of(number):
+    return {"n": number, "fragile": Raw(_PUBLISHABLE_DATA), "padding": _padding(number)}
 
 
-def body_of(number, send):
-    """`send` tells a message that was published again from one that was delivered again."""
-    meta = b'{"id":"%d","queue":"%b","lang":"go","schema_version":1,"created_at":1}'
-    members = URN.encode(), send.encode(), data_of(number), meta % (number, QUEUE.encode())
+def foreign_body(number, send):
+    meta = b'{"id":"%b","queue":"chaos","lang":"go","schema_version":1,"created_at":1}'
+    members = URN.encode(), send.encode(), _data(number, send), meta % send.encode()
     return b'{"job":"%b","trace_id":"%b","data":%b,"meta":%b,"attempts":0}' % members
 
 
-def is_intact(number, body):
-    return b'"data":%b,' % data_of(number) in body
+def is_intact(number, send, body):
+    return b'"data":%b,' % _data(number, send) in body
 
 
 def is_doomed(number):
@@ -31,3 +33,13 @@ def is_doomed(number):
 def fails(number, attempts):
     """One in fifty always fails, and one in twenty fails once."""
     return is_doomed(number) or (number % 20 == 3 and attempts == 0)
+
+
+def _data(number, send):
+    fragile = FRAGILE_DATA if send.startswith(FOREIGN) else _PUBLISHABLE_DATA
+    return b'{"n":%d,"fragile":%b,"padding":"%b"}' % (number, fragile, _padding(number).encode())
+
+
+def _padding(number):
+    """Most are small, and one in a thousand is too large for one read of a socket."""
+    return "é" * (50_000 if number % 1000 == 999 else number % 50)

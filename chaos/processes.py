@@ -34,6 +34,9 @@ class Process:
         self.child.kill()
         self.child.wait()
 
+    def is_running(self):
+        return self.child.poll() is None
+
     def check(self):
         if (code := self.child.poll()) is not None:
             self.problems.append(f"{self.identity} exited of its own accord, with status {code}")

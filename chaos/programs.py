@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import sys
 import time
 import uuid
@@ -11,14 +10,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from babelqueue import BabelQueue
-from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import PublishError, TransportError
-from babelqueue.transports.messages import Outgoing
+from babelqueue.transports.messages import SUSPECT_LAPSES
 from babelqueue.worker.routes import current_call
 from chaos.ledger import Confirmed, Ledger, Pen, Ran, Sent
-from chaos.messages import MAX_ATTEMPTS, QUEUE, URN, body_of, fails, is_intact
+from chaos.messages import FOREIGN, MAX_ATTEMPTS, URN, fails, foreign_body, is_intact, payload_of
 
-BATCH = 50
+CALLS = [("many", 50), *[("one", 1), (FOREIGN, 1)] * 4]
+"""What a producer does in turn: how it publishes, and how many messages."""
 PERMIT = "permit"
 """A file whose size says how many messages may be published by now."""
 
@@ -27,28 +26,33 @@ class PlannedError(Exception):
     pass
 
 
-def produce(transport, name, directory, numbers):
+def produce(transport, queue, name, directory, numbers):
     """Publish `range(*numbers)`, each until it is accepted. A successor carries on from there."""
+    app = BabelQueue(transport=transport, queue=queue)
     pen, earlier = Pen(directory, name), Ledger(directory, name)
     earlier.catch_up()
     waiting = [number for number in range(*numbers) if number not in earlier.accepted]
     while waiting:
         permit = Path(directory, PERMIT).stat().st_size
-        batch = [number for number in waiting[:BATCH] if number < permit]
-        if batch:
-            waiting[: len(batch)] = _publish(transport, pen, batch)
+        for way, size in CALLS:
+            if batch := [number for number in waiting[:size] if number < permit]:
+                waiting[: len(batch)] = _publish(app, pen, way, batch)
         time.sleep(0.02)
     while True:
         time.sleep(60)  # so that any exit is a finding
 
 
-def _publish(transport, pen, numbers):
+def _publish(app, pen, way, numbers):
     """Returns those that were not confirmed."""
-    send, unconfirmed = uuid.uuid4().hex, []
-    bodies = [body_of(number, send) for number in numbers]
-    pen.write(Sent(time.time(), send, numbers))
+    send, unconfirmed = f"{way}-{uuid.uuid4().hex}", []
+    pen.write(Sent(time.time(), pen.process, send, numbers))
     try:
-        transport.send([Outgoing(QUEUE, body, summarize(body)) for body in bodies])
+        if way == FOREIGN:
+            app.transport.publish(app.queue, foreign_body(numbers[0], send))
+        elif way == "one":
+            app.publish(URN, payload_of(numbers[0]), trace_id=send)
+        else:
+            app.publish_many(URN, map(payload_of, numbers), trace_id=send)
     except TransportError as error:
         logging.warning("could not publish: %s", error)
         is_partial = isinstance(error, PublishError)
@@ -57,24 +61,30 @@ def _publish(transport, pen, numbers):
     return unconfirmed
 
 
-def work(transport, name, directory, concurrency, is_async):
-    pen, process = Pen(directory, name), f"{name}.{os.getpid()}"
+def work(transport, queue, name, directory, concurrency, handler_seconds, is_async):
+    pen = Pen(directory, name)
 
-    def handle(data, meta, envelope):
-        number, attempts = int(meta["id"]), envelope["attempts"]
-        failed = fails(number, attempts)
-        intact = is_intact(number, current_call.get().delivery.body)
-        pen.write(Ran(time.time(), process, envelope["trace_id"], number, attempts, failed, intact))
+    def record(data, envelope):
+        call, number, attempts = current_call.get(), data["n"], envelope["attempts"]
+        send, body, failed = envelope["trace_id"], call.delivery.body, fails(number, attempts)
+        isolated = call.delivery.lapses >= SUSPECT_LAPSES and call.holdings.bytes() == len(body)
+        outcome = attempts, failed, is_intact(number, send, body), isolated
+        pen.write(Ran(time.time(), pen.process, send, number, *outcome))
         data.clear()  # must not reach a retry or a dead letter
         if failed:
             raise PlannedError
 
+    def handle(data, meta, envelope):
+        if handler_seconds:
+            time.sleep(handler_seconds)
+        record(data, envelope)
+
     async def handle_on_loop(data, meta, envelope):
-        await asyncio.sleep(0.002)
-        handle(data, meta, envelope)
+        await asyncio.sleep(handler_seconds)
+        record(data, envelope)
 
     options = {"concurrency": concurrency, "max_attempts": MAX_ATTEMPTS, "retry_backoff": 0.2}
-    with BabelQueue(transport=transport, queue=QUEUE, **options) as app:
+    with BabelQueue(transport=transport, queue=queue, **options) as app:
         app.register(URN, handle_on_loop if is_async else handle)
         app.run()
 

@@ -10,16 +10,18 @@ import msgspec
 from msgspec import Struct
 
 from babelqueue.transports.urls import transport_for
-from chaos.audit import Letter, find_repeats, problems_with
+from chaos.audit import Audit, Letter
 from chaos.faults import Faults
 from chaos.ledger import Ledger
-from chaos.messages import QUEUE
 from chaos.processes import Process
 from chaos.programs import PERMIT
 
 PRODUCERS = 2
-WORKERS = [(1, False), (8, False), (8, True)]
-"""Each one's concurrency, and whether its handler is async."""
+WORKERS = [
+    {"concurrency": 1, "handler_seconds": 0, "is_async": False},
+    {"concurrency": 8, "handler_seconds": 0.002, "is_async": False},
+    {"concurrency": 32, "handler_seconds": 0.02, "is_async": True},
+]
 LOOKAHEAD = 1_000
 REINJECTOR_BATCH = 2_000
 REAL_TRANSPORT = "babelqueue.transports.urls:transport_for"
@@ -50,12 +52,19 @@ class Run(ExitStack):
             for n in range(PRODUCERS)
         ]
         self.workers = [
-            self._program(f"worker{n}", "work", lanes + LOOKAHEAD, concurrency=lanes, is_async=loop)
-            for n, (lanes, loop) in enumerate(WORKERS)
+            self._program(f"worker{n}", "work", self._may_repeat(options), **options)
+            for n, options in enumerate(WORKERS)
         ]
         self.consumers = list(self.workers)
         if self.setup.has_reinjector:
-            command = ["babelqueue", "reinject", "--url", self.setup.url, "--queue", QUEUE]
+            command = [
+                "babelqueue",
+                "reinject",
+                "--url",
+                self.setup.url,
+                "--queue",
+                self.setup.queue,
+            ]
             self.consumers.append(self._process("reinjector", command, REINJECTOR_BATCH))
         self.faults = Faults(self.setup, self.producers, self.consumers)
 
@@ -86,31 +95,16 @@ class Run(ExitStack):
                 process.check()
             for process in self.consumers:
                 process.stop()
-            letters = _dead_letters(transport)
+            letters = self._dead_letters(transport)
         self.ledger.catch_up()
         history = self.faults.history
         (self.directory / "faults.json").write_bytes(msgspec.json.encode(history))
-        repeats = find_repeats(self.ledger, history, self.setup)
-        problems += problems_with(self.ledger, letters, repeats)
+        audit = Audit(self.ledger, letters, history, self.setup)
+        problems += audit.problems()
         for process in self.producers + self.consumers:
             problems += process.problems
-        return Verdict(self._figures(letters, repeats), problems)
-
-    def _figures(self, letters, repeats):
-        ledger, dead = self.ledger, {letter.number for letter in letters}
-        arrived = {(run.send, run.number) for run in ledger.runs}
-        return {
-            "accepted": len(ledger.accepted),
-            "faults": len(self.faults.history),
-            "handled": len(ledger.handled),
-            "dead": len(dead),
-            "dead by lapses": len({each.number for each in letters if "died" in each.error}),
-            "repeated": repeats.charged.total() + len(repeats.unexplained),
-            "most by one fault": max(repeats.charged.values(), default=0),
-            "published twice": len(arrived) - len({n for _, n in arrived}) + repeats.resent,
-            "extra dead letters": len(letters) - len(dead),
-            "seconds": round(time.monotonic() - self._started_at),
-        }
+        seconds = round(time.monotonic() - self._started_at)
+        return Verdict(audit.figures() | {"seconds": seconds}, problems)
 
     def _wait_for_runs(self, count, seconds):
         deadline = time.monotonic() + seconds
@@ -119,28 +113,42 @@ class Run(ExitStack):
             self.ledger.catch_up()
 
     def _wait_for_the_end(self, transport):
-        """The queue must be empty too, or repeats that are still to come would go uncounted."""
         ledger, progress, progress_at = self.ledger, None, 0.0
-        while True:
+        while all(process.is_running() for process in self.producers + self.consumers):
             time.sleep(0.5)
             is_busy = ledger.catch_up()
             if progress != (progress := (len(ledger.accepted), len(ledger.handled))):
                 progress_at = time.monotonic()
-            is_late = time.monotonic() - progress_at > self._patience
-            if is_busy and not is_late:
-                continue
-            counts = transport.admin.count(QUEUE)
-            is_empty = not (counts.ready or counts.delayed or counts.in_flight)
-            if len(ledger.accepted) == self.messages and is_empty:
-                dead = {letter.number for letter in _dead_letters(transport)}
-                if ledger.accepted <= ledger.handled | dead and not ledger.catch_up():
-                    return []
-            if is_late:
+            if not is_busy and self._is_drained(transport):
+                break
+            if time.monotonic() - progress_at > self._patience:
+                counts = transport.admin.count(self.setup.queue)
                 return [f"nothing new was handled for {self._patience} s, with {counts}"]
+        return []
+
+    def _is_drained(self, transport):
+        """The queue must be empty too, or repeats that are still to come would go uncounted."""
+        ledger = self.ledger
+        if len(ledger.accepted) < self.messages:
+            return False
+        counts = transport.admin.count(self.setup.queue)
+        if counts.ready or counts.delayed or counts.in_flight:
+            return False
+        dead = {letter.number for letter in self._dead_letters(transport)}
+        return ledger.accepted <= ledger.handled | dead and not ledger.catch_up()
+
+    def _dead_letters(self, transport):
+        with transport.admin.scan(transport.dead_letter_queue(self.setup.queue)) as scan:
+            return [Letter.read(delivery.body) for batch in scan for delivery in batch]
+
+    def _may_repeat(self, worker):
+        lanes, seconds = worker["concurrency"], worker["handler_seconds"]
+        ahead = lanes * self.setup.seconds_at_risk / seconds if seconds else LOOKAHEAD
+        return lanes + min(round(ahead), LOOKAHEAD)
 
     def _program(self, name, program, may_repeat, **options):
         options |= {"name": name, "directory": str(self.directory)}
-        options |= {"url": self.setup.url, "connect": self._connect}
+        options |= {"url": self.setup.url, "queue": self.setup.queue, "connect": self._connect}
         return self._process(name, ["chaos.programs", program, json.dumps(options)], may_repeat)
 
     def _process(self, name, arguments, may_repeat):
@@ -152,8 +160,3 @@ def under_faults(setup, messages, faults, seed, **options):
         run.start()
         run.inflict(faults, seed)
         return run.finish()
-
-
-def _dead_letters(transport):
-    with transport.admin.scan(transport.dead_letter_queue(QUEUE)) as scan:
-        return [Letter.read(delivery.body) for batch in scan for delivery in batch]

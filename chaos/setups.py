@@ -8,36 +8,50 @@ from urllib.parse import urlencode
 
 import redis
 
-from chaos.messages import QUEUE
 from tests.contract.brokers import BROKERS
 from tests.servers.proxy import Proxy
+from tests.servers.redis import RedisServer
 from tests.servers.sqs import keep_off_aws
-
-DEAD_LETTERS = f"{QUEUE}.dlq"
 
 
 class Setup(ExitStack):
-    broker_name = None
+    """With `shared_url` it uses a server that is already running, which takes no faults."""
+
+    title = kind = None
     server = proxy = None
     messages = 100_000
     has_reinjector = False
+    survives_a_crash = True
+    """Whether the broker promises to keep what it confirmed when it is killed."""
     resends = False
     """Whether a publish whose reply is lost is sent again without the caller's knowledge."""
     copies = False
     """Whether a retry or a release is a copy, written in another step than the original's ack."""
+    moves_dead_letters = False
+    """Whether a dead letter is written in the same step that removes its original."""
+    seconds_at_risk = 0.1
+    """How much of a worker's work one fault may repeat."""
 
-    def __init__(self, directory, lease):
+    def __init__(self, directory, lease, queue="chaos", shared_url=None):
         super().__init__()
-        self.directory, self.lease = directory, lease
-        self.kind = BROKERS[self.broker_name]
+        self.directory, self.lease, self.queue = directory, lease, queue
+        self._shared_url = shared_url
 
     def start(self):
-        self.server = self.kind.private_server(self.directory / "server")
-        self.broker = self.kind(self.server.url)
-        self.proxy = self.enter_context(self.make_proxy())
-        self.enter_context(self.server)
-        self.url = self.url_through(self.kind(self.proxy.url))
+        keep_off_aws()
+        if self._shared_url:
+            self.broker = self.kind(self._shared_url)
+            self.url = self.url_through(self.broker)
+        else:
+            self.server = self.make_server(self.directory / "server")
+            self.broker = self.kind(self.server.url)
+            self.proxy = self.enter_context(self.make_proxy())
+            self.enter_context(self.server)
+            self.url = self.url_through(self.kind(self.proxy.url))
         self.prepare()
+
+    def make_server(self, directory):
+        return self.kind.private_server(directory)
 
     def make_proxy(self):
         return Proxy(self.broker.address)
@@ -46,17 +60,19 @@ class Setup(ExitStack):
         return broker.url(self.lease)
 
     def prepare(self):
-        self.broker.create_queue(QUEUE)
+        self.broker.create_queue(self.queue)
 
     def refusing_dead_letters(self):
-        return self.broker.refusing_writes(DEAD_LETTERS)
+        return self.broker.refusing_writes(f"{self.queue}.dlq")
 
     def restart(self):
         self.server.restart()
 
 
 class Sqlite(Setup):
-    broker_name = "sqlite"
+    title, kind = "Embedded", BROKERS["sqlite"]
+    survives_a_crash = False  # It has no server to kill.
+    moves_dead_letters = True
 
     def start(self):
         self.broker = self.kind(self.kind.address_in(self.directory))
@@ -64,14 +80,18 @@ class Sqlite(Setup):
 
 
 class Redis(Setup):
-    broker_name = "redis"
+    title, kind = "Redis, list layout", BROKERS["redis"]
+    moves_dead_letters = True
+
+    def make_server(self, directory):
+        return RedisServer(directory, "--appendonly", "yes", "--appendfsync", "always")
 
     def url_through(self, broker):
         return f"{broker.url(self.lease)}&socket_timeout={self.lease}"
 
     @contextmanager
     def refusing_dead_letters(self):
-        key = self.broker.prefix + DEAD_LETTERS
+        key = f"{self.broker.prefix}{self.queue}.dlq"
         with redis.from_url(self.broker.address) as client:
             # Each is one transaction. A rename fails harmlessly while there are no dead letters.
             client.pipeline().rename(key, "aside").set(key, "not a list").execute(False)
@@ -80,16 +100,18 @@ class Redis(Setup):
 
 
 class Laravel(Redis):
-    broker_name = "laravel"
+    title, kind = "Redis, Laravel layout", BROKERS["laravel"]
 
 
 class RabbitMq(Setup):
-    broker_name = "rabbitmq"
+    title, kind = "RabbitMQ", BROKERS["rabbitmq"]
     resends = copies = True
+    seconds_at_risk = 0.2  # What is prefetched runs too, before a silence is noticed.
 
     def prepare(self):
         # Beforehand, or the broker would drop the oldest dead letters when it gets a limit.
-        self._set_policy({})
+        if self.server:
+            self._set_policy({})
 
     @contextmanager
     def refusing_dead_letters(self):
@@ -100,12 +122,13 @@ class RabbitMq(Setup):
     def _set_policy(self, limit):
         *environment, server = self.server.command()
         policy = json.dumps({"overflow": "reject-publish", **limit})
-        command = [server.with_name("rabbitmqctl"), "set_policy", "dead", DEAD_LETTERS, policy]
+        command = [server.with_name("rabbitmqctl"), "set_policy", "dead", r"\.dlq$", policy]
         subprocess.run([*environment, *command], check=True, capture_output=True)
 
 
 class Kafka(Setup):
-    broker_name = "kafka"
+    title, kind = "Kafka", BROKERS["kafka"]
+    seconds_at_risk = 0.3  # An acknowledgement waits for the next commit.
     topics = "partitions=6"
 
     def make_proxy(self):
@@ -114,25 +137,24 @@ class Kafka(Setup):
         return proxy
 
     def url_through(self, broker):
-        return f"{broker.address}?{urlencode(broker.options(self.lease))}&{self.topics}"
+        groups = {"group_id": self.queue, "reinjector_group_id": f"{self.queue}-reinjector"}
+        return f"{broker.address}?{urlencode(broker.options(self.lease) | groups)}&{self.topics}"
 
     def prepare(self):
-        self.broker.create_queue(QUEUE, self.topics)
+        self.broker.create_queue(self.queue, self.topics)
 
 
 class KafkaTiers(Kafka):
+    title = "Kafka, with tiers and the reinjector"
     topics = "partitions=6&retry_tiers_ms=200,500"
     has_reinjector = copies = True
 
 
 class Sqs(Setup):
-    broker_name = "sqs"
+    title, kind = "SQS, on ElasticMQ", BROKERS["sqs"]
     messages = 10_000
+    survives_a_crash = False
     resends = True
-
-    def start(self):
-        keep_off_aws()
-        super().start()
 
     def make_proxy(self):
         return _HidingProxy(self.broker.address)

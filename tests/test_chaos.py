@@ -1,36 +1,147 @@
 """The short form of `make chaos`, and proof that it notices a broken transport."""
 
+import json
+
+import pytest
+
+from babelqueue.transports.messages import Action, Settlement
 from babelqueue.transports.urls import transport_for
+from chaos.audit import Audit, Letter
+from chaos.faults import Fault
+from chaos.ledger import Confirmed, Ledger, Ran, Sent
 from chaos.run import under_faults
 from chaos.setups import SETUPS
 
+CALM_LEASE = 60
 
-def broken_transport(url):
-    """Drops message 1, rewrites a number in message 2, and doubles message 4."""
-    transport = transport_for(url)
-    send = transport.send
 
-    def send_badly(messages):
-        for message in messages:
-            if message.summary.id == "2":
-                message.body = message.body.replace(b"10.0", b"10")
-        send([m for m in messages for _ in range({"1": 0, "4": 2}.get(m.summary.id, 1))])
-
-    transport.send = send_badly
-    return transport
+@pytest.mark.parametrize("name", SETUPS)
+def test_a_run_without_faults_has_no_duplicates(name, server_url, queue, tmp_path):
+    server = SETUPS[name].kind.server
+    setup = SETUPS[name](tmp_path, CALM_LEASE, queue, server and server_url(server))
+    verdict = under_faults(setup, 1_000, faults=0, seed=1)
+    assert verdict.problems == []
+    assert verdict.figures["accepted"] == 1_000
+    for duplicates in ("repeated", "published twice", "extra dead letters"):
+        assert verdict.figures[duplicates] == 0
 
 
 def test_nothing_is_lost_or_altered_under_every_kind_of_fault(tmp_path):
-    verdict = under_faults(SETUPS["redis"](tmp_path, lease=3), 5_000, faults=11, seed=1)
+    verdict = under_faults(SETUPS["redis"](tmp_path, lease=3), 5_000, faults=12, seed=1)
     assert verdict.problems == []
-    assert (verdict.figures["accepted"], verdict.figures["faults"]) == (5_000, 11)
+    assert (verdict.figures["accepted"], verdict.figures["faults"]) == (5_000, 12)
+
+
+def number_of(message):
+    return json.loads(message.body)["data"]["n"]
+
+
+def broken_transport(url):
+    """Mistreats a few messages, each in another way. Number 23 fails once, 7 and 57 always."""
+    transport = transport_for(url)
+    send, open_consumer = transport.send, transport.open
+
+    def send_badly(messages):
+        for message in messages:
+            if number_of(message) == 2:
+                message.body = message.body.replace(b"10.0", b"10")
+        send([m for m in messages for _ in range({1: 0, 4: 2}.get(number_of(m), 1))])
+
+    def spoil(settlement):
+        delivery, copy = settlement.delivery, settlement.copy
+        match number_of(delivery), settlement.action:
+            case 7, Action.DEAD_LETTER:
+                return Settlement(Action.ACK, delivery)
+            case 23, Action.RETRY:
+                copy.body = copy.body.replace(b"9007199254740993", b"9007199254740992")
+            case 57, Action.DEAD_LETTER:
+                send([copy])
+        return settlement
+
+    def open_badly(queue):
+        consumer = open_consumer(queue)
+        reserve, settle = consumer.reserve, consumer.settle
+
+        def reserve_badly(limit, wait):
+            deliveries = reserve(limit, wait)
+            for delivery in deliveries:
+                delivery.lapses = 5 if number_of(delivery) == 90 else 0
+            return deliveries
+
+        consumer.reserve = reserve_badly
+        consumer.settle = lambda batch: settle([spoil(settlement) for settlement in batch])
+        return consumer
+
+    transport.send, transport.open = send_badly, open_badly
+    return transport
 
 
 def test_a_broken_transport_is_caught(tmp_path):
-    setup, connect = SETUPS["redis"](tmp_path, lease=60), "tests.test_chaos:broken_transport"
+    setup, connect = SETUPS["redis"](tmp_path, CALM_LEASE), "tests.test_chaos:broken_transport"
     verdict = under_faults(setup, 200, faults=0, seed=1, connect=connect, patience=15)
     assert verdict.problems[1:] == [
-        "1 lost, such as [1]",
-        "1 altered, such as [2]",
+        "2 lost, such as [1, 7]",
+        "2 altered, such as [2, 23]",
+        "1 dead-lettered without cause, such as [90]",
         "1 repeated beyond the bound, such as [4]",
+        "1 dead-lettered again beyond the bound, such as [57]",
     ]
+
+
+@pytest.fixture
+def audit(tmp_path):
+    """The problems with one publish, at time 0, and what followed on a broker like Kafka."""
+
+    def problems(runs, faults, dead=(), is_confirmed=True):
+        ledger, numbers = Ledger(tmp_path), [each.number for each in runs]
+        ledger.runs = runs
+        ledger.sent["s"] = Sent(0, "producer", "s", numbers)
+        ledger.confirmed["s"] = Confirmed(1, "s", numbers if is_confirmed else [])
+        letters = [Letter(number, "s", intact=True) for number in dead]
+        found = Audit(ledger, letters, faults, SETUPS["kafka"]).problems()
+        return [problem.partition(",")[0] for problem in found]
+
+    return problems
+
+
+def ran(at, number, process="worker", isolated=False):
+    return Ran(at, process, "s", number, 0, failed=False, intact=True, isolated=isolated)
+
+
+def struck(at, victim="worker", may_repeat=2):
+    return Fault("cut", {victim: may_repeat}, at, at)
+
+
+@pytest.mark.parametrize(
+    ("fault", "beyond"),
+    [(struck(101), 1), (struck(101, "another"), 3), (struck(50), 3), (struck(150), 3)],
+    ids=["too many", "another worker", "long before", "long after"],
+)
+def test_a_fault_explains_only_the_repeats_that_its_victim_could_hold(audit, fault, beyond):
+    runs = [ran(100, n) for n in range(3)] + [ran(200, n, "successor") for n in range(3)]
+    assert audit(runs, [fault]) == [f"{beyond} repeated beyond the bound"]
+
+
+def test_a_fault_explains_only_so_many_extra_dead_letters(audit):
+    assert audit([ran(100, 7)], [struck(101)], dead=[7] * 3) == []
+    assert audit([ran(100, 7)], [struck(101)], dead=[7] * 4) == [
+        "1 dead-lettered again beyond the bound"
+    ]
+
+
+def test_an_unconfirmed_publish_that_arrived_needs_a_fault(audit):
+    assert audit([ran(2, 1)], [struck(0.5, "producer")], is_confirmed=False) == []
+    assert audit([ran(2, 1)], [struck(0.5)], is_confirmed=False) == [
+        "1 published again without cause"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("faults", "isolated", "is_excused"), [(5, 3, True), (5, 2, False), (4, 3, False)]
+)
+def test_a_healthy_dead_letter_needs_five_faults_and_three_alone(
+    audit, faults, isolated, is_excused
+):
+    runs = [ran(100 * n, 1, isolated=n >= faults - isolated) for n in range(faults)]
+    found = audit(runs, [struck(100 * n + 1) for n in range(faults)], dead=[1])
+    assert found == ([] if is_excused else ["1 dead-lettered without cause"])

@@ -82,6 +82,7 @@ def test_publishing_to_a_silent_broker_raises_and_close_returns(
 @across_processes
 def test_a_refused_publish_raises_and_the_next_one_works(stage):
     stage.rig.assert_empty()
+    stage.rig.close()
     with stage.broker.refusing_writes(stage.queue), pytest.raises(TransportError):
         stage.publish(1)
     stage.publish(2)

@@ -61,6 +61,11 @@ class Server(ABC):
             self.process.wait()
         self.process = None
 
+    def kill(self):
+        """Stop it with no chance to write anything down."""
+        self.process.kill()
+        self.stop()
+
     def restart(self):
         self.stop()
         self.start()

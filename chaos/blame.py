@@ -1,0 +1,69 @@
+"""Which faults can explain a duplicate, and how many each has explained so far."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+NOTICE_SECONDS = 20
+"""How long a client can take to find out that its connection is gone."""
+UNSETTLED_SECONDS = 10
+"""How long before a fault a handler may have run, with its message still held."""
+
+
+class Cause(NamedTuple):
+    """One fault on one process."""
+
+    fault: int
+    """Its position in the history."""
+    victim: str
+    may_repeat: int
+
+
+class Blame:
+    """Each method gives causes, the likeliest first."""
+
+    def __init__(self, history):
+        self._history = sorted(history, key=lambda fault: fault.start)
+
+    def anywhere(self, start, end):
+        return [
+            Cause(at, *victim)
+            for at, fault in reversed(list(enumerate(self._history)))
+            if fault.start <= end and start <= fault.end + NOTICE_SECONDS
+            for victim in fault.victims.items()
+        ]
+
+    def on(self, process, start, end):
+        causes = [cause for cause in self.anywhere(start, end) if cause.victim == process]
+        return sorted(causes, key=lambda c: (self._history[c.fault].end < start, c.fault))
+
+    def after(self, run, before=math.inf):
+        """Those that struck a worker between a run and its settlement."""
+        held_until = run.at + UNSETTLED_SECONDS
+        for fault in self._history:
+            if run.failed and fault.kind == "refuse" and fault.start <= held_until:
+                held_until = max(held_until, fault.end + UNSETTLED_SECONDS)
+        return self.on(run.process, run.at, min(held_until, before))
+
+    def stalls(self, run, moment):
+        """A worker that wakes from a stall still runs what it had started, after its successor."""
+        causes = self.on(run.process, moment, moment)
+        return [cause for cause in causes if moment <= self._history[cause.fault].end]
+
+
+class Account:
+    """Duplicates of one kind."""
+
+    def __init__(self):
+        self.charged = Counter()
+        self.unexplained = []
+
+    def charge(self, number, causes):
+        for cause in causes:
+            if self.charged[cause] < cause.may_repeat:
+                self.charged[cause] += 1
+                return
+        self.unexplained.append(number)
+
+    def total(self):
+        return self.charged.total() + len(self.unexplained)
