@@ -30,7 +30,7 @@ def frame(body: bytes, headers: Mapping[str, str]) -> bytes:
 def unframe(value: bytes) -> tuple[bytes, Mapping[str, str]]:
     """The body and headers. Whatever is not a well-formed frame is a bare body."""
     try:
-        found = _decode(value)
+        found = _decode(value.decode())
     except (ValueError, RecursionError):
         return value, NO_HEADERS
     headers = found.headers if isinstance(found.headers, dict) else {}

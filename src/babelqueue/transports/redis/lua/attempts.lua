@@ -1,6 +1,8 @@
 -- Edits a job's top-level `attempts` in place. Encoding with cjson would ruin long numbers and [].
 
-local INT64_MAX = '9223372036854775807'
+local INT64_MAX, MINUS_INT64_MIN = '9223372036854775807', '9223372036854775808'
+-- Parsing 16 MiB of brackets would hold Redis up for seconds, and take it a gigabyte.
+local LARGEST_PARSED = 2 ^ 20
 
 local function is_json(text)
   -- cjson refuses escaped lone surrogates, which envelopes may hold.
@@ -38,20 +40,37 @@ local function scan_for_attempts(job)
   end
 end
 
+-- As `scan_for_attempts`, but nearly every job ends with its count, and needs no scan.
+local function find_attempts(job)
+  if #job > LARGEST_PARSED then
+    return string.match(job, ',%s*"attempts"%s*:%s*()%d+%s*}%s*$', -64)
+  end
+  if not (string.find(job, '^%s*{') and is_json(job)) then return end
+  return string.match(job, '^,"attempts":()%d}$', -14) or scan_for_attempts(job)
+end
+
+-- cjson takes 09 and integers of any length. Counting from those could turn poison into a job.
+local function is_int64(count)
+  local sign, digits = string.match(count, '^(%-?)(.*)')
+  local limit = sign == '' and INT64_MAX or MINUS_INT64_MIN
+  local fits = #digits < #limit or (#digits == #limit and digits <= limit)
+  return fits and not string.find(digits, '^0.')
+end
+
 -- The text before the count, the count and the text after it; nothing unless it is an integer.
 local function split_at_attempts(job)
-  if not (string.find(job, '^%s*{') and is_json(job)) then return end
-  -- Nearly every job ends with a one-digit count, and needs no scan.
-  local start = string.match(job, '^,"attempts":()%d}$', -14) or scan_for_attempts(job)
+  local start = find_attempts(job)
   if not start then return end
   local count, rest = string.match(job, '^(%-?%d+)()[%s,}]', start)
-  if count then return string.sub(job, 1, start - 1), count, string.sub(job, rest) end
+  if count and (#count == 1 or is_int64(count)) then
+    return string.sub(job, 1, start - 1), count, string.sub(job, rest)
+  end
 end
 
 -- In decimal, since Lua's numbers are exact only to 2^53. Negative counts as 0; the top saturates.
 local function plus_one(count)
   if count == '0' or string.byte(count) == 45 then return '1' end
-  if #count > #INT64_MAX or (#count == #INT64_MAX and count >= INT64_MAX) then return count end
+  if count == INT64_MAX then return count end
   local head, digit, nines = string.match(count, '^(%d-)([0-8]?)(9*)$')
   return head .. string.char((string.byte(digit) or 48) + 1) .. string.rep('0', #nines)
 end
