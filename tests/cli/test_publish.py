@@ -22,6 +22,7 @@ def test_it_prints_the_id_of_the_message_that_it_stored(shell, broker):
         '{"id":9007199254740993,"big":123456789012345678901234567890}',
         '{"n":[0.1234567890123456789,{"m":1.10},1E+2,-0,1e-400]}',
         '{"n":0.1234567890123456789,"coupon":null}',
+        '{"n":[1.10,1E+2,-0.0,1e-400,-18446744073709551617],"day":"2024-01-02"}',
     ],
 )
 def test_numbers_travel_digit_for_digit(cli, broker, data):
@@ -135,14 +136,25 @@ def test_a_file_gives_the_same_messages_however_it_was_saved(
         (b'[{},\n{\n"a":}]', "line 3: it is not JSON"),
         (b"[{},\n{}", "line 2: the array needs"),
         (b"[{}]\n[{}]", "line 2: there is more"),
+        (b"{}\n{},{}\n", "line 2: the data is not JSON"),
+        (b'{}\n{"a": {\n{}\n', "line 2: the data is not JSON"),
+        (b'{}\n\n{\n"a":1}\n{}\n{"s":"\\ud800"}', "line 6: /data/s has a lone surrogate"),
+        (b'{}\n{"n":' + b"9" * 400 + b"}", "line 2: "),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_bad_line_is_named_and_nothing_is_sent(cli, broker, content, cause):
     (cli.folder / "f").write_bytes(content)
     error = cli.error("publish", "urn:x", "--file", "f", status=2)
     assert cause in error
     assert "nothing was sent" in error
+    assert stored_data(broker) == []
+
+
+def test_a_file_is_held_to_the_size_limit_message_by_message(cli, broker):
+    line = json.dumps({"s": "x" * 2**20}) + "\n"
+    (cli.folder / "f").write_text(line + json.dumps({"s": "x" * (2**24 - 100)}))
+    assert "line 2" in cli.error("publish", "urn:x", "--file", "f", status=2)
     assert stored_data(broker) == []
 
 

@@ -5,22 +5,20 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from babelqueue.envelope.members import JSON_SPACE
 from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.exceptions import InvalidPayloadError
-from babelqueue.transports.base import MAX_MESSAGE_BYTES
+from babelqueue.publishing.stream import BATCH_ITEMS
+from babelqueue.transports.base import BATCH_BYTES, MAX_MESSAGE_BYTES
 
-_READ_BYTES = 2**18
+_READ_BYTES = BATCH_BYTES
 _SPACE = re.compile(f"[{JSON_SPACE}]*")
+_OPEN_ENDED = re.compile(r"\{[ \t]*\n")
 _scan = json.JSONDecoder(parse_int=len).raw_decode
 
-
-class Record(NamedTuple):
-    line: int
-    text: str
-    """Bytes that are not UTF-8 appear as surrogate escapes."""
+Record = tuple[int, str]
+"""A line number and a text, in which bytes that are not UTF-8 appear as surrogate escapes."""
 
 
 class BadLineError(InvalidPayloadError):
@@ -28,6 +26,29 @@ class BadLineError(InvalidPayloadError):
         super().__init__(f"line {line}: {problem}")
         self.line = line
         self.problem = problem
+
+
+def in_batches(file: io.BufferedIOBase, take: Callable[[list[Record]], None]) -> int:
+    """A slow pipe's records do not wait for a full batch. Returns how many there were."""
+    batch: list[Record] = []
+    total = 0
+
+    def flush() -> None:
+        nonlocal batch, total
+        ready, batch, total = batch, [], total + len(batch)
+        if ready:
+            take(ready)
+
+    try:
+        for record in Records(file, before_waiting=flush):
+            batch.append(record)
+            if len(batch) == BATCH_ITEMS:
+                flush()
+    except BadLineError:
+        flush()
+        raise
+    flush()
+    return total
 
 
 class Records:
@@ -49,8 +70,16 @@ class Records:
             yield from self._array()
         while self._peek():
             end = self._line_end()
-            line = self._text[self._at : end].rstrip(JSON_SPACE)
-            yield self._value() if line == "{" else self._take(self._at + len(line))
+            if self._text[self._at : end].rstrip(JSON_SPACE) == "{":
+                yield self._value()
+                continue
+            # Every whole line at once, up to one that may open an indented object.
+            opening = _OPEN_ENDED.search(self._text, end)
+            stop = opening.start() if opening else None
+            first, lines = self._take(max(end, self._text.rfind("\n", end, stop)))
+            for number, line in enumerate(lines.split("\n"), first):
+                if text := line.strip(JSON_SPACE):
+                    yield number, text
 
     def _array(self) -> Iterator[Record]:
         self._at += 1
@@ -96,10 +125,9 @@ class Records:
                 return self._text[self._at : self._at + 1]
 
     def _take(self, end: int) -> Record:
-        record = Record(self._line, self._text[self._at : end])
-        self._line += record.text.count("\n")
-        self._at = end
-        return record
+        line, text = self._line, self._text[self._at : end]
+        self._line, self._at = line + text.count("\n"), end
+        return line, text
 
     def _read(self) -> bool:
         if len(self._text) - self._at > MAX_MESSAGE_BYTES:

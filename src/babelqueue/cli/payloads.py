@@ -2,17 +2,29 @@
 
 import json
 import math
+import re
 from typing import Any, NoReturn
 
+import msgspec
 from msgspec import Raw
 
 from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.exceptions import InvalidPayloadError
 
 _REMEDY = 'write an object, such as {"order_id": 7}'
+_MINUS_ZERO = re.compile(r"-0\s*[,\]}]")
+"""The one number that msgspec would write back differently."""
 
 
 def parse_payload(text: str) -> dict[str, Any]:
+    try:
+        data = _decode_quickly(text)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return _parse_or_explain(text)
+    return _parse_or_explain(text) if _MINUS_ZERO.search(text) else data
+
+
+def _parse_or_explain(text: str) -> dict[str, Any]:
     try:
         text.encode()
         data = _decode(text)
@@ -41,6 +53,7 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
+_decode_quickly = msgspec.json.Decoder(dict[str, Any], float_hook=_verbatim).decode
 _decode = json.JSONDecoder(
     parse_int=_verbatim, parse_float=_verbatim, parse_constant=_refuse
 ).decode

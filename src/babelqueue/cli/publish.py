@@ -64,7 +64,7 @@ def publish(
       babelqueue publish urn:shop:orders:created '{"order_id": 7}' --queue orders
       babelqueue publish urn:shop:orders:created --file orders.jsonl --delay 10m
     """
-    from babelqueue.cli import sending
+    from babelqueue.cli.sending import FromEnvelopes, FromPayloads, send_file
 
     if raw:
         if text is not None or any(given[name] for name in ("trace_id", "meta", "id")):
@@ -81,18 +81,15 @@ def publish(
 
     chosen = cast("PublishOptions", {name: it for name, it in given.items() if it is not None})
     with connect(url, queue, create=True) as app:
-        if raw:
-            make = sending.from_envelopes(app, chosen)
-        else:
-            make = sending.from_payloads(app, urn or "", chosen)
+        maker = FromEnvelopes(app, chosen) if raw else FromPayloads(app, urn or "", chosen)
         if text is not None:
-            message = make(text)
+            message = maker.make(text)
             app.transport.send([message])
             outcome = {"queue": queue, "published": int(not message.is_repeat)}
             output.report(as_json, outcome | {"id": message.summary.id}, message.summary.id)
             return
         source = file or cast(io.BufferedIOBase, sys.stdin.buffer)
-        sent = sending.send_file(app.transport, make, source)
+        sent = send_file(app.transport, maker, source)
     if not (sent or file):
         raise click.UsageError(_NOTHING_TO_SEND)
     sentence = f"Published {output.plural(sent, 'message')} to {queue}"

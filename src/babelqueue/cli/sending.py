@@ -1,112 +1,115 @@
 """Turns what `publish` was given into messages, and sends a file of them."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import click
 
 from babelqueue import BabelQueue
 from babelqueue.cli import output
 from babelqueue.cli.bodies import readable
-from babelqueue.cli.files import BadLineError, Record, Records
+from babelqueue.cli.files import BadLineError, Record, in_batches
 from babelqueue.cli.payloads import parse_payload
 from babelqueue.envelope.summary import summary_of
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import InvalidPayloadError, PublishError, TransportError, seconds
 from babelqueue.publishing.options import PublishOptions, key_bytes, placement_of
 from babelqueue.publishing.publisher import Publication
-from babelqueue.publishing.stream import BATCH_ITEMS
 from babelqueue.transports.base import Transport, check_headers
 from babelqueue.transports.messages import Outgoing
 
-Maker = Callable[[str], Outgoing]
-"""From a JSON text to a message that the broker can carry."""
+
+class Maker(ABC):
+    """From a JSON text to a message that the broker can carry."""
+
+    @abstractmethod
+    def make(self, text: str) -> Outgoing: ...
+
+    def each(self, records: Iterable[Record]) -> Iterator[Outgoing]:
+        for line, text in records:
+            try:
+                yield self.make(text)
+            except InvalidPayloadError as error:
+                raise BadLineError(line, str(error)) from None
+
+    def check(self, records: list[Record]) -> None:
+        list(self.each(records))
 
 
-def from_payloads(app: BabelQueue, urn: str, options: PublishOptions) -> Maker:
-    publication = Publication(app.publisher, urn, app.queue, options)
-    return lambda text: publication.messages(parse_payload(text))[0]
+class FromPayloads(Maker):
+    def __init__(self, app: BabelQueue, urn: str, options: PublishOptions) -> None:
+        self._messages = Publication(app.publisher, urn, app.queue, options).messages
+
+    def make(self, text: str) -> Outgoing:
+        return self._messages(parse_payload(text))[0]
+
+    def check(self, records: list[Record]) -> None:
+        # If one message could hold them all, each is fine alone. That spares an envelope for each.
+        with suppress(InvalidPayloadError):
+            self._messages({"all": [parse_payload(text) for _, text in records]})
+            return
+        super().check(records)
 
 
-def from_envelopes(app: BabelQueue, options: PublishOptions) -> Maker:
-    headers, key = check_headers(options.get("headers") or {}), options.get("key")
-    delay, placement = seconds("delay", options.get("delay") or 0), placement_of(options, None)
+class FromEnvelopes(Maker):
+    def __init__(self, app: BabelQueue, options: PublishOptions) -> None:
+        key = options.get("key")
+        self._app = app
+        self._options = (
+            check_headers(options.get("headers") or {}),
+            None if key is None else key_bytes(key),
+            seconds("delay", options.get("delay") or 0),
+            placement_of(options, None),
+        )
 
-    def make(text: str) -> Outgoing:
+    def make(self, text: str) -> Outgoing:
         body = to_bytes(text)
-        summary, ordering = summary_of(readable(body)), None if key is None else key_bytes(key)
-        message = Outgoing(app.queue, body, summary, headers, ordering, delay, placement)
-        app.transport.check(message)
+        message = Outgoing(self._app.queue, body, summary_of(readable(body)), *self._options)
+        self._app.transport.check(message)
         return message
 
-    return make
 
-
-def send_file(transport: Transport, make: Maker, file: io.BufferedIOBase) -> int:
+def send_file(transport: Transport, maker: Maker, file: io.BufferedIOBase) -> int:
     """What can be read twice is checked first. Returns how many were sent."""
-    total = _check(make, file) if file.seekable() else None
-    with output.progress("Publishing", total) as advance:
-        sender = _Sender(transport, advance)
+    total = _check(maker, file) if file.seekable() else None
+    sent = in_doubt = 0
+
+    def send(records: list[Record]) -> None:
+        nonlocal sent, in_doubt
+        batch: list[Outgoing] = []
         try:
-            sender.send_all(make, file)
+            batch.extend(maker.each(records))
+        finally:  # those before a bad line go too, so that the sender can resume there
+            if in_doubt := len(batch):
+                transport.send(batch)
+            sent, in_doubt = sent + len(batch), 0
+        advance(len(batch))
+
+    with output.progress("Publishing", total) as advance:
+        try:
+            in_batches(file, send)
         except BadLineError as error:
-            raise InvalidPayloadError(f"{error}; {sender.account()}") from None
-        except PublishError as error:
-            raise PublishError(f"{error}; {sender.account(in_doubt=True)}") from None
-        except TransportError as error:
-            raise TransportError(f"{error}; {sender.account()}") from None
-        except KeyboardInterrupt:
-            raise click.ClickException(f"interrupted; {sender.account(in_doubt=True)}") from None
-    return sender.sent
+            raise InvalidPayloadError(f"{error}; {sent:,} sent") from None
+        except (TransportError, KeyboardInterrupt) as error:
+            account = f"{str(error) or 'interrupted'}; {sent:,} sent"
+            if in_doubt and isinstance(error, PublishError | KeyboardInterrupt):
+                account += f", and some of the next {in_doubt:,} may have been"
+            raise click.ClickException(account) from None
+    return sent
 
 
-def _check(make: Maker, file: io.BufferedIOBase) -> int:
-    start, total = file.tell(), 0
+def _check(maker: Maker, file: io.BufferedIOBase) -> int:
+    def check(records: list[Record]) -> None:
+        maker.check(records)
+        advance(len(records))
+
+    start = file.tell()
     with output.progress("Checking") as advance:
         try:
-            for total, _ in enumerate(_messages(make, Records(file)), 1):
-                if total % BATCH_ITEMS == 0:
-                    advance(BATCH_ITEMS)
+            total = in_batches(file, check)
         except BadLineError as error:
             raise InvalidPayloadError(f"{error}; nothing was sent") from None
     file.seek(start)
     return total
-
-
-def _messages(make: Maker, records: Iterable[Record]) -> Iterator[Outgoing]:
-    for line, text in records:
-        try:
-            yield make(text)
-        except InvalidPayloadError as error:
-            raise BadLineError(line, str(error)) from None
-
-
-class _Sender:
-    def __init__(self, transport: Transport, advance: Callable[[int], None]) -> None:
-        self._transport = transport
-        self._advance = advance
-        self._batch: list[Outgoing] = []
-        self.sent = 0
-
-    def send_all(self, make: Maker, file: io.BufferedIOBase) -> None:
-        try:
-            # A slow pipe's messages go as they come, and do not wait for a full batch.
-            for message in _messages(make, Records(file, before_waiting=self._flush)):
-                self._batch.append(message)
-                if len(self._batch) == BATCH_ITEMS:
-                    self._flush()
-        except BadLineError:
-            self._flush()
-            raise
-        self._flush()
-
-    def account(self, in_doubt: bool = False) -> str:
-        doubt = f", and some of the next {len(self._batch):,} may have been"
-        return f"{self.sent:,} sent{doubt if in_doubt and self._batch else ''}"
-
-    def _flush(self) -> None:
-        if self._batch:
-            self._transport.send(self._batch)
-            self.sent += len(self._batch)
-            self._advance(len(self._batch))
-            self._batch = []

@@ -51,10 +51,10 @@ def _verdicts(file: io.BufferedIOBase, url: str, queue: str) -> Iterator[tuple[i
     """Each body's line, and its problem or ""."""
     from babelqueue import BabelQueue
     from babelqueue.cli.files import BadLineError, Records
-    from babelqueue.cli.sending import from_envelopes
+    from babelqueue.cli.sending import FromEnvelopes
 
     with BabelQueue(url, queue=queue) as app:
-        make = from_envelopes(app, {})
+        make = FromEnvelopes(app, {}).make
         try:
             for line, text in Records(file):
                 try:
