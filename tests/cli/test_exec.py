@@ -2,6 +2,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from tests.support import FRAGILE_DATA, wait_until
 
 
@@ -44,6 +46,17 @@ def test_a_signal_lets_the_running_program_finish(shell, app):
     assert process.wait(30) == 0
     assert json.loads(process.stderr.readline())["level"] == "INFO"
     assert app.storage.queues() == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_no_program_outlives_a_second_signal_or_a_kill(shell, app, stop):
+    app.publish("urn:x", {})
+    os.mkfifo(shell.folder / "alive")
+    script = "sleep 0.2; sleep 600 > alive & wait"
+    process = shell.start("exec", "--", "sh", "-c", script)
+    with (shell.folder / "alive").open() as alive:
+        wait_until(lambda: process.send_signal(stop) or process.poll())
+        assert alive.read() == ""  # ends only when the program's child does
 
 
 def test_a_program_that_cannot_start_costs_no_message(shell, app):

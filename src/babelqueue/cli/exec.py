@@ -1,5 +1,7 @@
 """`babelqueue exec`."""
 
+from typing import Any
+
 import click
 
 from babelqueue.cli import options
@@ -20,13 +22,10 @@ def exec_(
     command: tuple[str, ...],
     url: str,
     queues: tuple[str, ...],
-    dead_letter_queue: str | None,
     timeout: float | None,
-    max_attempts: int,
-    retry_backoff: float,
-    concurrency: int,
     burst: bool,
     as_json: bool,
+    **app_options: Any,
 ) -> None:
     """Pipe each message's envelope to a program, with no shell.
 
@@ -48,13 +47,7 @@ def exec_(
         raise click.UsageError(f"{command[0]!r} is not a program; check its path and its mode")
     if timeout == 0:
         raise click.UsageError("--timeout must be above 0; leave it out for no limit")
-    app = BabelQueue(
-        transport=open_transport(url, create=True),
-        dead_letter_queue=dead_letter_queue,
-        max_attempts=max_attempts,
-        retry_backoff=retry_backoff,
-        concurrency=concurrency,
-    )
+    app = BabelQueue(transport=open_transport(url, create=True), **app_options)
     log_to_stderr("json" if as_json else "text")
     with app:
         Program(app, command, timeout).serve(queues, burst)

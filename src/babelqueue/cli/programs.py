@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ from typing import IO, TextIO
 import click
 
 from babelqueue import BabelQueue
+from babelqueue.cli import guardian
 from babelqueue.cli.terminal import printable
 from babelqueue.envelope.records import MAX_ERROR_CHARACTERS
 from babelqueue.envelope.summary import summary_of
@@ -32,17 +32,18 @@ class Program:
         self._app = app
         self._command = command
         self._timeout = timeout
-        self._running: set[subprocess.Popen[bytes]] = set()
         self._printing = threading.Lock()
         self._cannot_start = ""
 
     def serve(self, queues: Sequence[str], burst: bool) -> None:
         self._app.routes = EveryUrn(self._handle)
-        try:
+        watch = [sys.executable, "-I", "-S", guardian.__file__]
+        with subprocess.Popen(
+            watch, stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+        ) as watcher:
+            assert watcher.stdin
+            self._guardian = watcher.stdin
             self._app.run(queues, burst=burst)
-        finally:
-            for process in list(self._running):
-                _kill(process)
         if self._cannot_start:
             raise click.ClickException(self._cannot_start)
 
@@ -93,26 +94,23 @@ class Program:
 
     def _wait_for(self, process: subprocess.Popen[bytes]) -> str:
         """What went wrong, or ""."""
-        self._running.add(process)
+        self._tell_guardian(process)
         try:
             status = process.wait(self._timeout)
         except subprocess.TimeoutExpired:
-            _kill(process)
+            guardian.kill_with_children(process.pid)
             process.wait()
             return f"killed after its timeout of {self._timeout:g} s"
         finally:
-            self._running.remove(process)
+            self._tell_guardian(process)
         if status < 0:
             return f"killed by signal {-status}"
         return f"exit status {status}" if status else ""
 
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform == "win32":
-        process.kill()
-    else:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+    def _tell_guardian(self, process: subprocess.Popen[bytes]) -> None:
+        # Losing the guardian must not fail a message whose program has run.
+        with suppress(OSError, ValueError):
+            self._guardian.write(b"%d\n" % process.pid)
 
 
 def _tail(file: IO[bytes]) -> str:
