@@ -76,7 +76,7 @@ def test_a_failure_is_found_and_put_right(cli, choose, queue, server):
     cli.run("setup")
     message_id = cli.json("publish", "urn:x", '{"n": 1}')["id"]
     assert cli.json("size") == {"size": 1}
-    assert [it["id"] for it in cli.json("peek", "--limit", "1")] == [message_id]
+    assert [it["id"] for it in cli.json("peek", "--limit", "1", "--use-attempts")] == [message_id]
 
     with BabelQueue(queue=queue, max_attempts=1) as app:
         app.register("urn:x", lambda data: sys.exit("no stock"))
@@ -96,7 +96,7 @@ def test_a_failure_is_found_and_put_right(cli, choose, queue, server):
 @pytest.mark.parametrize("server", ["rabbitmq", "kafka", "sqs"])
 def test_a_mistyped_queue_is_unhealthy_and_is_not_created(cli, choose, server):
     choose(server)
-    for command in ("size", "peek", "pop --ack", "dead list"):
+    for command in ("size", "peek --use-attempts", "pop --ack", "dead list"):
         assert "has no queue" in cli.error(*command.split(), status=1)
     assert "has no queue" in cli.json("health", status=1)["queues"][0]["problems"][0]
 
@@ -125,6 +125,16 @@ def test_a_redis_receipt_is_short_and_outlives_its_connection(cli, choose, serve
     assert "RECEIPT" in cli.error("ack", "nonsense", status=2)
     cli.run("ack", again["receipt"])
     assert cli.json("size", "--state", "ready", "--state", "in-flight") == {"size": 0}
+
+
+def test_looking_uses_no_attempt_on_sqs_unless_told_to(cli, choose, queue):
+    choose("sqs")
+    cli.run("setup")
+    message_id = cli.json("publish", "urn:x", "{}")["id"]
+    assert "--use-attempts" in cli.error("peek", status=2)
+    assert "--use-attempts" in cli.error("inspect", message_id, status=1)
+    with BabelQueue(queue=queue) as app, app.receive(timeout=30) as message:
+        assert message.attempts == 0
 
 
 def test_an_sqs_receipt_outlives_its_connection(cli, choose):

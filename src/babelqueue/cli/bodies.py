@@ -41,7 +41,14 @@ def message_fields(body: bytes, headers: dict[str, str]) -> dict[str, Any]:
     } | body_fields(body)
 
 
-def data_of(body: bytes) -> str:
+def row_of(body: bytes) -> list[output.Cell]:
+    """Its id, URN, age and data."""
+    it = summarize(body)
+    urn = (it.urn, "cyan") if it.urn else ("poison", "red")
+    return [it.id or None, urn, output.age(it.created_at), output.clipped(_data_of(body), 80)]
+
+
+def _data_of(body: bytes) -> str:
     """The payload as it was written, or all of a body that has none."""
     text = body.decode(errors="backslashreplace")
     try:

@@ -68,22 +68,24 @@ def list_(limit: int, as_json: bool, **choice: Any) -> None:
     """
     from babelqueue.cli.dead_letters import cause_of, fields_of, id_of, opened
 
-    with opened(**choice) as letters, closing(letters.read(quietly=as_json)) as selected:
+    with (
+        opened(**choice) as letters,
+        closing(
+            letters.read(quietly=as_json or not 0 < limit < output.MOST_DRAWN_ROWS)
+        ) as selected,
+    ):
         listed = islice(selected, limit or None)
         if as_json:
             output.show_json_array(map(fields_of, listed))
             return
-        rows: list[list[output.Cell]] = [
-            [id_of(it), (it.urn, "cyan"), output.age(it.failed_at), cause_of(it) or it.reason]
+        rows = (
+            (id_of(it), (it.urn, "cyan"), output.age(it.failed_at), cause_of(it) or it.reason)
             for it in listed
-        ]
-        has_more = next(selected, None) is not None
-    if not rows:
-        output.say(f"{letters.queue} has no matching dead letters")
-        return
-    output.draw(output.table(["Id", "URN", "Age", "Error"], rows, folding=["URN", "Error"]))
-    if has_more:
-        output.note("There are more: raise --limit, or see 'babelqueue dead summary'")
+        )
+        headings = ["Id", "URN", "Age", "Error"]
+        output.show_rows(headings, rows, folding=["URN", "Error"], none=letters.none_match)
+        if next(selected, None):
+            output.note("There are more: raise --limit, or see 'babelqueue dead summary'")
 
 
 @dead.command()
@@ -107,7 +109,7 @@ def show(message_id: str | None, raw: bool, as_json: bool, **choice: Any) -> Non
         letter = next(selected, None)
     letters.selection.need_every_id(letters.queue)
     if letter is None:
-        raise MessageNotFoundError(f"{letters.queue!r} has no matching dead letters")
+        raise MessageNotFoundError(letters.none_match)
     if not raw:
         show_message(fields_of(letter) | body_fields(letter.body), as_json)
     elif sys.stdout.isatty():
@@ -129,8 +131,8 @@ def summary(as_json: bool, **choice: Any) -> None:
 
     with opened(**choice) as letters:
         groups = grouped(letters.read())
-    if as_json or not groups:
-        output.report(as_json, groups, f"{letters.queue} has no matching dead letters")
+    if as_json:
+        output.show_json(groups)
         return
     rows = [
         (
@@ -143,7 +145,7 @@ def summary(as_json: bool, **choice: Any) -> None:
         for it in groups
     ]
     headings = ["Count", "URN", "Reason", "Last", "Error"]
-    output.draw(output.table(headings, rows, folding=["URN", "Error"]))
+    output.show_rows(headings, rows, folding=["URN", "Error"], none=letters.none_match)
 
 
 @dead.command()

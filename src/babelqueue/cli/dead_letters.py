@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -44,7 +44,7 @@ def cause_of(letter: DeadLetter) -> str:
 class Selection:
     """A dead letter must pass every test that is set."""
 
-    ids: Sequence[str] = ()
+    ids: frozenset[str]
     urn: str | None
     reason: str | None
     error: str | None
@@ -70,13 +70,13 @@ class Selection:
         if self.error and self.error.lower() not in f"{letter.exception}: {letter.error}".lower():
             return False
         if self.ids:
-            if id_of(letter) not in self.ids:
+            if (letter_id := id_of(letter)) not in self.ids:
                 return False
-            self._found.add(id_of(letter))
+            self._found.add(letter_id)
         return True
 
     def need_every_id(self, queue: str) -> None:
-        if missing := [each for each in self.ids if each not in self._found]:
+        if missing := sorted(self.ids - self._found):
             raise MessageNotFoundError(
                 f"{queue!r} has no matching dead letter with the id {', '.join(missing)}; "
                 "'babelqueue dead list' shows them"
@@ -98,6 +98,7 @@ class DeadLetters:
         self.app = app
         self.selection = selection
         self.queue = app.dead_letter_queue_of(app.queue)
+        self.none_match = f"{self.queue} has no matching dead letters"
         if self.queue == app.queue:
             raise ConfigurationError(
                 f"{app.queue!r} cannot be its own dead-letter queue; check --dead-letter-queue"
@@ -129,13 +130,13 @@ class DeadLetters:
 
     def delete(self, most: int | None) -> int:
         """`most` is what the operator agreed to, however many have arrived since."""
-        deleted = 0
+        deleted, takes_all = 0, most is None and self.selection.is_everything()
         with (
             output.progress("Deleting", most) as advance,
             self.app.transport.admin.scan(self.queue) as scan,
         ):
             for batch in scan:
-                doomed = [each for each in batch if self.selection.matches(describe(each))]
+                doomed = [it for it in batch if takes_all or self.selection.matches(describe(it))]
                 if doomed := doomed[: None if most is None else most - deleted]:
                     scan.remove(doomed)
                 deleted += len(doomed)
@@ -147,18 +148,19 @@ class DeadLetters:
 
 @contextmanager
 def opened(
-    url: str, queue: str, dead_letter_queue: str | None, **tests: Any
+    url: str, queue: str, dead_letter_queue: str | None, ids: Iterable[str] = (), **tests: Any
 ) -> Iterator[DeadLetters]:
     with connect(url, queue, dead_letter_queue) as app:
-        yield DeadLetters(app, Selection(**tests))
+        yield DeadLetters(app, Selection(ids=frozenset(ids), **tests))
 
 
 def grouped(letters: Iterable[DeadLetter]) -> list[dict[str, Any]]:
     """By URN, reason and error, the largest first. Errors that differ only in ids are one."""
     groups: dict[tuple[str, str, str], dict[str, Any]] = {}
     for letter in letters:
-        key = letter.urn, letter.reason, _NUMBER_OR_ID.sub("#", cause_of(letter))
-        first = {"urn": letter.urn, "reason": letter.reason, "error": cause_of(letter)}
+        cause = cause_of(letter)
+        key = letter.urn, letter.reason, _NUMBER_OR_ID.sub("#", cause)
+        first = {"urn": letter.urn, "reason": letter.reason, "error": cause}
         if key not in groups and len(groups) >= _MOST_GROUPS:
             key, first = ("*", "*", "*"), {"urn": "*", "reason": "*", "error": "all the others"}
         group = groups.setdefault(

@@ -9,7 +9,7 @@ import click
 
 from babelqueue.cli import options, output
 from babelqueue.cli.brokers import connect, exists, need_queue, need_storage, storage_of
-from babelqueue.exceptions import MessageNotFoundError
+from babelqueue.exceptions import MessageNotFoundError, UnsupportedError
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 _STORED = ("priority", "last_error", "holder")
 _STORED_TIMES = ("due_at", "expires_at", "leased_until")
+_COSTLY = "on SQS a look at waiting messages uses up one of their attempts; give --use-attempts"
+
+_use_attempts_option = click.option(
+    "--use-attempts",
+    is_flag=True,
+    help="SQS: look at waiting messages, though each look uses up one of their attempts.",
+)
 
 
 @click.command()
@@ -31,33 +38,26 @@ _STORED_TIMES = ("due_at", "expires_at", "leased_until")
     show_default=True,
     help="The others need the embedded queue.",
 )
+@_use_attempts_option
 @options.json_option
-def peek(url: str, queue: str, limit: int, state: str, as_json: bool) -> None:
+def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_json: bool) -> None:
     """List a queue's next messages without consuming them.
-
-    SQS counts every look as a receive, which uses up one of a message's attempts.
 
     \b
     Example:
       babelqueue peek --queue orders --limit 5
     """
-    from babelqueue.cli.bodies import data_of, message_fields
+    from babelqueue.cli.bodies import message_fields, row_of
 
+    if _looking_costs(url) and not use_attempts:
+        raise UnsupportedError(_COSTLY)
     with connect(url, queue) as app, closing(_in_state(app, state)) as found:
         messages = islice(found, limit or None)
         if as_json:
             output.show_json_array(message_fields(it.body, dict(it.headers)) for it in messages)
             return
-        rows: list[list[output.Cell]] = []
-        for message in messages:
-            it = message_fields(message.body, {})
-            data = output.clipped(data_of(message.body), 80)
-            urn = (it["urn"], "cyan") if it["urn"] else ("poison", "red")
-            rows.append([it["id"] or None, urn, output.age(it["created_at"]), data])
-    if rows:
-        output.draw(output.table(["Id", "URN", "Age", "Data"], rows, folding=["URN", "Data"]))
-    else:
-        output.say(f"{queue} has no {state} messages")
+        rows, none = (row_of(it.body) for it in messages), f"{queue} has no {state} messages"
+        output.show_rows(["Id", "URN", "Age", "Data"], rows, folding=["URN", "Data"], none=none)
 
 
 @click.command()
@@ -65,14 +65,19 @@ def peek(url: str, queue: str, limit: int, state: str, as_json: bool) -> None:
 @options.url_option
 @options.queue_option
 @options.dead_letter_queue_option
+@_use_attempts_option
 @options.json_option
 def inspect(
-    message_id: str, url: str, queue: str, dead_letter_queue: str | None, as_json: bool
+    message_id: str,
+    url: str,
+    queue: str,
+    dead_letter_queue: str | None,
+    use_attempts: bool,
+    as_json: bool,
 ) -> None:
     """Show one message or dead letter without consuming it.
 
     The embedded queue finds it in any state; other brokers, only while it is ready or dead.
-    SQS counts every look as a receive, which uses up one of a message's attempts.
 
     \b
     Example:
@@ -83,9 +88,12 @@ def inspect(
     with connect(url, queue, dead_letter_queue) as app:
         need_queue(app, queue)
         dead_letters = app.dead_letter_queue_of(queue)
-        fields = _find(app, queue, message_id)
+        may_look = use_attempts or not _looking_costs(url)
+        fields = _find(app, queue, message_id) if may_look else None
         if not fields and exists(app, dead_letters) is not False:
             fields = _find(app, dead_letters, message_id)
+        if not (fields or may_look):
+            raise MessageNotFoundError(f"{dead_letters!r} has no such id, and {_COSTLY}")
         if not fields:
             unseen = "" if storage_of(app) else "; a delayed or in-flight message cannot be seen"
             raise MessageNotFoundError(
@@ -101,6 +109,10 @@ def ready_messages(app: "BabelQueue", queue: str) -> Generator["Delivery", None,
     with app.transport.admin.scan(queue) as scan:
         for batch in scan:
             yield from batch
+
+
+def _looking_costs(url: str) -> bool:
+    return url.startswith("sqs://")
 
 
 def _in_state(app: "BabelQueue", state: str) -> Generator["Delivery | StoredMessage", None, None]:

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,6 +22,7 @@ Cell = str | int | tuple[str, str] | None
 
 UNKNOWN = "-"
 _UNFOLDED_WIDTH = 10_000
+MOST_DRAWN_ROWS = 200
 
 
 def console() -> "Console":
@@ -33,7 +35,23 @@ def draw(picture: "RenderableType") -> None:
     screen = console()
     with screen.capture() as drawn:
         screen.print(picture)
-    click.echo("\n".join(line.rstrip(" ") for line in drawn.get().splitlines()))
+    _echo("\n".join(line.rstrip(" ") for line in drawn.get().splitlines()))
+
+
+def show_rows(
+    headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, folding: Sequence[str], none: str
+) -> None:
+    """As a table, or as plain columns if there are many: rich is slow, and holds them all."""
+    rows = iter(rows)
+    first = list(islice(rows, MOST_DRAWN_ROWS))
+    if not first:
+        say(none)
+    elif len(first) < MOST_DRAWN_ROWS:
+        draw(table(headings, first, folding=folding))
+    else:
+        widths = [max(len(_plain(it)) for it in cells) for cells in zip(*first, strict=True)]
+        for row in chain([headings], first, rows):
+            _echo("  ".join(map(str.ljust, map(_plain, row), widths)).rstrip(" "))
 
 
 def table(
@@ -60,16 +78,26 @@ def table(
 def _text(cell: Cell) -> "Text":
     from rich.text import Text
 
+    style = cell[1] if isinstance(cell, tuple) else "dim" if cell is None else ""
+    return Text(_plain(cell), style)
+
+
+def _plain(cell: Cell) -> str:
     if cell is None:
-        return Text(UNKNOWN, "dim")
+        return UNKNOWN
     if isinstance(cell, int):
-        return Text(f"{cell:,}")
-    text, style = (cell, "") if isinstance(cell, str) else cell
-    return Text(printable(text), style)
+        return f"{cell:,}"
+    return printable(cell if isinstance(cell, str) else cell[0])
+
+
+def _echo(text: str) -> None:
+    """What the output's encoding lacks is spelt out."""
+    encoding = sys.stdout.encoding
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def say(line: str) -> None:
-    click.echo(printable(line))
+    _echo(printable(line))
 
 
 def note(line: str) -> None:
@@ -84,7 +112,7 @@ def show_fields(fields: Mapping[str, Any]) -> None:
     for name, value in known.items():
         lines = map(printable, str(value).rstrip("\n").split("\n"))
         label = click.style(printable(name.replace("_", " ")).ljust(width), bold=True)
-        click.echo(label + f"\n{'':{width}}".join(lines))
+        _echo(label + f"\n{'':{width}}".join(lines))
 
 
 def show_json(value: object) -> None:
@@ -99,7 +127,7 @@ def show_json_array(values: Iterable[object]) -> None:
 
     opening = "["
     for value in values:
-        click.echo(opening + json.dumps(value), nl=False)
+        sys.stdout.write(opening + json.dumps(value))
         opening = ",\n"
     click.echo("[]" if opening == "[" else "]")
 
