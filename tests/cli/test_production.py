@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -160,3 +161,11 @@ def test_an_outage_fails_readiness_and_not_liveness(shell, app, redis_url):
         wait_until(lambda: get(port, "/ready")[0] == 200)
     wait_until(lambda: get(port, "/ready")[0] == 503)
     assert get(port, "/live")[0] == 200
+
+
+def test_a_supervised_burst_gives_up_on_a_broker_that_is_down(shell, app):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"redis://127.0.0.1:{not_listening.getsockname()[1]}/0"
+        shell.run("worker", "shop:app", "--url", url, "--burst", "--processes", "1", status=1)
+    assert len(pids(shell, "started")) == 1

@@ -49,6 +49,21 @@ def test_queue_options_replace_the_apps_queue(shell, send):
     assert sorted(done.stdout.split()) == ["bulk", "urgent"]
 
 
+@pytest.mark.parametrize("processes", [[], ["--processes", "1"]])
+def test_the_url_option_gives_the_app_its_broker(shell, cli, send, processes):
+    send("urn:echo", "here")
+    url = "--url", "sqlite:///other.db"
+    cli.run("publish", "urn:echo", '{"text": "there"}', "--queue", "orders", *url)
+    assert shell.run("worker", "shop:app", "--burst", *url, *processes).stdout == "there\n"
+
+
+def test_the_url_option_is_refused_if_the_app_names_another_broker(shell):
+    source = "from babelqueue import BabelQueue\napp = BabelQueue('sqlite:///own.db')"
+    (shell.folder / "own.py").write_text(source)
+    error = shell.error("worker", "own:app", "--url", "sqlite:///other.db", status=2)
+    assert "names its own broker" in error
+
+
 def test_concurrency_runs_handlers_side_by_side(shell, send):
     for _ in range(3):
         send("urn:meet")

@@ -1,6 +1,7 @@
 """`babelqueue worker`."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -12,12 +13,12 @@ from babelqueue.cli.logs import log_to_stderr
 if TYPE_CHECKING:
     from babelqueue.cli.production.probes import Reports
 
-_FOR_EVER = 36_500 * 24 * 3600
 _COUNT = click.IntRange(min=1)
 
 
 @click.command()
 @click.argument("target", metavar="MODULE:APP")
+@click.option("--url", metavar="URL", help="Sets $BABELQUEUE_URL, for an app that names no broker.")
 @click.option(
     "--queue",
     "queues",
@@ -52,6 +53,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--supervisor", type=int, hidden=True)
 def worker(
     target: str,
+    url: str | None,
     queues: tuple[str, ...],
     concurrency: int | None,
     burst: bool,
@@ -82,8 +84,13 @@ def worker(
 
     from babelqueue.cli.loading import load_app
     from babelqueue.cli.production.reports import reporter
+    from babelqueue.transports.urls import without_secrets
 
+    if url is not None:
+        os.environ["BABELQUEUE_URL"] = url
     with load_app(target) as app:
+        if url is not None and app.broker != without_secrets(url):
+            raise click.UsageError(f"{target} names its own broker, so --url would be ignored")
         log_to_stderr(log_format)
         report = reporter(app, with_metrics=http_port is not None)
         if supervisor is None:
@@ -91,18 +98,9 @@ def worker(
             app.run(queues, burst=burst, concurrency=concurrency)
             return
 
-        from babelqueue.cli.production.child import RECYCLED, Child
+        from babelqueue.cli.production.child import Child
 
-        child = Child(app, supervisor, report, max_memory)
-        delivered = app.run(
-            queues,
-            burst=burst,
-            concurrency=concurrency,
-            max_messages=max_messages,
-            timeout=1 if burst else _FOR_EVER,
-        )
-    if child.outgrew_its_memory or delivered == max_messages:
-        raise click.exceptions.Exit(RECYCLED)
+        Child(app, supervisor, report, max_memory).run(queues, burst, concurrency, max_messages)
 
 
 def _serve(host: str, port: int | None, reports: Callable[[], "Reports"]) -> None:

@@ -10,18 +10,21 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import click
 
 from babelqueue import BabelQueue
 from babelqueue.cli.production.reports import Report
+from babelqueue.exceptions import TransportError
 from babelqueue.worker.shutdown import EXIT_GRACE
 
 log = logging.getLogger("babelqueue.worker")
 
 RECYCLED = 75
 """The exit status that asks for a replacement at once."""
+BROKER_FAILED = 69
+"""The exit status of a burst that gave up on its broker, as a replacement would too."""
 REPORT_EVERY = 0.5
 
 
@@ -29,7 +32,7 @@ class Child:
     def __init__(
         self, app: BabelQueue, line: int, report: Callable[[], Report], max_memory: int | None
     ) -> None:
-        self.outgrew_its_memory = False
+        self._outgrew_its_memory = False
         self._app = app
         self._line = socket.socket(fileno=line)
         self._line.set_inheritable(False)
@@ -39,17 +42,34 @@ class Child:
             raise click.UsageError(
                 f"the app needs {_megabytes():.0f} MB before its first message; raise --max-memory"
             )
-        threading.Thread(target=self._run, name="babelqueue-child", daemon=True).start()
 
-    def _run(self) -> None:
+    def run(
+        self, queues: Sequence[str], burst: bool, concurrency: int | None, max_messages: int | None
+    ) -> None:
+        threading.Thread(target=self._keep_in_touch, name="babelqueue-child", daemon=True).start()
+        try:
+            delivered = self._app.run(
+                queues,
+                burst=burst,
+                concurrency=concurrency,
+                max_messages=max_messages,
+                timeout=1 if burst else None,
+            )
+        except TransportError as error:
+            log.error("%s", error)
+            raise click.exceptions.Exit(BROKER_FAILED) from None
+        if self._outgrew_its_memory or delivered == max_messages:
+            raise click.exceptions.Exit(RECYCLED)
+
+    def _keep_in_touch(self) -> None:
         with contextlib.suppress(OSError):
-            while not self.outgrew_its_memory:
+            while not self._outgrew_its_memory:
                 self._line.sendall(pickle.dumps(self._report()))
                 if select.select([self._line], [], [], REPORT_EVERY)[0]:
                     break
                 if self._is_too_large():
                     log.warning("replacing this process, which has reached %.0f MB", _megabytes())
-                    self.outgrew_its_memory = True
+                    self._outgrew_its_memory = True
         self._app.stop()
         time.sleep(self._app.shutdown_timeout + EXIT_GRACE)
         os._exit(1)

@@ -18,7 +18,7 @@ import time
 from collections.abc import Sequence
 from types import FrameType
 
-from babelqueue.cli.production.child import RECYCLED
+from babelqueue.cli.production.child import BROKER_FAILED, RECYCLED
 from babelqueue.cli.production.reports import Report
 from babelqueue.worker.holdings import Patience
 from babelqueue.worker.pump import STALLED_AFTER
@@ -111,7 +111,9 @@ class Supervisor:
 
     def _after_exit(self, slot: _Slot, status: int) -> None:
         failed = status not in (0, RECYCLED)
-        if self._stopping or (failed and not self._slots[0].has_reported):
+        if status == BROKER_FAILED and self._burst:
+            self._stopping, self._status = True, 1
+        elif self._stopping or (failed and not self._slots[0].has_reported):
             self._stopping = True
             self._status = self._status or (max(status, 1) if failed else 0)
         elif failed:
