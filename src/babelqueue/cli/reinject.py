@@ -1,14 +1,14 @@
 """`babelqueue reinject`."""
 
-import os
-import signal
-from collections.abc import Callable
-from types import FrameType
+from contextlib import closing
 
 import click
 
 from babelqueue.cli.logs import log_to_stderr
 from babelqueue.cli.options import json_option, queues_option, url_option
+
+_TIME_TO_STOP = 60.0
+"""Longer than a broker gets to confirm the last copies."""
 
 
 @click.command()
@@ -26,25 +26,9 @@ def reinject(url: str, queues: tuple[str, ...], as_json: bool) -> None:
       babelqueue reinject --url 'kafka://localhost:9092?retry_tiers_ms=5000,30000' --queue orders
     """
     from babelqueue.transports.urls import reinjector_for
+    from babelqueue.worker.shutdown import stop_on_signals
 
     log_to_stderr("json" if as_json else "text")
     reinjector = reinjector_for(url, queues)
-    _on_signal(reinjector.stop)
-    try:
+    with stop_on_signals(reinjector.stop, _TIME_TO_STOP), closing(reinjector):
         reinjector.run()
-    finally:
-        reinjector.close()
-
-
-def _on_signal(stop: Callable[[], None]) -> None:
-    signalled = False
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        nonlocal signalled
-        if signalled:
-            os._exit(128 + number)
-        signalled = True
-        stop()
-
-    signal.signal(signal.SIGTERM, handle)
-    signal.signal(signal.SIGINT, handle)
