@@ -38,7 +38,13 @@ def test_misuse_is_one_line_that_points_to_help(shell, arguments):
 
 
 @pytest.mark.parametrize(
-    "url", ["redis://ada:hunter2@127.0.0.1/0", "redis://127.0.0.1/0?password=hunter2"]
+    "url",
+    [
+        "redis://ada:hunter2@127.0.0.1/0",
+        "redis://127.0.0.1/0?password=hunter2",
+        "kafka://127.0.0.1?sasl.oauthbearer.assertion.private.key.passphrase=hunter2",
+        "kafka://127.0.0.1?sasl.oauthbearer.config=key%3Dhunter2",
+    ],
 )
 def test_a_misplaced_url_is_quoted_without_its_password(shell, url):
     error = shell.error("publish", "urn:x", "{}", url, status=2)

@@ -20,7 +20,8 @@ MISUSE = 2
 
 # click quotes a misplaced argument, and that is often the URL.
 _CREDENTIALS = re.compile(
-    r"(?<=://)\S+(?=@)|(?:(?<=password=)|(?<=secret=)|(?<=token=)|(?<=pem=))[^&\s]+"
+    r"(?<=://)\S+(?=@)"
+    r"|(?:(?<=password=)|(?<=passphrase=)|(?<=secret=)|(?<=token=)|(?<=pem=)|(?<=config=))[^&\s]+"
     r"|(?<=ssl_options=)[^&]*password[^&]*",
     re.IGNORECASE,
 )
