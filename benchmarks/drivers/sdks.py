@@ -35,6 +35,9 @@ class Sdk(Driver):
         for data in payloads:
             self.app.publish(URN, data)
 
+    def dead_letter_queue(self) -> str:
+        return self.queue + ("-dlq" if self.url.startswith("sqs:") else ".dlq")
+
 
 class Ours(Sdk):
     def publish_many(self, payloads: Iterable[Data]) -> None:

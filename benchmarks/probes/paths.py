@@ -47,7 +47,7 @@ def _dead_letter_all(work: Workload, deliveries: int, handler: Any, **options: A
     driver.app = driver.make_app(dead_letter=True, **options)
     with work.timed("consume"):
         driver.consume(deliveries, handler)
-    work.expect_all(driver.depth(f"{driver.queue}.dlq"), "were dead-lettered")
+    work.expect_all(driver.depth(driver.dead_letter_queue()), "were dead-lettered")
 
 
 def redriving(work: Workload) -> None:
@@ -55,7 +55,7 @@ def redriving(work: Workload) -> None:
     from babelqueue.dead_letter import annotate
     from babelqueue.redrive import redrive
 
-    queue, dlq = work.driver.queue, f"{work.driver.queue}.dlq"
+    queue, dlq = work.driver.queue, work.driver.dead_letter_queue()
     envelopes = (EnvelopeCodec.make(URN, data, queue=queue) for data in work.payloads())
     letters = (annotate(each, "failed", queue, ATTEMPTS, error="no stock") for each in envelopes)
     while batch := list(islice(letters, 10_000)):
