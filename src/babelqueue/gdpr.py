@@ -3,8 +3,8 @@
 import base64
 import json
 import os
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 
@@ -13,17 +13,12 @@ from babelqueue.exceptions import (
     ConfigurationError,
     DecryptError,
     InvalidPayloadError,
-    PayloadMismatchError,
-    Reject,
-    Retry,
-    WithheldError,
     missing_extra,
 )
-from babelqueue.schema import Schema, SchemaProvider, Schemas, sensitive_paths, validate
-from babelqueue.schema.sensitive import Field, sensitive_fields
+from babelqueue.schema import Schema, SchemaProvider, Schemas, cleartext, sensitive_paths, validate
+from babelqueue.schema.sensitive import Marks, marks_of
 from babelqueue.worker.payloads import path_of
-from babelqueue.worker.policy import Postpone
-from babelqueue.worker.routes import Handler, current_call
+from babelqueue.worker.routes import Call, Handler, current_call
 from babelqueue.worker.wrapping import Run, Steps, wrap_handler
 
 __all__ = [
@@ -77,19 +72,22 @@ class AesGcmCipher:
 
 def protect(data: MutableMapping[str, Any], schema: Schema | None, cipher: Cipher) -> None:
     """Encrypt the marked fields of `data` in place. If it raises, `data` is unchanged."""
-    places = _places(data, schema)
-    _replace(places, [cipher.encrypt(_plaintext_of(place)) for place in places])
+    places = _places(data, marks_of(schema))
+    for place in places:
+        place.value = _json_copy(path_of(place.steps), place.value)
+    _encrypt(places, cipher)
 
 
 def unprotect(data: MutableMapping[str, Any], schema: Schema | None, cipher: Cipher) -> None:
     """Decrypt in place the marked fields that are text. If it raises, `data` is unchanged."""
-    _decrypt(_places(data, schema), cipher)
+    _decrypt(_places(data, marks_of(schema)), cipher)
 
 
 class EncryptedFields(Schemas):
     """Give it to an app as `schemas=`.
 
-    Handlers get checked cleartext, and the app refuses to publish a marked field in the clear.
+    Handlers get checked cleartext. The app refuses to publish a marked field in the clear, and so
+    does every outbox in the process.
     """
 
     def __init__(self, schemas: SchemaProvider | Mapping[str, Schema], cipher: Cipher) -> None:
@@ -98,7 +96,8 @@ class EncryptedFields(Schemas):
         super().__init__(schemas)
         self._cipher = cipher
         for schema in self._known():
-            sensitive_fields(schema)
+            marks_of(schema)
+        cleartext.guards[id(self)] = self
 
     def encrypted(self, urn: str, data: Any) -> dict[str, Any]:
         """A copy of a dict or typed payload to publish, with its marked fields encrypted."""
@@ -106,94 +105,106 @@ class EncryptedFields(Schemas):
         if schema is None:
             raise ConfigurationError(f"{urn!r} has no schema to say which fields to encrypt")
         copy: dict[str, Any] = _json_copy("data", writing.as_object(data))
-        protect(copy, schema, self._cipher)
+        _encrypt(_places(copy, marks_of(schema)), self._cipher)
         return copy
+
+    def require_encrypted(self, urn: str, data: dict[str, Any]) -> bool:
+        if marks := self._marks(urn):
+            self._unsealed(urn, data, marks)
+        return bool(marks)
+
+    def opened(self, urn: str, data: dict[str, Any], call: Call | None) -> dict[str, Any]:
+        # A copy, so that the envelope and the wrappers around the handler keep the ciphertext.
+        clear = dict(data)
+        places = _places(clear, self._marks(urn), unshare=True)
+        plaintexts = _decrypt(places, self._cipher)
+        if call:
+            # A marked field that came unencrypted is as personal as the others.
+            for place in places:
+                if not isinstance(place.value, str):
+                    plaintexts[repr(place.steps)] = json.dumps(place.value).encode()
+            call.plaintexts = plaintexts
+        return super().opened(urn, clear, call)
+
+    def safe_error(self, error: BaseException, call: Call | None) -> BaseException:
+        return cleartext.safe_error(error, call)
 
     def wrap(self, urn: str, handler: Handler) -> Handler:
         def decrypting(data: dict[str, Any], meta: object, envelope: object) -> Steps:
-            schema = self.provider.schema_for(urn)
-            # A copy, so that the envelope and the wrappers around this one keep the ciphertext.
-            clear = _unshared(data, [*sensitive_fields(schema or {})])
-            places = _places(clear, schema)
-            plaintexts = _decrypt(places, self._cipher)
-            if call := current_call.get():
-                call.plaintexts = plaintexts
+            call = current_call.get()
+            clear = self.opened(urn, data, call)
             try:
                 return (yield Run(clear))
             except (Exception, SystemExit, BaseExceptionGroup) as error:
-                if not places:
+                if (stand_in := self.safe_error(error, call)) is error:
                     raise
-                stand_in = _without_cleartext(error, plaintexts)
             except BaseException as interruption:
                 # A cancellation must stay itself, but it is chained to whatever it interrupted.
-                if places:
+                if call and call.plaintexts:
                     interruption.__cause__ = interruption.__context__ = None
                 raise
             raise stand_in
 
-        return wrap_handler(super().wrap(urn, handler), decrypting)
+        return wrap_handler(handler, decrypting)
 
-    def _check_outgoing(self, urn: str, data: dict[str, Any], schema: Schema) -> None:
-        for place in _places(data, schema):
+    def _check_outgoing(self, urn: str, data: dict[str, Any]) -> None:
+        validate(self.provider, urn, self._unsealed(urn, data, self._marks(urn)))
+
+    def _marks(self, urn: str) -> Marks:
+        return marks_of(self.provider.schema_for(urn))
+
+    def _unsealed(self, urn: str, data: dict[str, Any], marks: Marks) -> dict[str, Any]:
+        """A decrypted copy of an outgoing payload, in which every marked field must decrypt."""
+        clear = dict(data)
+        for place in _places(clear, marks, unshare=True):
             if not isinstance(place.value, str):
                 raise _in_the_clear(urn, place)
             try:
-                _decrypt([place], self._cipher)
+                place.holder[place.steps[-1]] = _decrypted(place, self._cipher)[1]
             except DecryptError as error:
                 raise _in_the_clear(urn, place) from error
-        validate(self.provider, urn, data)
+        return clear
 
 
-class _Place(NamedTuple):
+class _Place(msgspec.Struct, gc=False):
+    """A marked field, which is `holder[steps[-1]]`."""
+
     steps: tuple[str | int, ...]
     holder: Any
     value: Any
 
 
-def _places(data: Mapping[str, Any], schema: Schema | None) -> list[_Place]:
-    fields = sensitive_fields(schema or {})
-    return [
-        place
-        for field in fields
-        # What is inside a marked field is encrypted with it.
-        if field and not any(field[:length] in fields for length in range(1, len(field)))
-        for place in _find(data, field, ())
-    ]
+_JSON: tuple[type, ...] = (dict, list, str, int, float, type(None), msgspec.Raw, MutableMapping)
 
 
-def _find(holder: Any, field: Field, steps: tuple[str | int, ...]) -> Iterator[_Place]:
-    name, keys = field[0], list[str | int]()
-    if name is None and isinstance(holder, list):
-        keys += range(len(holder))
-    elif name is not None and isinstance(holder, MutableMapping) and name in holder:
-        keys.append(name)
-    elif not isinstance(holder, MutableMapping | list | str | int | float | msgspec.Raw | None):
-        raise InvalidPayloadError(
-            f"{path_of(steps) or 'data'} is a {type(holder).__name__}, in which no field can be "
-            "replaced: use dicts and lists, or EncryptedFields.encrypted"
-        )
-    for key in keys:
-        if field[1:]:
-            yield from _find(holder[key], field[1:], (*steps, key))
-        else:
-            yield _Place((*steps, key), holder, holder[key])
+def _places(data: Mapping[str, Any], marks: Marks, *, unshare: bool = False) -> list[_Place]:
+    """With `unshare`, each dict and list on the way to a field is first replaced by a copy."""
+    places = []
+
+    def find(holder: Any, marks: Marks, steps: tuple[str | int, ...]) -> None:
+        if not issubclass(type(holder), _JSON):
+            raise InvalidPayloadError(
+                f"{path_of(steps) or 'data'} is a {type(holder).__name__}, in which no field can "
+                "be replaced: use dicts and lists, or EncryptedFields.encrypted"
+            )
+        for name, inner in marks.items():
+            for key in _keys(holder, name):
+                if inner is None:
+                    places.append(_Place((*steps, key), holder, holder[key]))
+                    continue
+                if unshare and isinstance(holder[key], (dict, list)):
+                    holder[key] = holder[key].copy()
+                find(holder[key], inner, (*steps, key))
+
+    if marks:
+        find(data, marks, ())
+    return places
 
 
-def _unshared(value: Any, fields: Sequence[Field]) -> Any:
-    """A copy of `value` that is just deep enough for its `fields` to be replaced."""
-    if isinstance(value, list) and (inner := [f[1:] for f in fields if f[:1] == (None,)]):
-        return [_unshared(item, inner) for item in value]
-    if isinstance(value, dict) and (names := {f[0] for f in fields if f and f[0] in value}):
-        return value | {
-            name: _unshared(value[name], [f[1:] for f in fields if f[:1] == (name,)])
-            for name in names
-        }
-    return value
-
-
-def _replace(places: list[_Place], values: list[Any]) -> None:
-    for place, value in zip(places, values, strict=True):
-        place.holder[place.steps[-1]] = value
+def _keys(holder: Any, name: str | None) -> Sequence[str | int]:
+    if name is None:
+        return range(len(holder)) if isinstance(holder, list) else ()
+    return (name,) if isinstance(holder, (dict, MutableMapping)) and name in holder else ()
 
 
 def _exact_number(digits: str) -> float | msgspec.Raw:
@@ -202,6 +213,8 @@ def _exact_number(digits: str) -> float | msgspec.Raw:
 
 
 _read_exactly = msgspec.json.Decoder(float_hook=_exact_number).decode
+# Byte for byte what the published SDK encrypts.
+_write_sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
 def _json_copy(name: str, value: Any) -> Any:
@@ -209,30 +222,37 @@ def _json_copy(name: str, value: Any) -> Any:
     return _read_exactly(writing.serialise({name: value}))[name]
 
 
-def _plaintext_of(place: _Place) -> bytes:
-    value = _json_copy(path_of(place.steps), place.value)
+def _plaintext_of(value: Any) -> bytes:
     try:
-        # Byte for byte what the published SDK encrypts.
-        return json.dumps(value, separators=(",", ":"), sort_keys=True).encode()
+        return _write_sorted(value).encode()
     except TypeError:  # It holds a number with more digits than a float has.
         return msgspec.json.encode(value, order="sorted")
 
 
+def _encrypt(places: list[_Place], cipher: Cipher) -> None:
+    """Their values must be plain JSON."""
+    texts = [cipher.encrypt(_plaintext_of(place.value)) for place in places]
+    for place, text in zip(places, texts, strict=True):
+        place.holder[place.steps[-1]] = text
+
+
 def _decrypt(places: list[_Place], cipher: Cipher) -> dict[str, bytes]:
     """Replace the places that hold text, and return the JSON that each text stood for."""
-    sealed = [place for place in places if isinstance(place.value, str)]
-    plaintexts, values, problem = {}, [], ""
-    for place in sealed:
-        try:
-            plaintexts[place.value] = cipher.decrypt(place.value)
-            values.append(json.loads(plaintexts[place.value]))
-        except Exception as error:
-            problem = str(error) if type(error) is DecryptError else type(error).__name__
-        if problem:
-            # Raised out here, because the cause may hold the cleartext.
-            raise DecryptError(f"cannot decrypt {path_of(place.steps)}: {problem}")
-    _replace(sealed, values)
-    return plaintexts
+    opened = [(each, *_decrypted(each, cipher)) for each in places if isinstance(each.value, str)]
+    for place, _, value in opened:
+        place.holder[place.steps[-1]] = value
+    return {place.value: plaintext for place, plaintext, _ in opened}
+
+
+def _decrypted(place: _Place, cipher: Cipher) -> tuple[bytes, Any]:
+    """Its JSON, and the value of that."""
+    try:
+        plaintext = cipher.decrypt(place.value)
+        return plaintext, json.loads(plaintext.decode())
+    except Exception as error:
+        problem = str(error) if type(error) is DecryptError else type(error).__name__
+    # Raised out here, because the cause may hold the cleartext.
+    raise DecryptError(f"cannot decrypt {path_of(place.steps)}: {problem}")
 
 
 def _in_the_clear(urn: str, place: _Place) -> InvalidPayloadError:
@@ -243,33 +263,3 @@ def _in_the_clear(urn: str, place: _Place) -> InvalidPayloadError:
         urn=urn,
         violation=violation,
     )
-
-
-def _without_cleartext(error: BaseException, plaintexts: Mapping[str, bytes]) -> BaseException:
-    """An error with the same frames and the same fate, whose text is safe to store and log."""
-    if isinstance(error, PayloadMismatchError | Postpone):
-        return error
-    text = f"{type(error).__name__}, whose text is withheld because it may quote personal data"
-    if type(error) in (Retry, Reject) and not _quotes(str(error), plaintexts):
-        text = str(error)
-    call = current_call.get()
-    stand_in: BaseException = WithheldError(text)
-    if isinstance(error, (Reject, call.route.permanent if call else ())):
-        stand_in = Reject(text)
-    elif isinstance(error, Retry):
-        stand_in = Retry(text, after=error.after)
-    return stand_in.with_traceback(error.__traceback__)
-
-
-def _quotes(text: str, plaintexts: Mapping[str, bytes]) -> bool:
-    text = text.casefold()
-    values = [json.loads(plaintext) for plaintext in plaintexts.values()]
-    while values:
-        value = values.pop()
-        if isinstance(value, dict | list):
-            values += [*value, *value.values()] if isinstance(value, dict) else value
-            continue
-        forms = (str(value), repr(value).strip("'\""), json.dumps(value).strip('"'))
-        if any(form and form.casefold() in text for form in forms):
-            return True
-    return False

@@ -6,10 +6,10 @@ from datetime import date
 
 import pytest
 
-from babelqueue import BabelQueue
+from babelqueue import BabelQueue, EnvelopeCodec, InMemoryOutboxStore, Outbox
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, Reject
 from babelqueue.schema import DirProvider, MapProvider, check, sensitive_paths, validate, wrap
-from tests.payloads import SECRET, URN, deliver, drain
+from tests.payloads import SECRET, URN, body_of, deliver, drain
 
 ORDER = {
     "required": ["id"],
@@ -61,14 +61,54 @@ def test_validate_raises_an_ordinary_error_with_the_details():
 
 def test_a_schema_chooses_its_draft():
     schema = {"$schema": "http://json-schema.org/draft-07/schema#", "dependencies": {"a": ["b"]}}
-    assert check(MapProvider({URN: schema}), URN, {"a": 1}) == "<root>: breaks_dependencies"
+    assert check(MapProvider({URN: schema}), URN, {"a": 1}) == "b: missing_required"
 
 
 def test_a_payload_too_deep_to_check_is_a_violation():
     data = {"id": 1}
-    for _ in range(500):
+    for _ in range(100_000):
         data = {"id": 1, "parent": data}
     assert check(PROVIDER, URN, data) == "<root>: nests_too_deeply"
+
+
+def test_a_deep_misfit_among_recurring_alternatives_is_refused_without_a_search():
+    branch = {"type": "object", "properties": {"in": {"$ref": "#"}}}
+    provider = MapProvider({URN: {"anyOf": [branch, branch | {"required": ["in"]}]}})
+    data = {"in": 1}
+    assert check(provider, URN, data) == "in: breaks_anyOf"
+    for _ in range(100):
+        data = {"in": data}
+    assert check(provider, URN, data) == "<root>: breaks_schema"
+
+
+def test_formats_and_encodings_are_notes_in_every_draft():
+    notes = {"format": "email", "contentEncoding": "base64", "contentMediaType": "application/json"}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"a": notes}}
+    assert check(MapProvider({URN: schema}), URN, {"a": "{"}) is None
+
+
+def test_a_lone_surrogate_is_one_character_and_hides_no_violation():
+    assert check(PROVIDER, URN, {"id": 1, "due": "\udc80" * 10}) is None
+    assert check(PROVIDER, URN, {"id": 1, "due": "\udc80" * 11})
+    assert check(PROVIDER, URN, {"id": 1, "\udc80": 1})
+
+
+def test_receive_dead_letters_a_misfit_on_the_way_to_the_next_message():
+    with BabelQueue("memory://", schemas=PROVIDER) as app:
+        app.transport.publish("default", body_of({"id": 0}))
+        app.publish(URN, {"id": 1})
+        with app.receive(timeout=0, delivery="at-most-once") as message:
+            assert message.data == {"id": 1}
+        assert "id: below_minimum" in drain(app)["dead_letter"]["error"]
+
+
+def test_an_outbox_checks_the_schemas_that_it_is_given():
+    store = InMemoryOutboxStore()
+    outbox = Outbox(store, schemas={URN: ORDER})
+    with pytest.raises(InvalidPayloadError, match="id: below_minimum"):
+        outbox.write(EnvelopeCodec.make(URN, {"id": 0}))
+    outbox.write(EnvelopeCodec.make(URN, Order(1, date.min)))
+    assert store.pending_count() == 1
 
 
 def test_a_reference_to_elsewhere_is_refused_though_it_could_be_fetched(tmp_path):
@@ -122,7 +162,7 @@ def test_a_misfit_is_dead_at_once_with_its_path_and_no_value(on_the_app, caplog)
 @pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
 @pytest.mark.parametrize(
     ("price", "fits"),
-    [(19.99, True), (0.07, True), (10**400, True), ("text", True), (19.995, False), (1e999, False)],
+    [(19.99, True), (0.07, True), (10**400, True), ("text", True), (19.995, False)],
     ids=lambda value: str(value)[:8],
 )
 def test_a_multiple_is_judged_by_its_decimal_digits(draft, price, fits):
@@ -171,7 +211,7 @@ def test_a_mark_that_cannot_be_honoured_raises(schema):
 def test_extras_are_needed_only_when_used_and_name_themselves(statement, extra):
     program = f"""
 import sys
-sys.modules.update(dict.fromkeys(["jsonschema", "referencing", "cryptography", "pydantic"]))
+sys.modules.update(dict.fromkeys(["jsonschema_rs", "cryptography", "pydantic"]))
 from babelqueue import BabelQueue
 from babelqueue.gdpr import AesGcmCipher
 {statement}

@@ -8,6 +8,7 @@ from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import BabelQueueError, PublishError
 from babelqueue.outbox.store import OutboxRecord
+from babelqueue.schema.cleartext import refuse_cleartext
 from babelqueue.transports.base import Transport
 from babelqueue.transports.messages import Outgoing
 from babelqueue.worker.policy import text_of
@@ -33,6 +34,7 @@ def send(transport: Transport, records: Sequence[OutboxRecord]) -> list[Unsent]:
             body = to_bytes(record.body)
             message = Outgoing(record.queue, body, summarize(body))
             transport.check(message)
+            refuse_cleartext(body)
         except BabelQueueError as error:
             unsent.append(Unsent([record], describe(error), is_refused=True))
         else:

@@ -9,6 +9,8 @@ from typing import Any, Protocol, runtime_checkable
 from babelqueue.codec import EnvelopeCodec
 from babelqueue.envelope.reading import NO_IDENTITY
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
+from babelqueue.schema import Schema, SchemaProvider, Schemas
+from babelqueue.schema.cleartext import refuse_cleartext
 from babelqueue.transports.base import check_queue_name
 
 DEFAULT_TABLE = "babelqueue_outbox"
@@ -67,20 +69,29 @@ class LeasingStore(OutboxStore, ABC):
 
 
 class Outbox:
-    """Saves envelopes in a store. It never talks to a broker."""
+    """Saves envelopes in a store. It never talks to a broker. `schemas` is as for an app."""
 
-    def __init__(self, store: OutboxStore) -> None:
+    def __init__(
+        self,
+        store: OutboxStore,
+        *,
+        schemas: Mapping[str, Schema] | SchemaProvider | Schemas | None = None,
+    ) -> None:
         self._store = store
+        self._schemas = schemas if isinstance(schemas, Schemas | None) else Schemas(schemas)
 
     def write(self, envelope: Mapping[str, Any]) -> str:
         """Save `envelope` for the queue in its `meta`, and return the row's id."""
-        if not isinstance(envelope, Mapping) or not EnvelopeCodec.urn(envelope):
+        if not isinstance(envelope, Mapping) or not (urn := EnvelopeCodec.urn(envelope)):
             raise ConfigurationError(f"{NO_IDENTITY}; make an envelope with EnvelopeCodec.make")
         meta = envelope.get("meta")
         queue = meta.get("queue") if isinstance(meta, Mapping) else None
-        return self._store.save(
-            EnvelopeCodec.encode(envelope), check_queue_name(queue or "default")
-        )
+        encoded = EnvelopeCodec.encode(envelope)
+        body = encoded.encode()
+        refuse_cleartext(body)
+        if self._schemas:
+            self._schemas.check_outgoing(urn, body)
+        return self._store.save(encoded, check_queue_name(queue or "default"))
 
 
 def records_of(rows: Iterable[tuple[Any, ...]]) -> list[OutboxRecord]:

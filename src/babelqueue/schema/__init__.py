@@ -9,7 +9,7 @@ from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, Paylo
 from babelqueue.schema.checker import compiled
 from babelqueue.schema.providers import DirProvider, MapProvider, Schema, SchemaProvider, written
 from babelqueue.schema.sensitive import SensitivePath, sensitive_paths
-from babelqueue.worker.routes import Handler
+from babelqueue.worker.routes import Call, Handler
 from babelqueue.worker.wrapping import Run, Steps, wrap_handler
 
 __all__ = [
@@ -65,13 +65,22 @@ class Schemas:
 
     def check_outgoing(self, urn: str, body: bytes) -> None:
         """On the bytes, so that it sees a datetime or a model as a consumer will."""
-        if (schema := self.provider.schema_for(urn)) is not None:
-            self._check_outgoing(urn, msgspec.json.decode(body)["data"], schema)
+        if self.provider.schema_for(urn) is not None:
+            self._check_outgoing(urn, msgspec.json.decode(body).get("data") or {})
+
+    def opened(self, urn: str, data: dict[str, Any], call: Call | None) -> dict[str, Any]:
+        """A received payload, as the app's code is to see it."""
+        _require(self.provider, urn, data, PayloadMismatchError)
+        return data
+
+    def safe_error(self, error: BaseException, call: Call | None) -> BaseException:
+        """What to record for an error of the code that saw the payload."""
+        return error
 
     def wrap(self, urn: str, handler: Handler) -> Handler:
         return wrap(self.provider, urn, handler)
 
-    def _check_outgoing(self, urn: str, data: dict[str, Any], schema: Schema) -> None:
+    def _check_outgoing(self, urn: str, data: dict[str, Any]) -> None:
         validate(self.provider, urn, data)
 
     def _known(self) -> list[Schema]:

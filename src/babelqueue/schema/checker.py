@@ -2,19 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from fractions import Fraction
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.exceptions import ConfigurationError, missing_extra
 from babelqueue.schema.sensitive import SENSITIVE
 from babelqueue.worker.payloads import path_of
 
 if TYPE_CHECKING:
-    from jsonschema import ValidationError
-    from referencing import Resource
+    from jsonschema_rs import ValidationError
 
 _CODES = {
     "required": "missing_required",
@@ -23,9 +21,8 @@ _CODES = {
     "const": "wrong_const",
     "minimum": "below_minimum",
     "minLength": "below_min_length",
+    "falseSchema": "breaks_false",
 }
-
-
 _TYPE_CODES = {
     "array": "not_an_array",
     "boolean": "not_a_boolean",
@@ -36,53 +33,78 @@ _TYPE_CODES = {
     "string": "not_a_string",
 }
 
+_CONTAINERS = (dict, list, tuple)
+_FOLLOWS_ANY_DEPTH = re.compile(rb'"(\$ref|\$dynamicRef|\$recursiveRef|uniqueItems)"')
+_BRANCHES = re.compile(rb'"(anyOf|oneOf)"')
+_DEEPEST_BRANCHING_SEARCH = 8
+"""Where alternatives recur, the time to find the field at fault can double with each level."""
+
+
+class _Note:
+    """A keyword that checks nothing."""
+
+    def __init__(self, parent_schema: object, value: object, schema_path: object) -> None: ...
+
+    def validate(self, instance: object) -> None: ...
+
 
 class _Checker:
     def __init__(self, written: bytes) -> None:
         try:
-            import jsonschema
-            from referencing import Registry
-            from referencing.jsonschema import specification_with
+            import jsonschema_rs
         except ModuleNotFoundError:
-            raise missing_extra("checking a schema", "jsonschema", "schema") from None
+            raise missing_extra("checking a schema", "jsonschema-rs", "schema") from None
         schema = json.loads(written)
         if not isinstance(schema, dict | bool):
             raise ConfigurationError(f"a schema must be a mapping, not {type(schema).__name__}")
-        draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        self._error = jsonschema_rs.ValidationError
         try:
-            draft.check_schema(schema)  # type: ignore[arg-type]  # a boolean is a schema too
-        except jsonschema.SchemaError as error:
-            where = error.json_path
-            raise ConfigurationError(f"a schema is wrong at {where}: {error.message}") from None
-        # An empty registry fetches nothing. The default one would go to the network.
-        registry: Registry[Any] = Registry()
-        resource = specification_with(draft.META_SCHEMA["$schema"]).create_resource(schema)
-        _check_references(resource, registry.resolver_with_root(resource))
-        extend: Any = jsonschema.validators.extend
-        exact = extend(draft, {"multipleOf": _multiple_of})
-        if isinstance(schema, dict):
-            schema.pop("$schema", None)  # or a $ref to the root would go back to the plain draft
-        self._errors = exact(schema, registry=registry).iter_errors
-        self._best_match = jsonschema.exceptions.best_match
+            self._validator = jsonschema_rs.validator_for(
+                schema,
+                offline=True,
+                validate_formats=False,
+                keywords={"contentEncoding": _Note, "contentMediaType": _Note},
+            )
+        except self._error as error:
+            raise _faulty_schema(error) from None
         self._declared = repr(schema)
         self._has_secrets = SENSITIVE in self._declared
+        self._follows_any_depth = bool(_FOLLOWS_ANY_DEPTH.search(written))
+        self._branches = bool(_BRANCHES.search(written))
 
     def violation(self, data: Mapping[str, Any]) -> str | None:
-        # jsonschema's own messages quote the value, so only the path and the keyword are used.
-        try:
-            first = next(self._errors(data if isinstance(data, dict) else dict(data)), None)
-        except RecursionError:
+        data = data if isinstance(data, dict) else dict(data)
+        # The validator has no limit of its own, and would overflow the stack.
+        depth = _depth(data) if self._follows_any_depth else 0
+        if depth > MAX_DEPTH:
             return "<root>: nests_too_deeply"
-        error = first and self._best_match([first])
-        if not error:
-            return None
-        steps = [self._shown(step) for step in error.absolute_path]
-        if error.validator == "required":
-            steps.append(next(n for n in error.validator_value if n not in error.instance))
-        elif error.validator == "additionalProperties":
-            name = _first_additional(error)
+        try:
+            if self._validator.is_valid(data):
+                return None
+        except ValueError:
+            return "<root>: not_json"
+        try:
+            if not self._branches or depth <= _DEEPEST_BRANCHING_SEARCH:
+                self._validator.validate(data)
+        except self._error as error:
+            return self._describe(_deepest(error))
+        except ValueError:  # It cannot describe every value: one with a lone surrogate, say.
+            pass
+        return "<root>: breaks_schema"
+
+    def _describe(self, error: "ValidationError") -> str:
+        """The validator's own messages quote the value, so only the path and keyword are used."""
+        keyword, details = error.kind.name, error.kind.as_dict()
+        steps = [self._shown(step) for step in error.instance_path]
+        code = _CODES.get(keyword, f"breaks_{keyword}")
+        if keyword == "required":
+            steps.append(details["property"])
+        elif keyword == "additionalProperties":
+            name = details["unexpected"][0]
             steps.append(name if name.isidentifier() and not self._has_secrets else "*")
-        return f"{path_of(steps) or '<root>'}: {_code(error)}"
+        elif keyword == "type":
+            code = _TYPE_CODES.get(",".join(details["types"]), "wrong_type")
+        return f"{path_of(steps) or '<root>'}: {code}"
 
     def _shown(self, step: str | int) -> str | int:
         """A name that the schema does not hold is the payload's own: an address as a key, say."""
@@ -92,41 +114,35 @@ class _Checker:
 compiled = lru_cache(maxsize=4096)(_Checker)
 
 
-def _multiple_of(validator: Any, step: float, value: Any, _: object) -> "Iterator[ValidationError]":
-    """In decimal. jsonschema divides floats, by which 19.99 is no multiple of 0.01."""
-    from jsonschema import ValidationError
-
-    if not validator.is_type(value, "number"):
-        return
-    with suppress(ValueError):  # NaN and the infinities are multiples of nothing.
-        if not Fraction(str(value)) % Fraction(str(step)):
-            return
-    yield ValidationError("not a multiple")
+def _faulty_schema(error: "ValidationError") -> ConfigurationError:
+    if error.kind.name == "$ref":
+        return ConfigurationError(
+            "a schema refers to something outside it, and nothing is fetched: "
+            f"copy the target into $defs ({error.message})"
+        )
+    where = path_of(error.instance_path) or "its root"
+    return ConfigurationError(f"a schema is wrong at {where}: {error.message}")
 
 
-def _check_references(resource: "Resource[Any]", resolver: Any) -> None:
-    from referencing.exceptions import Unresolvable
-
-    if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
-        try:
-            resolver.lookup(reference)
-        except Unresolvable:
-            raise ConfigurationError(
-                f"$ref {reference!r} is not in its schema, and nothing is fetched: "
-                "copy its target into $defs"
-            ) from None
-    for inner in resource.subresources():
-        _check_references(inner, resolver.in_subresource(inner))
-
-
-def _first_additional(error: Any) -> str:
-    declared, patterns = (error.schema.get(key, ()) for key in ("properties", "patternProperties"))
-    names = (str(name) for name in error.instance if name not in declared)
-    return next(name for name in names if not any(re.search(p, name) for p in patterns))
+def _depth(data: dict[str, Any]) -> int:
+    """Its levels of objects and arrays, counted to one past the limit."""
+    level: list[Any] = [data]
+    depth = 0
+    while level and depth <= MAX_DEPTH:
+        depth += 1
+        # By id, so that a value which contains itself does not multiply.
+        inside = {
+            id(value): value
+            for holder in level
+            for value in (holder.values() if isinstance(holder, dict) else holder)
+            if isinstance(value, _CONTAINERS)
+        }
+        level = [*inside.values()]
+    return depth
 
 
-def _code(error: "ValidationError") -> str:
-    keyword = str(error.validator or "false")
-    if keyword == "type":
-        return _TYPE_CODES.get(str(error.validator_value), "wrong_type")
-    return _CODES.get(keyword, f"breaks_{keyword}")
+def _deepest(error: "ValidationError") -> "ValidationError":
+    """Of alternatives that all failed, the one that got furthest is most likely the one meant."""
+    branches = error.kind.as_dict().get("context", ())
+    inner = [_deepest(branch[0]) for branch in branches if branch]
+    return max([error, *inner], key=lambda each: len(each.instance_path))

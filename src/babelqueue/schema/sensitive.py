@@ -13,6 +13,8 @@ from babelqueue.worker.payloads import path_of
 
 Field = tuple[str | None, ...]
 """The names that lead to a field. None stands for every item of an array."""
+Marks = Mapping[str | None, "Marks | None"]
+"""The same, as a tree whose leaves are the fields to encrypt."""
 
 SENSITIVE = "x-gdpr-sensitive"
 
@@ -24,13 +26,26 @@ class SensitivePath(NamedTuple):
 
 def sensitive_paths(schema: Schema) -> list[SensitivePath]:
     """The marked fields, such as `lines[].email`, in order of their paths."""
-    found = sensitive_fields(schema).items()
+    found = _categories(written(schema)).items()
     return sorted(SensitivePath(path_of(steps), category) for steps, category in found)
 
 
-def sensitive_fields(schema: Schema) -> Mapping[Field, str]:
-    """The category of each marked field."""
-    return _sensitive_fields(written(schema))
+def marks_of(schema: Schema | None) -> Marks:
+    return _as_tree(written(schema))
+
+
+@lru_cache(maxsize=4096)
+def _as_tree(text: bytes) -> Marks:
+    fields = _categories(text)
+    tree: dict[str | None, Any] = {}
+    for field in filter(None, fields):
+        # What is inside a marked field is encrypted with it.
+        if not any(field[:length] in fields for length in range(1, len(field))):
+            branch = tree
+            for name in field[:-1]:
+                branch = branch.setdefault(name, {})
+            branch[field[-1]] = None
+    return tree
 
 
 _REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
@@ -38,8 +53,8 @@ _SAME_PLACE = frozenset({"allOf", "anyOf", "oneOf", "then", "else"})
 _NO_PLACE = frozenset({"$defs", "definitions", "const", "default", "enum", "examples"})
 
 
-@lru_cache(maxsize=4096)
-def _sensitive_fields(text: bytes) -> dict[Field, str]:
+def _categories(text: bytes) -> dict[Field, str]:
+    """The category of each marked field."""
     root, cycles = json.loads(text), set()
 
     def marks(node: Any, at: Field, inside: tuple[str, ...]) -> Iterator[tuple[Field, str]]:

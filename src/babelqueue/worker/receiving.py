@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from types import TracebackType
-from typing import Any
+from typing import Any, Protocol
 
 from babelqueue.exceptions import (
     BabelQueueError,
@@ -18,6 +18,7 @@ from babelqueue.exceptions import (
 from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.holdings import Holdings
+from babelqueue.worker.hooks import Hooks, Watch
 from babelqueue.worker.routes import Call, current_call
 
 log = logging.getLogger("babelqueue.worker")
@@ -26,10 +27,21 @@ _TURN = 0.02
 """Threads share the consumer, so none waits on the broker for longer at a time."""
 
 
+class PayloadRules(Protocol):
+    """The app's `schemas=`."""
+
+    def opened(self, urn: str, data: dict[str, Any], call: Call) -> dict[str, Any]: ...
+    def safe_error(self, error: BaseException, call: Call) -> BaseException: ...
+
+
 class Receiver:
     """One queue's consumer, with a thread that renews whatever callers hold."""
 
-    def __init__(self, holdings: Holdings, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, holdings: Holdings, dispatcher: Dispatcher, hooks: Hooks, rules: PayloadRules | None
+    ) -> None:
+        self._hooks = hooks
+        self._rules = rules
         self.dispatcher = dispatcher
         self._holdings = holdings
         self._closed = threading.Event()
@@ -38,7 +50,7 @@ class Receiver:
 
     def take(
         self, timeout: float, at_most_once: bool, cancelled: Callable[[], bool]
-    ) -> Call | None:
+    ) -> "Message | None":
         deadline = time.monotonic() + timeout
         while True:
             remaining = max(deadline - time.monotonic(), 0)
@@ -50,12 +62,29 @@ class Receiver:
             if not reserved and (not remaining or cancelled()):
                 return None
             for delivery in reserved:
-                outcome = self.dispatcher.begin(delivery)
-                if isinstance(outcome, Call) and at_most_once and not cancelled():
-                    outcome = self.dispatcher.acknowledge_first(outcome) or outcome
-                if isinstance(outcome, Call):
+                outcome = self._open(delivery)
+                if isinstance(outcome, Message) and at_most_once and not cancelled():
+                    outcome = self.dispatcher.acknowledge_first(outcome._call) or outcome
+                if isinstance(outcome, Message):
                     return outcome
                 self.settle_eventually(outcome)
+
+    def watch(self, call: Call) -> Watch | None:
+        observer = self._hooks.observer
+        return observer.handling(self._holdings.queue, call) if observer else None
+
+    def safe_error(self, error: BaseException, call: Call) -> BaseException:
+        return self._rules.safe_error(error, call) if self._rules else error
+
+    def _open(self, delivery: Delivery) -> "Message | Settlement":
+        call = self.dispatcher.begin(delivery)
+        if isinstance(call, Settlement):
+            return call
+        urn, data = call.envelope.job, call.envelope.data
+        try:
+            return Message(call, self._rules.opened(urn, data, call) if self._rules else data, self)
+        except Exception as error:
+            return self.dispatcher.failed(call, error)
 
     def _reserve(self, wait: float, patience: float) -> list[Delivery]:
         # One caller polls at a time, so that an ack waits for one turn and not for everybody's.
@@ -96,13 +125,13 @@ class Receiver:
 class Message:
     """A received message. Each way of settling it returns once the broker has confirmed that."""
 
-    def __init__(self, call: Call, dispatcher: Dispatcher) -> None:
+    def __init__(self, call: Call, data: dict[str, Any], receiver: Receiver) -> None:
         self._call = call
-        self._dispatcher = dispatcher
+        self._receiver = receiver
         self.is_concluded = False
         envelope = call.envelope
         self.urn = envelope.job
-        self.data = envelope.data
+        self.data = data
         self.meta = envelope.meta
         self.trace_id = envelope.trace_id
         self.attempts = envelope.attempts
@@ -110,7 +139,7 @@ class Message:
 
     def ack(self) -> None:
         self._settle(Settlement(Action.ACK, self._call.delivery))
-        self._dispatcher.succeeded(self._call)
+        self._receiver.dispatcher.succeeded(self._call)
 
     def release(self, delay: float | timedelta = 0) -> None:
         """Give it back, without using an attempt."""
@@ -120,7 +149,8 @@ class Message:
     def dead_letter(self, why: str) -> None:
         if self._call.is_settled:
             raise LeaseLostError("the message was settled already")
-        self._settle(self._dispatcher.failed(self._call, Reject(why)))
+        rejection = self._receiver.safe_error(Reject(why), self._call)
+        self._settle(self._receiver.dispatcher.failed(self._call, rejection))
 
     def _settle(self, settlement: Settlement) -> None:
         self._call.settle_now(settlement)
@@ -143,18 +173,16 @@ class Receiving:
         self._at_most_once = at_most_once
         self._cancelled = False
         self._lock = threading.Lock()
-        self._call: Call | None = None
         self._message: Message | None = None
 
     def __enter__(self) -> Message | None:
         self._take()
-        return self._open()
+        return self._enter()
 
     def __exit__(
         self, kind: object, error: BaseException | None, frames: TracebackType | None
     ) -> None:
-        current_call.reset(self._token)
-        self._settle(error)
+        self._settle(self._leave(error))
 
     async def __aenter__(self) -> Message | None:
         import asyncio
@@ -166,31 +194,42 @@ class Receiving:
                 self._cancelled = True
             self._settle(cancellation)
             raise
-        return self._open()
+        return self._enter()
 
     async def __aexit__(self, kind: object, error: BaseException | None, frames: Any) -> None:
         import asyncio
 
-        current_call.reset(self._token)
-        await asyncio.shield(asyncio.to_thread(self._settle, error))
+        await asyncio.shield(asyncio.to_thread(self._settle, self._leave(error)))
 
     def _take(self) -> None:
-        call = self._receiver.take(self._timeout, self._at_most_once, lambda: self._cancelled)
+        message = self._receiver.take(self._timeout, self._at_most_once, lambda: self._cancelled)
         with self._lock:
             if not self._cancelled:
-                self._call, call = call, None
-        if call:
-            self._receiver.settle_eventually(Settlement(Action.RELEASE, call.delivery))
+                self._message, message = message, None
+        if message:
+            self._receiver.settle_eventually(Settlement(Action.RELEASE, message._call.delivery))
 
-    def _open(self) -> Message | None:
-        self._token = current_call.set(self._call)
-        self._message = Message(self._call, self._receiver.dispatcher) if self._call else None
+    def _enter(self) -> Message | None:
+        call = self._message._call if self._message else None
+        self._watch = self._receiver.watch(call) if call else None
+        self._token = current_call.set(call)
         return self._message
 
+    def _leave(self, error: BaseException | None) -> BaseException | None:
+        """The error to record. The block's own goes on to the caller."""
+        if self._message and isinstance(error, Exception):
+            error = self._receiver.safe_error(error, self._message._call)
+        if self._watch:
+            if isinstance(error, Exception):
+                self._watch.failed(error)
+            self._watch.end()
+        current_call.reset(self._token)
+        return error
+
     def _settle(self, error: BaseException | None) -> None:
-        call, dispatcher = self._call, self._receiver.dispatcher
-        if call is None or (self._message and self._message.is_concluded):
+        if self._message is None or self._message.is_concluded:
             return
+        call, dispatcher = self._message._call, self._receiver.dispatcher
         if error is None:
             settlement = dispatcher.succeeded(call)
         elif isinstance(error, Exception):
