@@ -10,11 +10,13 @@ from decimal import Decimal
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from babelqueue import BabelQueue, Reject, Retry, idempotency
+from babelqueue import BabelQueue, EnvelopeCodec, Reject, Retry, idempotency
 from babelqueue.exceptions import ConfigurationError, DecryptError, InvalidPayloadError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields, protect, unprotect
+from babelqueue.outbox import InMemoryOutboxStore, Outbox, OutboxRelay
+from babelqueue.retries import RetryStore, durable_retry
 from benchmarks.peers import peer_python
-from tests.payloads import SECRET, URN, deliver, drain, received
+from tests.payloads import SECRET, URN, body_of, deliver, drain, received
 
 KEY = bytes(range(32))
 CIPHER = AesGcmCipher(KEY)
@@ -255,3 +257,96 @@ def test_a_wrong_key_is_retried_since_the_right_one_may_be_on_its_way(app):
     sealed = protected({"card": SECRET}, AesGcmCipher(bytes(32)))
     record = deliver(app, lambda data: None, sealed)["dead_letter"]
     assert (record["exception"], record["attempts"]) == ("DecryptError", 3)
+
+
+def test_a_marked_field_that_came_in_the_clear_is_withheld_too(app, caplog):
+    clear = {"pay": 987654.25}
+    dead = deliver(app, lambda data: {}[data["pay"]], clear)
+    assert "987654" not in str(dead["dead_letter"]) + caplog.text
+
+
+def test_receive_gives_cleartext_and_never_what_it_cannot_decrypt(app):
+    app.transport.publish("default", body_of(protected(CLEAR, AesGcmCipher(bytes(32)))))
+    with app.receive(timeout=0) as message:
+        assert message is None
+    assert drain(app)["dead_letter"]["exception"] == "DecryptError"
+    app.publish(URN, protected(CLEAR))
+    with app.receive(timeout=0) as message:
+        assert message.data == CLEAR
+
+
+def raise_in_the_block(app):
+    with pytest.raises(ValueError, match=SECRET), app.receive() as message:
+        int(message.data["card"])
+
+
+def raise_in_an_async_block(app):
+    async def main():
+        async with app.receive() as message:
+            int(message.data["card"])
+
+    with pytest.raises(ValueError, match=SECRET):
+        asyncio.run(main())
+
+
+def dead_letter_by_hand(app):
+    with app.receive() as message:
+        message.dead_letter(f"no card {message.data['card']}")
+
+
+@pytest.mark.parametrize("fail", [raise_in_the_block, raise_in_an_async_block, dead_letter_by_hand])
+def test_a_failure_under_receive_records_no_cleartext(fail, caplog):
+    sealed = protected({"card": SECRET})
+    with BabelQueue("memory://", schemas=FIELDS, max_attempts=1) as app:
+        app.publish(URN, sealed)
+        fail(app)
+        dead = drain(app)
+    assert dead["data"] == sealed and "withheld" in dead["dead_letter"]["error"]
+    assert SECRET not in str(dead) + caplog.text
+
+
+def test_an_outbox_neither_saves_nor_relays_cleartext(app, caplog):
+    store, clear = InMemoryOutboxStore(), EnvelopeCodec.make(URN, {"card": SECRET})
+    with pytest.raises(InvalidPayloadError, match="card: not_encrypted"):
+        Outbox(store).write(clear)
+    assert store.pending_count() == 0
+    from_elsewhere = store.save(EnvelopeCodec.encode(clear), "default")
+    Outbox(store).write(EnvelopeCodec.make(URN, FIELDS.encrypted(URN, {"card": SECRET})))
+    result = OutboxRelay(app.transport, store).flush()
+    assert (result.published, result.failed, app.stats().ready) == (1, 1, 1)
+    assert "not_encrypted" in store.last_error_of(from_elsewhere)
+    assert SECRET not in store.last_error_of(from_elsewhere) + caplog.text
+
+
+def test_an_outbox_takes_the_ciphertext_of_any_key_in_the_process():
+    store, others = InMemoryOutboxStore(), EncryptedFields({URN: SCHEMA}, AesGcmCipher(b"k" * 32))
+    for fields in (FIELDS, others):
+        Outbox(store).write(EnvelopeCodec.make(URN, fields.encrypted(URN, CLEAR)))
+    assert store.pending_count() == 2
+
+
+def stored_in(folder):
+    return b"".join(path.read_bytes() for path in folder.iterdir())
+
+
+def test_an_idempotency_key_made_from_cleartext_works_and_is_not_stored(app, tmp_path):
+    runs = []
+    with idempotency.SqliteStore(f"sqlite:///{tmp_path}/keys.db") as store:
+        app.register(URN, idempotency.wrap(store, runs.append, key=lambda data: data["card"]))
+        app.publish_many(URN, [protected({"card": SECRET}) for _ in range(2)])
+        drain(app)
+        assert (len(runs), store.seen(SECRET), store.result(SECRET)) == (1, True, None)
+        assert SECRET.encode() not in stored_in(tmp_path)
+        store.forget(SECRET)
+        assert not store.seen(SECRET)
+
+
+def test_a_durable_retry_stores_no_cleartext(app, tmp_path):
+    with RetryStore(f"sqlite:///{tmp_path}/retries.db") as store:
+        charge = durable_retry(key=str, store=store)(int)
+        deliver(app, lambda data: charge(data["card"]), protected({"card": SECRET}))
+        record = store.get(SECRET)
+        assert record.exhausted and record.last_error.startswith("ValueError")
+        assert SECRET.encode() not in stored_in(tmp_path)
+        store.reset(SECRET)
+        assert store.get(SECRET) is None

@@ -15,9 +15,10 @@ from tenacity import RetryCallState
 
 from babelqueue.envelope.text import bounded, well_formed
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, seconds
+from babelqueue.schema.cleartext import digest, safe_error, safe_key
 from babelqueue.transports.sqlite.options import Options
 from babelqueue.worker.policy import text_of
-from babelqueue.worker.routes import is_async
+from babelqueue.worker.routes import current_call, is_async
 from babelqueue.worker.settings import check_count
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,10 +49,10 @@ class RetryStore:
         self._database = Options(url).database()
 
     def get(self, key: str) -> RetryRecord | None:
-        return self._database.run(lambda db: _record(db, key))
+        return self._database.run(lambda db: _record(db, key) or _record(db, digest(key)))
 
     def reset(self, key: str) -> None:
-        self._change("DELETE FROM retries WHERE key = ?", well_formed(key))
+        self._change("DELETE FROM retries WHERE key IN (?, ?)", well_formed(key), digest(key))
 
     def prune(self, older_than: float | timedelta) -> int:
         """Delete the records that have not changed for that long, and say how many."""
@@ -105,12 +106,13 @@ class _Budget(Struct):
 
     store: RetryStore
     key: str
+    stored_key: str
     max_attempts: int
     should_retry: Callable[[RetryCallState], bool]
 
     def before(self, state: RetryCallState) -> None:
         # Counted first, so that an attempt which kills the process counts too.
-        record = self.store._take_attempt(self.key, self.max_attempts)
+        record = self.store._take_attempt(self.stored_key, self.max_attempts)
         state.attempt_number = record.attempts
         if record.exhausted:
             self.give_up(state)
@@ -125,8 +127,9 @@ class _Budget(Struct):
         if error is None and not again:
             self.store.reset(self.key)
         else:
-            why = "its result was refused" if error is None else text_of(error)
-            self.store._note_failure(self.key, why, self.max_attempts)
+            shown = None if error is None else safe_error(error, current_call.get())
+            why = "its result was refused" if shown is None else text_of(shown)
+            self.store._note_failure(self.stored_key, why, self.max_attempts)
         return again
 
     def give_up(self, state: RetryCallState) -> NoReturn:
@@ -163,7 +166,9 @@ def durable_retry(
 
     def options(args: Any, kwargs: Any, adapt: Callable[[Any], Any]) -> dict[str, Any]:
         name = _check_key(key(*args, **kwargs)) if callable(key) else key
-        budget = _Budget(records, name, max_attempts, retry)
+        budget = _Budget(
+            records, name, safe_key(name) if callable(key) else name, max_attempts, retry
+        )
         return {
             "stop": stop,
             "wait": pause,

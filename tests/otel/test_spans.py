@@ -119,11 +119,14 @@ def test_tracestate_travels_on_and_the_chain_keeps_its_trace_id(sdk, app):
         assert "a" * 32 in message.headers["traceparent"]
 
 
-def test_a_publish_while_receiving_continues_the_trace(sdk, app):
+def test_a_receive_block_is_a_consumer_span(sdk, app):
     sdk.instrument(app).publish("urn:a", {})
-    with app.receive():
+    with pytest.raises(KeyError), app.receive():
         app.publish("urn:b", {})
-    assert_chain(*sdk.spans())
+        raise KeyError
+    first, follow_up, consumer = sdk.spans()
+    assert_chain(first, consumer, follow_up)
+    assert (consumer.name, consumer.attributes["error.type"]) == ("process orders", "KeyError")
 
 
 def test_each_payload_has_one_span_however_many_subscribers(sdk, caplog):
@@ -250,4 +253,22 @@ def test_an_encrypted_field_stays_out_of_spans(sdk):
         app.publish("urn:a", fields.encrypted("urn:a", {"email": email}))
         run(app)
     assert not sdk.spans("process")[0].status.is_ok
+    assert not any(email in span.to_json() for span in sdk.spans())
+
+
+def test_an_encrypted_field_stays_out_of_spans_made_by_hand(sdk):
+    schemas = {"urn:a": {"properties": {"email": {"x-gdpr-sensitive": True}}}}
+    fields, email = EncryptedFields(schemas, AesGcmCipher(bytes(32))), "ada@example.com"
+
+    def handler(data):
+        try:
+            int(data["email"])
+        except ValueError:
+            otel.publish(sdk.tracer, app, " ", {})
+
+    with BabelQueue("memory://", schemas=fields) as app:
+        app.register("urn:a", otel.wrap_handler(sdk.tracer, handler), max_attempts=1)
+        app.publish("urn:a", fields.encrypted("urn:a", {"email": email}))
+        run(app)
+    assert [span.status.is_ok for span in sdk.spans()] == [False, False]
     assert not any(email in span.to_json() for span in sdk.spans())

@@ -9,7 +9,7 @@ import msgspec
 
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.idempotency.store import ClaimingStore, IdempotencyStore, log, new_holder
-from babelqueue.transports.messages import Action
+from babelqueue.schema.cleartext import safe_key
 from babelqueue.worker.policy import MIN_RELEASE_DELAY, Postpone
 from babelqueue.worker.routes import Handler, Route, current_call
 from babelqueue.worker.wrapping import Run, Steps, wrap_handler
@@ -43,7 +43,8 @@ def wrap(
             return _always(keep_result, data)
         # The copies of a fan-out share an id, and each must run.
         subscriber = meta.get("subscriber")
-        return once(f"{name}@{subscriber}" if subscriber else name, data)
+        name = f"{name}@{subscriber}" if subscriber else name
+        return once(safe_key(name) if naming else name, data)
 
     return wrap_handler(handler, around)
 
@@ -105,12 +106,11 @@ def _claim(store: ClaimingStore, key: str, holder: str) -> Steps:
 
 
 def _can_give_back() -> bool:
-    """Not once it is acknowledged, nor to a broker whose redrive policy counts each receive."""
+    """Not once it is acknowledged, nor to a broker that counts each receive as an attempt."""
     call = current_call.get()
     if call is None or call.holdings is None:
         return True
-    has_redrive_policy = call.holdings.transport.traits.unrecorded_poison is Action.LEAVE
-    return not (call.is_settled or has_redrive_policy)
+    return not (call.is_settled or call.holdings.transport.traits.counts_receives)
 
 
 def _ask(store: ClaimingStore, call: Callable[[], Any]) -> Steps:

@@ -1,7 +1,9 @@
 """A store for the processes of one machine."""
 
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from sqlite3 import Connection
 
 from babelqueue.envelope.text import well_formed
@@ -41,6 +43,8 @@ class SqliteStore(ClaimingStore):
                 db.execute(_PRUNE, (now,))
             return None
 
+        if entry.holder:  # A power cut ends the holder too, so its claim need not outlast one.
+            return self._database.run(partial(_commit_unsynced, put), writes=True)
         return self._database.write(put)
 
     def _renew(self, key: str, holder: str) -> None:
@@ -52,6 +56,17 @@ class SqliteStore(ClaimingStore):
     def _delete(self, key: str, holder: str | None) -> None:
         statement = "DELETE FROM claims WHERE key = ? AND holder IS ?"
         self._database.write(lambda db: db.execute(statement, (well_formed(key), holder)))
+
+
+def _commit_unsynced(work: Callable[[Connection], Entry | None], db: Connection) -> Entry | None:
+    (usual,) = db.execute("PRAGMA synchronous").fetchone()
+    db.execute("PRAGMA synchronous = NORMAL")
+    try:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            return work(db)
+    finally:
+        db.execute(f"PRAGMA synchronous = {usual}")
 
 
 def _live(db: Connection, key: str) -> Entry | None:

@@ -12,6 +12,7 @@ import msgspec
 
 from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, MessageNotFoundError, seconds
+from babelqueue.schema.cleartext import digest
 from babelqueue.transports.forks import reset_after_fork
 
 log = logging.getLogger("babelqueue.idempotency")
@@ -57,8 +58,7 @@ class ClaimingStore(ABC):
         reset_after_fork(self._hold_nothing)
 
     def seen(self, message_id: str) -> bool:
-        entry = self._get(message_id)
-        return entry is not None and entry.holder is None
+        return self._record_of(message_id) is not None
 
     def remember(self, message_id: str) -> None:
         holder = None
@@ -67,11 +67,12 @@ class ClaimingStore(ABC):
 
     def forget(self, message_id: str) -> None:
         self._delete(message_id, None)
+        self._delete(digest(message_id), None)
 
     def result(self, message_id: str) -> Any:
         """What the handler returned, if it was wrapped with `keep_result`; otherwise None."""
-        entry = self._get(message_id)
-        if entry is None or entry.holder:
+        entry = self._record_of(message_id)
+        if entry is None:
             raise MessageNotFoundError(
                 f"message {bounded(message_id, 100)!r} has no result: it has not finished, or its "
                 "record has expired; ask `seen` first"
@@ -124,6 +125,11 @@ class ClaimingStore(ABC):
     @abstractmethod
     def _delete(self, key: str, holder: str | None) -> None:
         """Delete the entry, if that is its holder."""
+
+    def _record_of(self, key: str) -> Entry | None:
+        """An app that encrypts fields stores the digests of its keys."""
+        entry = self._get(key) or self._get(digest(key))
+        return None if entry is None or entry.holder else entry
 
     def _hold_nothing(self) -> None:
         self._held: dict[str, str] = {}

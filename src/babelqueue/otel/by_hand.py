@@ -6,7 +6,7 @@ from opentelemetry.trace import SpanKind, Tracer
 
 from babelqueue.app import BabelQueue
 from babelqueue.envelope.text import well_formed
-from babelqueue.otel import attributes, propagation
+from babelqueue.otel import attributes, propagation, spans
 from babelqueue.worker import wrapping
 from babelqueue.worker.routes import Handler, current_call, headers_from_context
 
@@ -16,13 +16,14 @@ def wrap_handler(tracer: Tracer, handler: Handler) -> Handler:
 
     def traced(data: Any, meta: dict[str, Any], envelope: dict[str, Any]) -> wrapping.Steps:
         trace_id = envelope.get("trace_id")
-        with tracer.start_as_current_span(
+        span = tracer.start_span(
             f"process {attributes.text(envelope.get('job'))}",
             propagation.consumer_parent(headers_from_context(), trace_id),
             SpanKind.CONSUMER,
             _operation("process", meta.get("queue"))
             | attributes.of_delivery(meta, trace_id, envelope.get("attempts")),
-        ):
+        )
+        with spans.as_current(span):
             return (yield wrapping.Run(data))
 
     return wrapping.wrap_handler(handler, traced)
@@ -34,12 +35,13 @@ def publish(
     """`app.publish`, inside a producer span that the message carries with it."""
     call = current_call.get()
     trace_id = well_formed(call.envelope.trace_id) if call else None
-    with tracer.start_as_current_span(
+    span = tracer.start_span(
         f"publish {attributes.text(urn)}",
         propagation.producer_parent(trace_id),
         SpanKind.PRODUCER,
         _operation("publish", urn),
-    ) as span:
+    )
+    with spans.as_current(span):
         message_id = app.publish(
             urn,
             data,

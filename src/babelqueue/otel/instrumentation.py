@@ -1,7 +1,6 @@
 """`instrument`: spans and metrics for everything that an app publishes and handles."""
 
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,7 +11,6 @@ from opentelemetry.trace import (
     NoOpTracerProvider,
     Span,
     SpanKind,
-    StatusCode,
     Tracer,
     TracerProvider,
     get_tracer,
@@ -21,17 +19,13 @@ from opentelemetry.trace import (
 
 from babelqueue import __version__
 from babelqueue.app import BabelQueue
-from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, PublishError
-from babelqueue.otel import attributes, propagation
+from babelqueue.otel import attributes, propagation, spans
 from babelqueue.otel.metrics import Metrics
 from babelqueue.transports.base import Transport
 from babelqueue.transports.messages import Outgoing, Settlement
 from babelqueue.worker.hooks import Make
-from babelqueue.worker.policy import text_of
-from babelqueue.worker.routes import Call, current_call
-
-_MOST_TRACEBACK_CHARACTERS = 16_000
+from babelqueue.worker.routes import Call
 
 
 def instrument(
@@ -83,7 +77,7 @@ class _Handling:
         error, self._error = self._error, None
         self._record(time.perf_counter() - self._started, error)
         context.detach(self._token)
-        _end(self._span, error)
+        spans.end(self._span, error)
 
 
 class _Telemetry:
@@ -102,7 +96,7 @@ class _Telemetry:
         try:
             messages = make(propagation.envelope_trace_id(trace_id, span))
         except Exception as error:
-            _end(span, error)
+            spans.end(span, error)
             raise
         headers = propagation.headers_of(span) if self._transport.traits.headers else {}
         return [self._traced(message, span, headers) for message in messages]
@@ -117,7 +111,7 @@ class _Telemetry:
             if isinstance(message, _Traced) and message.span and message.span.is_recording():
                 message.span.set_attribute(attributes.MESSAGE_ID, message.summary.id)
                 message.span.set_attribute(attributes.TRACE_ID, message.summary.trace_id)
-                _end(message.span, failure)
+                spans.end(message.span, failure)
 
     def delivered(self, queue: str, outcome: Call | Settlement) -> None:
         for metrics in self.metrics:
@@ -149,20 +143,3 @@ class _Telemetry:
             except BabelQueueError:  # No room, as on SQS. Tracing must not fail a publish.
                 traced.headers = message.headers
         return traced
-
-
-def _end(span: Span, error: BaseException | None) -> None:
-    if error is not None and span.is_recording():
-        kind, why = type(error).__qualname__, text_of(error)
-        # A publish's error is chained to one that its handler caught, which may quote cleartext.
-        call = current_call.get()
-        lines = traceback.format_exception(error, chain=not (call and call.plaintexts))
-        frames = bounded("".join(lines), _MOST_TRACEBACK_CHARACTERS)
-        span.set_attribute(attributes.ERROR_TYPE, kind)
-        span.set_status(StatusCode.ERROR, why)
-        # Not record_exception, which sets no bounds and fails if the error's __str__ does.
-        span.add_event(
-            "exception",
-            {"exception.type": kind, "exception.message": why, "exception.stacktrace": frames},
-        )
-    span.end()
