@@ -2,12 +2,13 @@
 
 import inspect
 from contextlib import suppress
+from unittest import mock
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import connection, transaction
 from django.test import TestCase, TransactionTestCase, override_settings
 
-from babelqueue import BabelQueue
+from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.django import get_app, publish, reset
 from babelqueue.exceptions import InvalidPayloadError
 from babelqueue.testing import adrain, drain, record
@@ -50,6 +51,45 @@ class PublishingOnCommit(TransactionTestCase):
                 raise KeyError
         assert [message.urn for message in self.sent] == ["urn:kept"]
 
+    def test_a_transactions_publishes_go_in_batches_and_in_order(self):
+        transport = get_app().transport
+        with mock.patch.object(transport, "send", wraps=transport.send) as send:
+            with transaction.atomic():
+                ids = [publish("urn:a", {}) for _ in range(1_200)]
+            assert [len(call.args[0]) for call in send.call_args_list] == [1_000, 200]
+        assert [message.id for message in self.sent] == ids
+
+    def test_batches_respect_savepoints_and_other_callbacks(self):
+        sent_by_then = []
+        with transaction.atomic():
+            with transaction.atomic():
+                publish("urn:1", {})
+            with suppress(KeyError), transaction.atomic():
+                publish("urn:undone", {})
+                publish("urn:undone", {})
+                raise KeyError
+            publish("urn:2", {})
+            transaction.on_commit(lambda: sent_by_then.append(len(self.sent)))
+            publish("urn:3", {})
+        assert [message.urn for message in self.sent] == ["urn:1", "urn:2", "urn:3"]
+        assert sent_by_then == [2]
+
+    def test_async_code_that_a_transaction_calls_shares_its_fate(self):
+        async def payloads():
+            yield {}
+
+        async def announce():
+            await get_app().apublish("urn:a", {})
+            await get_app().apublish_many("urn:a", payloads())
+
+        for rolls_back, count in ((True, 0), (False, 2)):
+            with transaction.atomic():
+                async_to_sync(announce)()
+                transaction.set_rollback(rolls_back)
+            assert len(self.sent) == count
+        async_to_sync(announce)()
+        assert len(self.sent) == 4
+
     def test_every_open_database_must_commit(self):
         for undone in ("default", "other", None):
             with transaction.atomic(), transaction.atomic("other"):
@@ -70,7 +110,8 @@ class Testing(TestCase):
 
     async def test_so_does_an_async_handler(self):
         await sync_to_async(lambda: connection.cursor().execute("CREATE TABLE made (n int)"))()
-        await get_app().apublish("urn:async", {"sql": "SELECT count(*) FROM made"})
+        envelope = EnvelopeCodec.make("urn:async", {"sql": "SELECT count(*) FROM made"})
+        get_app().transport.publish("default", EnvelopeCodec.encode(envelope))
         assert await adrain(get_app()) == 1
 
     def test_an_override_has_its_own_app(self):

@@ -1,7 +1,6 @@
-"""Keeps publishing and handling in step with Django's database connections."""
+"""Looks after the database connections of handlers."""
 
 import inspect
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -11,22 +10,6 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from babelqueue.worker.routes import Handler, is_async
 from babelqueue.worker.wrapping import Run, Steps, wrap_handler
-
-
-def postpone_until_commit(send: Callable[[], None]) -> bool:
-    """Call `send` once every open `atomic()` of this thread has committed. False if none is."""
-    uncommitted = [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
-    remaining = len(uncommitted)
-
-    def committed() -> None:
-        nonlocal remaining
-        remaining -= 1
-        if not remaining:
-            send()
-
-    for connection in uncommitted:
-        connection.on_commit(committed)
-    return bool(uncommitted)
 
 
 def with_sound_connections(handler: Handler) -> Handler:

@@ -2,16 +2,19 @@
 
 import inspect
 import threading
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Iterable, Mapping
+from functools import partial
 from typing import Any, Unpack
 
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from babelqueue.app import BabelQueue
-from babelqueue.django.databases import postpone_until_commit, with_sound_connections
+from babelqueue.django.databases import with_sound_connections
+from babelqueue.django.on_commit import open_transactions, postpone_until_commit
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.worker.routes import Handler, HandlerOptions
@@ -27,9 +30,25 @@ class DjangoQueue(BabelQueue):
     def __init__(self, **options: Any) -> None:
         self.registrations: dict[str, tuple[Handler, HandlerOptions]] = {}
         super().__init__(**options)
-        self.publisher.postpone = lambda messages: postpone_until_commit(
-            lambda: self.publisher.send_now(messages)
-        )
+        self.publisher.postpone = partial(postpone_until_commit, self.publisher)
+
+    async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
+        # Under `async_to_sync`, the caller's transaction is open in the thread that waits for us.
+        if await sync_to_async(open_transactions)():
+            return await sync_to_async(self.publish)(urn, data, **options)
+        return await super().apublish(urn, data, **options)
+
+    async def apublish_many(
+        self,
+        urn: str,
+        payloads: Iterable[Any] | AsyncIterable[Any],
+        **options: Unpack[PublishOptions],
+    ) -> list[str]:
+        if not await sync_to_async(open_transactions)():
+            return await super().apublish_many(urn, payloads, **options)
+        if isinstance(payloads, AsyncIterable):
+            payloads = [data async for data in payloads]
+        return await sync_to_async(self.publish_many)(urn, payloads, **options)
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         super().register(urn, with_sound_connections(fn), **options)
