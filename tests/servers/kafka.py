@@ -1,9 +1,10 @@
 """A real Apache Kafka: one KRaft node, tuned to start and rebalance quickly."""
 
+import ctypes
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import KafkaException, Producer, cimpl
 
 from tests.servers.base import LOOPBACK, Server, free_port
 from tests.servers.maven import classpath
@@ -40,11 +41,13 @@ class KafkaServer(Server):
     """Keeps its topics across a restart. Clients are sent to `advertised_port`."""
 
     start_timeout = 90
+    more_properties = ""
+    """These win over the usual ones."""
 
     def __init__(self, directory):
         super().__init__(directory)
         self.advertised_port = self.port
-        self._controller_port = free_port()
+        self.controller_port = free_port()
 
     @property
     def url(self):
@@ -53,8 +56,9 @@ class KafkaServer(Server):
     def command(self):
         java = ["java", *_JVM, "-Dorg.apache.logging.log4j.level=WARN", "-cp", classpath(ARTIFACT)]
         properties = self.directory / "server.properties"
-        ports = {"controller": self._controller_port, "advertised": self.advertised_port}
-        properties.write_text(_PROPERTIES.format(host=LOOPBACK, port=self.port, **ports))
+        ports = {"controller": self.controller_port, "advertised": self.advertised_port}
+        text = _PROPERTIES.format(host=LOOPBACK, port=self.port, **ports)
+        properties.write_text(text + self.more_properties)
         if not (self.directory / "data").exists():
             tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", properties]
             subprocess.run([*java, *tool], cwd=self.directory, check=True, capture_output=True)
@@ -68,12 +72,45 @@ class KafkaServer(Server):
             return False
 
 
+class MockCluster:
+    """librdkafka's own cluster, on loopback. It needs no Java, and has no admin API."""
+
+    PRODUCE, FETCH, OFFSET_COMMIT, OFFSET_FETCH, HEARTBEAT = 0, 1, 8, 9, 12
+
+    def __init__(self):
+        # The Python client does not expose the calls that make requests fail.
+        self._c = c = ctypes.CDLL(cimpl.__file__)
+        c.rd_kafka_conf_new.restype = c.rd_kafka_new.restype = _Handle
+        c.rd_kafka_mock_cluster_new.restype = _Handle
+        c.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+        config, no_error_text = c.rd_kafka_conf_new(), (None, ctypes.c_size_t(0))
+        c.rd_kafka_conf_set(config, b"log_level", b"0", *no_error_text)
+        self._host = c.rd_kafka_new(0, config, *no_error_text)
+        self._cluster = c.rd_kafka_mock_cluster_new(self._host, 1)
+        self.url = f"kafka://{c.rd_kafka_mock_cluster_bootstraps(self._cluster).decode()}"
+
+    def fail(self, request, *codes):
+        """Answer the next requests of one kind with these errors."""
+        count, errors = ctypes.c_size_t(len(codes)), (ctypes.c_int * len(codes))(*codes)
+        self._c.rd_kafka_mock_push_request_errors_array(self._cluster, request, count, errors)
+
+    def recover(self, request):
+        self._c.rd_kafka_mock_clear_request_errors(self._cluster, request)
+
+    def close(self):
+        self._c.rd_kafka_mock_cluster_destroy(self._cluster)
+        self._c.rd_kafka_destroy(self._host)
+
+
+class _Handle(ctypes.c_void_p):
+    """ctypes would turn a plain `c_void_p` into an int, and pass it back as 32 bits."""
+
+
 @contextmanager
 def mock_cluster():
-    """The URL of librdkafka's own cluster, on loopback. It needs no Java, and has no admin API."""
-    with Producer({"test.mock.num.brokers": 1, "log_level": 0}) as host:
-        (broker,) = host.list_topics(timeout=10).brokers.values()
-        yield f"kafka://{broker.host}:{broker.port}"
+    """The URL of a `MockCluster`."""
+    with closing(MockCluster()) as cluster:
+        yield cluster.url
 
 
 SERVER = KafkaServer

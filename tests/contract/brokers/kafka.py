@@ -12,7 +12,13 @@ from tests.support import wait_until
 
 _RUN = uuid.uuid4()
 _ONE_OWNER = "a partition has one owner, whose records no other worker can take"
-_NO_PROXY = "clients bypass a proxy once the broker has told them its address"
+_NO_PROXY = "clients bypass this proxy; transports/kafka/test_connections.py has one that works"
+_JOINING_WHILE_HOLDING = (
+    "test_renewal_keeps_a_message_past_its_lease",
+    "test_one_batch_may_mix_actions",
+    "test_one_batch_may_go_to_several_queues",
+    "test_a_popped_body_that_is_not_text_can_be_published_again",
+)
 
 
 class Kafka(Broker):
@@ -26,7 +32,7 @@ class Kafka(Broker):
             "test_sigterm_finishes_the_running_job_and_frees_the_waiting_ones": _ONE_OWNER,
             "test_a_lapsed_holder_changes_nothing": "a lease lasts as long as its process runs",
             "test_a_delay_longer_than_the_lease_runs_once_and_not_early_across_restarts": (
-                "delays need retry tiers and a reinjector"
+                "delays need tiers and a reinjector, as in transports/kafka/test_reinjector.py"
             ),
             "test_a_worker_consumes_again_after_its_socket_goes_silent": _NO_PROXY,
             "test_nothing_is_lost_when_connections_are_cut_under_load": _NO_PROXY,
@@ -44,9 +50,11 @@ class Kafka(Broker):
 
     def url(self, lease):
         # A group for each test, or each would wait for the others' rebalances.
-        return f"{super().url(lease)}&group_id={_group()}"
+        return f"{super().url(lease)}&group_id={uuid.uuid5(_RUN, _current_test()).hex}"
 
     def url_for_one_thread(self, lease):
+        if not any(name in _current_test() for name in _JOINING_WHILE_HOLDING):
+            return self.url(lease)
         # By default a new member waits for all that others hold, which that thread cannot settle.
         return f"{self.url(lease)}&partition.assignment.strategy=cooperative-sticky"
 
@@ -84,9 +92,8 @@ class Kafka(Broker):
         return KafkaServer(directory)
 
 
-def _group():
-    test = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
-    return uuid.uuid5(_RUN, test).hex
+def _current_test():
+    return os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
 
 
 BROKERS = {"kafka": Kafka}

@@ -165,3 +165,40 @@ def test_a_tombstone_and_a_record_that_fits_only_compressed_are_dead_lettered(st
     is_intact = copy == large
     assert is_intact
     assert json.loads(small)["dead_letter"]["reason"] == "poison"
+
+
+def test_no_rebalance_waits_for_a_dead_letter_that_is_refused(stage, kafka):
+    rig = stage.rig
+    (held,) = rig.hold(1)
+    with kafka.refusing_writes(stage.dead.queue):
+        assert rig.consumer.settle([rig.settlement(Action.DEAD_LETTER, held)])
+    assert rig.another().consumer
+    assert wait_until(lambda: rig.consumer.renew([held])) == [held]
+
+
+def test_copies_reach_a_topic_whose_limit_is_smaller_than_their_batch(stage, kafka):
+    rig = stage.rig
+    kafka.configure(stage.dead.queue, "max.message.bytes", "1000")
+    rig.settle(*(rig.settlement(Action.DEAD_LETTER, held) for held in rig.hold(100)))
+    assert stage.publisher.stats().dead == 100
+
+
+def test_sigterm_finishes_the_running_job_and_then_frees_the_waiting_ones(stage):
+    stage.publisher.publish_many(URN, [*[{"n": "quick"}] * 200, {"n": "running", "gated": True}])
+    stage.publish(*range(10))
+    worker = stage.spawn("work", shutdown_timeout=100)
+    wait_until(lambda: "running" in stage.journal("started"))
+    worker.terminate()
+    wait_until(lambda: stage.publisher.stats().ready == 11)
+    stage.open_gate_of_spawned_workers()
+    assert worker.wait(PATIENCE) == 0
+    assert stage.journal("finished") == ["quick"] * 200 + ["running"]
+    assert [held.lapses for held in stage.rig.take(10)] == [0] * 10
+
+
+def test_a_stop_ends_a_reserve_that_is_waiting_to_join_the_group(stage):
+    held = stage.rig.hold(1)  # A newcomer waits until this is settled.
+    newcomer, stop_at = stage.rig.another().consumer, time.monotonic() + 0.3
+    newcomer.is_stopping = lambda: time.monotonic() > stop_at
+    assert newcomer.reserve(1, 0) == []
+    stage.rig.ack(*held)

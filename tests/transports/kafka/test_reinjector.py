@@ -65,3 +65,43 @@ def test_a_refused_write_is_repeated_and_a_confirmed_one_is_not(stage, kafka, re
     assert reinjector.run(max_idle=0) == 0
     assert bodies(stage.rig.take(3)) == sent
     stage.rig.assert_empty()
+
+
+def test_a_message_whose_retry_is_refused_is_kept_while_others_flow(
+    stage, kafka, reinjecting, caplog
+):
+    handled, tier = [], f"{stage.queue}.retry.1"
+
+    def fail_first(data):
+        handled.append(data)
+        assert len(handled) > 1
+
+    with kafka.refusing_writes(tier):
+        stage.publish(1)
+        stage.work(fail_first)
+        wait_until(lambda: f"could not write to the Kafka topic {tier!r}" in caplog.text)
+        stage.assert_consumes(handled)
+        assert stage.publisher.stats().ready == 2
+    wait_until(lambda: len(handled) == 3 and not stage.publisher.stats().ready)
+    assert handled == [{"n": 1}, {"n": "alive"}, {"n": 1}]
+
+
+@pytest.mark.parametrize("lease", [1])
+@pytest.mark.parametrize("options", [{"retry_tiers_ms": "2500"}])
+def test_a_delay_longer_than_the_lease_ends_once_and_not_early_across_restarts(stage, reinjector):
+    start = time.monotonic()
+    stage.publisher.publish(URN, {}, delay=2.5)
+    moved = 0
+    while not moved:
+        moved = sum(reinjector.run_once() for _ in range(6))
+        reinjector.close()
+    stage.rig.assert_waited(start, 2.5)
+    assert (moved, reinjector.run(max_idle=0), stage.publisher.stats().ready) == (1, 0, 1)
+
+
+def test_records_reach_a_topic_whose_limit_is_smaller_than_their_batch(stage, kafka, reinjector):
+    sent = [envelope(n) for n in range(100)]
+    kafka.configure(stage.queue, "max.message.bytes", "1000")
+    kafka.write(f"{stage.queue}.retry.1", *sent)
+    assert reinjector.run(max_idle=0) == 100
+    assert bodies(stage.rig.take(100)) == sent

@@ -18,6 +18,7 @@ URL = "kafka://127.0.0.1:9092"
         (f"{URL}?linger.mss=1", "linger.mss"),
         (f"{URL}?batch.size=big", "batch.size"),
         (f"{URL}?security.protocol=TLS", "security.protocol"),
+        (f"{URL}?request.required.acks=1", "acks"),
         (f"{URL}?enable.auto.commit=true", "settled"),
         (f"{URL}?retry_tiers_ms=30,5", "ascending"),
         (f"{URL}?retry_tiers_ms=5s", "retry_tiers_ms"),
@@ -33,9 +34,9 @@ def test_a_wrong_url_is_refused_at_construction(url, named):
 def test_a_login_and_dotted_settings_reach_the_client():
     url = (
         "kafka://ada:p%40ss@127.0.0.1:1,[::1]:2?security.protocol=SASL_SSL"
-        "&sasl.mechanism=SCRAM-SHA-512&client.id=url&group_id=g"
+        "&sasl.mechanism=SCRAM-SHA-512&client.id=url"
     )
-    config = Settings(url, "other", 30, None, {"client.id": "argument"}).consumer(dict)
+    config = Settings(url, "other", 30, None, {"client.id": "argument"}).client(dict)
     expected = {
         "bootstrap.servers": "127.0.0.1:1,[::1]:2",
         "security.protocol": "SASL_SSL",
@@ -43,7 +44,6 @@ def test_a_login_and_dotted_settings_reach_the_client():
         "sasl.username": "ada",
         "sasl.password": "p@ss",
         "client.id": "url",
-        "group.id": "g",
     }
     assert expected.items() <= config.items()
 

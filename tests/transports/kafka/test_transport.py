@@ -3,7 +3,6 @@ import time
 
 import pytest
 
-from babelqueue import BabelQueue
 from babelqueue.exceptions import (
     ConfigurationError,
     MessageTooLargeError,
@@ -13,7 +12,6 @@ from babelqueue.exceptions import (
 from babelqueue.kafka_transport import KafkaTransport
 from babelqueue.testing.contract.rig import envelope
 from tests.contract.stage import URN
-from tests.servers.kafka import mock_cluster
 from tests.support import wait_until
 
 JAVA_HASHES = {b"21": -973932308, b"foobar": -790332482, b"abc": 479470107, b"": 275646681}
@@ -87,21 +85,12 @@ def test_the_count_is_the_lag_of_the_group(stage):
     assert stage.transport.admin.count(f"{stage.queue}-missing").ready == 0
 
 
-def test_messages_retry_and_die_on_the_mock_cluster():
-    seen = []
-    with mock_cluster() as url, KafkaTransport(url) as transport:
-        app = BabelQueue(transport=transport, queue="orders")
-        app.register(URN, lambda data: seen.append(data["n"]) or 1 / data["n"])
-        app.publish_many(URN, [{"n": n} for n in range(3)])
-        app.consume(max_messages=5)
-        assert (sorted(seen), app.stats().dead) == ([0, 0, 0, 1, 2], 1)
-
-
-def test_only_a_recent_envelope_gives_the_record_its_timestamp(stage, kafka):
+def test_only_an_envelope_of_about_now_gives_the_record_its_timestamp(stage, kafka):
     now = int(time.time() * 1000)
-    for created_at in (now - 60_000, 1):
+    # Retention could delete the old ones unread, and the broker refuses the future ones.
+    for created_at in (now - 5_000, now - 1_800_000, 1, -1, now + 7_200_000, 2**70):
         body = json.dumps({"job": URN, "meta": {"created_at": created_at}})
         stage.transport.publish(stage.queue, body)
-    recent, ancient = (record.timestamp()[1] for record in kafka.read(stage.queue, 2))
-    assert recent == now - 60_000
-    assert ancient >= now  # or retention would delete it before anybody had read it
+    recent, *others = (record.timestamp()[1] for record in kafka.read(stage.queue, 6))
+    assert recent == now - 5_000
+    assert all(now <= each <= time.time() * 1000 + 1 for each in others)

@@ -1,14 +1,18 @@
 """Counting, scanning, purging and creating topics. Each call has a client of its own."""
 
 from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
 
+from babelqueue.exceptions import TransportError
 from babelqueue.transports.base import Admin, Counts, Resource, Scan
+from babelqueue.transports.kafka.errors import explain, working_on
 from babelqueue.transports.kafka.scan import KafkaScan
 from babelqueue.transports.kafka.settings import Settings, check_topic
-from babelqueue.transports.kafka.topics import create_topics, working_on
-
-_TIER_CONFIG = {"message.timestamp.type": "LogAppendTime"}
+from babelqueue.transports.kafka.topics import (
+    KEPT_FOR_EVER,
+    NOT_COMPACTED,
+    create_topics,
+    tier_configs,
+)
 
 
 class KafkaAdmin(Admin):
@@ -31,16 +35,12 @@ class KafkaAdmin(Admin):
 
     def setup(self, queue: str, dead_letter_queue: str, *, dry_run: bool = False) -> list[Resource]:
         settings = self._settings
-        configs: dict[str, dict[str, str]] = {check_topic(queue): {}, dead_letter_queue: {}}
-        configs |= dict.fromkeys(settings.tiers.topics(queue), _TIER_CONFIG)
-        topics = [
-            NewTopic(check_topic(name), settings.partitions, settings.replicas, config=config)
-            for name, config in configs.items()
-        ]
-        client = settings.client(AdminClient, {}, {})
+        configs = {check_topic(queue): NOT_COMPACTED, dead_letter_queue: KEPT_FOR_EVER}
+        configs |= tier_configs(settings, queue)
         with working_on("create", queue):
-            existing = client.list_topics(timeout=settings.timeout).topics
-        missing = [topic for topic in topics if topic.topic not in existing]
+            existing = settings.client(AdminClient).list_topics(timeout=settings.timeout).topics
+        missing = {check_topic(name): configs[name] for name in configs if name not in existing}
         if missing and not dry_run:
-            create_topics(settings, missing)
+            for name, error in create_topics(settings, missing, settings.timeout).items():
+                raise TransportError(explain("create", name, error))
         return [Resource("topic", name, name in existing) for name in configs]

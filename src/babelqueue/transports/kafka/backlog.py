@@ -15,6 +15,7 @@ from babelqueue.transports.messages import SUSPECT_LAPSES, Delivery
 
 READY_RECORDS = 5_000
 READY_BYTES = 3 * 2**20
+"""Fetching stops while this much is ready to go out."""
 MAX_RECORDS = 8_000
 MAX_BYTES = 8 * 2**20
 """Fetching stops while this much is unsettled, most of it waiting for a retry."""
@@ -27,15 +28,17 @@ class Backlog:
         self.held: dict[Delivery, Entry] = {}
         self._ready: deque[Entry] = deque()
         self._waiting: list[tuple[int, int, Entry]] = []
-        self._behind: dict[bytes | None, list[Entry]] = {}
-        self._tickets = count()
+        """A heap, by the time when each is due."""
+        self._behind_key: dict[bytes | None, list[Entry]] = {}
+        """For the key of each waiting record, the later records that must not overtake it."""
+        self._tie_breakers = count()
         self._bytes = 0
         self._ready_bytes = 0
 
     def has_room(self) -> bool:
         if len(self._ready) >= READY_RECORDS or self._ready_bytes >= READY_BYTES:
             return False
-        waiting = len(self._waiting) + sum(map(len, self._behind.values()))
+        waiting = len(self._waiting) + sum(map(len, self._behind_key.values()))
         return waiting + len(self._ready) < MAX_RECORDS and self._bytes < MAX_BYTES
 
     def extend(self, entries: Sequence[Entry]) -> None:
@@ -45,9 +48,10 @@ class Backlog:
         self._bytes += size
 
     def take(self, limit: int) -> list[Delivery]:
+        """Hold the next that are due. One that may have killed workers goes out alone."""
         now = time.time() * 1000
         self._wake(now)
-        ready, behind = self._ready, self._behind
+        ready, behind = self._ready, self._behind_key
         taken: list[Delivery] = []
         size = 0
         while ready and len(taken) < limit and size < BATCH_BYTES:
@@ -61,7 +65,7 @@ class Backlog:
             if behind and delivery.key in behind:
                 behind[delivery.key].append(entry)
             elif entry.due > now:
-                heapq.heappush(self._waiting, (entry.due, next(self._tickets), entry))
+                heapq.heappush(self._waiting, (entry.due, next(self._tie_breakers), entry))
                 if delivery.key is not None:
                     behind[delivery.key] = []
             elif entry.progress.is_leaving:
@@ -69,12 +73,12 @@ class Backlog:
             else:
                 if entry.attempts:
                     delivery.attempts = entry.attempts
-                entry.is_held = True
+                entry.may_be_running = True
                 self.held[delivery] = entry
                 taken.append(delivery)
                 size += entry.size
                 if delivery.lapses:
-                    entry.progress.is_changed = True
+                    entry.progress.needs_commit = True
                     if is_suspect:
                         break
         return taken
@@ -86,19 +90,25 @@ class Backlog:
         progress = entry.progress
         if progress.entries.get(entry.offset) is entry:
             del progress.entries[entry.offset]
-        progress.is_changed = True
+        progress.needs_commit = True
         self._bytes -= entry.size
+
+    def note_stopped(self, delivery: Delivery) -> None:
+        """It stays held, but no rebalance need wait for it, and no death is its fault."""
+        if entry := self.held.get(delivery):
+            entry.may_be_running = False
+            entry.progress.needs_commit = True
 
     def give_back(self, entries: Sequence[Entry]) -> None:
         """They go first, each as a new delivery, so that the old one is stale."""
         for entry in entries:
             entry.delivery = replace(entry.delivery)
-            entry.is_held = False
-            entry.progress.is_changed = True
+            entry.may_be_running = False
+            entry.progress.needs_commit = True
         self._put_first(entries)
 
-    def holds_any_leaving(self) -> bool:
-        return any(entry.progress.is_leaving for entry in self.held.values())
+    def is_running_any_leaving(self) -> bool:
+        return any(each.may_be_running and each.progress.is_leaving for each in self.held.values())
 
     def drop_leaving(self) -> None:
         """Forget the records of partitions that are no longer ours."""
@@ -114,7 +124,7 @@ class Backlog:
         due: list[Entry] = []
         while self._waiting and self._waiting[0][0] <= now:
             entry = heapq.heappop(self._waiting)[2]
-            due += [entry, *self._behind.pop(entry.delivery.key, ())]
+            due += [entry, *self._behind_key.pop(entry.delivery.key, ())]
         self._put_first(due)
 
     def _put_first(self, entries: Sequence[Entry]) -> None:

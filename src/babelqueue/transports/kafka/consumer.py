@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Sequence
 
-from confluent_kafka import KafkaError
 from msgspec.structs import replace
 
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
@@ -16,11 +15,13 @@ from babelqueue.transports.kafka.member import Member
 from babelqueue.transports.kafka.progress import Entry
 from babelqueue.transports.kafka.projection import successor
 from babelqueue.transports.kafka.settings import Settings
+from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, tier_configs
 from babelqueue.transports.kafka.writer import Writer
 from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
 
 _JOIN_SECONDS = 15.0
 """Allowed for joining the group, after a dead member's session has run out."""
+_ASK_TO_STOP_EVERY = 0.1
 _CLOSE_SECONDS = 5.0
 
 
@@ -29,32 +30,21 @@ class KafkaConsumer(Consumer):
         self._settings = settings
         self._topic = topic
         self._writer = writer
-        self._compressor = Writer(settings, {"compression.codec": "gzip"})
+        self._tier_configs = tier_configs(settings, topic)
         self._member = Member(settings, topic)
         self._process = os.getpid()
         atexit.register(self.close)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         member, backlog = self._member, self._member.backlog
-        start = time.monotonic()
         with member.changed:
-            while not (taken := backlog.take(limit)):
-                self._raise_any_problem()
-                # With nothing held the caller has nothing to settle, and must not hear "empty".
-                is_starting = member.is_starting() and not backlog.held
-                patience = self._settings.session_timeout + _JOIN_SECONDS if is_starting else 0
-                left = start + max(wait, patience) - time.monotonic()
-                if left <= 0 and is_starting:
-                    raise TransportError(f"still waiting to join the group of {self._topic!r}")
-                if left <= 0:
-                    return []
-                member.changed.wait(min(left, backlog.seconds_until_due()))
+            taken = self._take(limit, wait)
+            # The broker must know that these are running before one of them can kill us again.
             if any(delivery.lapses for delivery in taken) and not member.commit_now():
                 backlog.give_back([backlog.held.pop(d) for d in taken if d in backlog.held])
-                self._raise_any_problem()
-                raise TransportError(f"could not commit on the Kafka topic {self._topic!r} in time")
+                raise self._commit_failure()
             member.renewed_at = time.monotonic()
-            if backlog.has_room():
+            if taken and backlog.has_room():
                 member.changed.notify_all()
         return taken
 
@@ -66,7 +56,9 @@ class KafkaConsumer(Consumer):
 
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
         member, backlog = self._member, self._member.backlog
-        refused = self._write_copies([each for each in batch if each.copy is not None])
+        refused = self._write_copies(
+            [each for each in batch if each.copy and self._is_replaced(each)]
+        )
         failures: list[Failure] = []
         returning: list[Entry] = []
         has_lapsed = False
@@ -75,12 +67,13 @@ class KafkaConsumer(Consumer):
                 delivery = settlement.delivery
                 if delivery in refused:
                     failures.append(Failure(settlement, refused[delivery]))
+                    backlog.note_stopped(delivery)
                 elif (entry := backlog.held.pop(delivery, None)) is None:
                     why = f"the record on {self._topic!r} is settled, or its partition has moved"
                     failures.append(Failure(settlement, LeaseLostError(why)))
                 else:
                     has_lapsed |= delivery.lapses > 0
-                    if settlement.action is Action.ACK or self._needs_copy(settlement):
+                    if settlement.action is Action.ACK or self._is_replaced(settlement):
                         backlog.finish(entry)
                     else:
                         returning.append(self._postpone(entry, settlement))
@@ -92,8 +85,7 @@ class KafkaConsumer(Consumer):
     def flush(self) -> None:
         with self._member.changed:
             if not self._member.commit_now():
-                self._raise_any_problem()
-                raise TransportError(f"could not commit on the Kafka topic {self._topic!r} in time")
+                raise self._commit_failure()
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -101,15 +93,42 @@ class KafkaConsumer(Consumer):
             with self._member.changed:
                 self._member.stop()
             self._member.thread.join(_CLOSE_SECONDS)
-            self._compressor.close()
 
-    def _raise_any_problem(self) -> None:
+    def _take(self, limit: int, wait: float) -> list[Delivery]:
+        """While joining the group it outlasts `wait`, since "empty" would not be true."""
+        member, backlog = self._member, self._member.backlog
+        start = time.monotonic()
+        while not (taken := backlog.take(limit)):
+            if problem := self._problem():
+                raise problem
+            waited = time.monotonic() - start
+            # A caller that holds records must get back to settle them.
+            if not member.is_starting() or backlog.held or self.is_stopping():
+                if waited >= wait:
+                    break
+                member.changed.wait(min(wait - waited, backlog.seconds_until_due()))
+            elif waited < max(wait, self._settings.session_timeout + _JOIN_SECONDS):
+                member.changed.wait(_ASK_TO_STOP_EVERY)
+            else:
+                raise TransportError(
+                    f"still waiting to join the group {self._settings.group_id!r} on the Kafka "
+                    f"topic {self._topic!r}; another worker may be finishing a long handler"
+                )
+        return taken
+
+    def _problem(self) -> TransportError | None:
         if problem := self._member.problem:
-            raise type(problem)(*problem.args)
+            return type(problem)(*problem.args)  # A new one, or its traceback would grow for ever.
         if not self._member.thread.is_alive():
-            raise ConsumerLostError(f"the consumer of {self._topic!r} is closed")
+            return ConsumerLostError(f"the consumer of {self._topic!r} is closed")
+        return None
 
-    def _needs_copy(self, settlement: Settlement) -> bool:
+    def _commit_failure(self) -> TransportError:
+        late = f"could not commit on the Kafka topic {self._topic!r} in time"
+        return self._problem() or TransportError(late)
+
+    def _is_replaced(self, settlement: Settlement) -> bool:
+        """Whether a copy in another topic takes the record's place."""
         if settlement.action is Action.RETRY:
             return bool(self._settings.tiers.delays_ms)
         return settlement.action is Action.DEAD_LETTER
@@ -126,27 +145,23 @@ class KafkaConsumer(Consumer):
         return entry
 
     def _write_copies(self, batch: list[Settlement]) -> dict[Delivery, TransportError]:
-        batch = self._still_ours([each for each in batch if self._needs_copy(each)])
-        records = [successor(each, self._settings.tiers) for each in batch]
-        errors = self._writer.write(records)
-        # The original fitted in its topic, if only because its producer compressed it.
-        large = [at for at, e in errors.items() if e.code() == KafkaError.MSG_SIZE_TOO_LARGE]
-        still = self._compressor.write([records[at] for at in large])
-        for position, at in enumerate(large):
-            if position not in still:
-                del errors[at]
-        return {
-            batch[at].delivery: TransportError(explain("write to", records[at].topic, error))
-            for at, error in errors.items()
-        }
-
-    def _still_ours(self, batch: list[Settlement]) -> list[Settlement]:
-        """Only a commit tells a worker that stalled whether its partitions have moved."""
-        member = self._member
+        """Returns why each one that is still ours was not written."""
+        if not batch:
+            return {}
+        member, backlog = self._member, self._member.backlog
         with member.changed:
             for each in batch:
-                if entry := member.backlog.held.get(each.delivery):
-                    entry.progress.is_changed = True
-            if batch:
-                member.commit_now()
-            return [each for each in batch if each.delivery in member.backlog.held]
+                if entry := backlog.held.get(each.delivery):
+                    entry.progress.needs_commit = True
+            # Only a commit tells a worker that stalled whether its partitions have moved.
+            is_committed = member.commit_now()
+            batch = [each for each in batch if each.delivery in backlog.held]
+            if not is_committed:
+                return dict.fromkeys([each.delivery for each in batch], self._commit_failure())
+        records = [successor(each, self._settings.tiers) for each in batch]
+        topics = {record.topic for record in records}
+        needed = {topic: self._tier_configs.get(topic, KEPT_FOR_EVER) for topic in topics}
+        return {
+            batch[at].delivery: TransportError(explain("write to", records[at].topic, error))
+            for at, error in self._writer.write_copies(records, needed).items()
+        }

@@ -1,9 +1,14 @@
 """The client's errors, in words that say what to do."""
 
-from confluent_kafka import KafkaError
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from confluent_kafka import KafkaError, KafkaException
+
+from babelqueue.exceptions import TransportError
 
 MISSING_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
-OUTAGES = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
+_OUTAGES = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
 REBALANCING = (
     KafkaError.REBALANCE_IN_PROGRESS,
     KafkaError.ILLEGAL_GENERATION,
@@ -15,6 +20,9 @@ REBALANCING = (
 _REMEDIES = {
     **dict.fromkeys(MISSING_TOPIC, "create it with `babelqueue setup --url URL --queue NAME`"),
     KafkaError.MSG_SIZE_TOO_LARGE: "raise the topic's max.message.bytes",
+    KafkaError.OFFSET_METADATA_TOO_LARGE: "set the brokers' offset.metadata.max.bytes to 4096",
+    KafkaError._AUTHENTICATION: "check the user, the password and sasl.mechanism",
+    KafkaError._SSL: "check ssl.ca.location and security.protocol",
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "grant this user access to the topic",
     KafkaError.GROUP_AUTHORIZATION_FAILED: "grant this user Read on the group",
     KafkaError.INCONSISTENT_GROUP_PROTOCOL: (
@@ -29,6 +37,19 @@ def is_fatal(error: KafkaError) -> bool:
     return error.fatal() or error.code() == KafkaError._FATAL
 
 
+def is_outage(error: KafkaError) -> bool:
+    """Whether the client is out of service, unlike after losing one connection."""
+    return is_fatal(error) or error.code() in _OUTAGES
+
+
 def explain(doing: str, topic: str, error: KafkaError) -> str:
     remedy = _REMEDIES.get(error.code(), "check the brokers and the URL")
     return f"could not {doing} the Kafka topic {topic!r}: {error.str()}; {remedy}"
+
+
+@contextmanager
+def working_on(doing: str, topic: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        raise TransportError(explain(doing, topic, error.args[0])) from None

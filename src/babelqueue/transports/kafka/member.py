@@ -13,16 +13,19 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from babelqueue.exceptions import ConsumerLostError, TransportError
 from babelqueue.transports.kafka.backlog import Backlog
-from babelqueue.transports.kafka.clients import commit_offsets, fetch
-from babelqueue.transports.kafka.errors import OUTAGES, REBALANCING, explain, is_fatal
-from babelqueue.transports.kafka.progress import Entry, Progress
+from babelqueue.transports.kafka.clients import fetch
+from babelqueue.transports.kafka.commits import Commits
+from babelqueue.transports.kafka.errors import REBALANCING, explain, is_fatal, is_outage
+from babelqueue.transports.kafka.progress import Entry
 from babelqueue.transports.kafka.projection import delivery_of, headers_of
 from babelqueue.transports.kafka.settings import Settings, log
 
 _FETCH_RECORDS = 2_500
 _TICK = 0.05
-_CHECK_EVERY = 2.0
-_READ_SECONDS = 5.0
+_COMMIT_EVERY = 0.1
+_PROBE_EVERY = 0.2
+_ALERT_FOR = 0.2
+"""Nothing can interrupt a poll, so for this long after a request for a commit, polls are short."""
 _PAUSE_AFTER = 0.5
 """Pausing throws the client's prefetch away, so a full backlog first gets time to drain."""
 
@@ -38,22 +41,23 @@ class Member:
         """A rebalance waits for held records only while their holder keeps renewing them."""
         self._settings = settings
         self._topic = topic
-        self._partitions: dict[int, Progress] = {}
-        self._has_joined = False
+        self._client = settings.consumer(error_cb=self._on_error)
+        self._commits = Commits(self._client, topic, self.changed)
+        self._partitions = self._commits.owned
         self._unheard: set[int] = set()
-        self._uncommitted: list[Entry] = []
-        self._is_paused = False
-        self._is_stopping = False
+        """Partitions that have given us neither a record nor their end."""
+        self._arrivals: list[Entry] = []
+        """They join the backlog only once a commit lists them, so that a death is counted."""
+        self._has_joined = self._is_paused = self._is_stopping = False
         self._commits_asked = self._commits_done = 0
-        self._asked_at = self._checked_at = self._committed_at = self._polled_at = 0.0
-        self._client: Consumer = settings.consumer(Consumer, error_cb=self._on_error)
+        self._asked_at = self._polled_at = 0.0
         self.thread = threading.Thread(target=self._run, name=f"kafka-{topic}", daemon=True)
         self.thread.start()
 
     def is_starting(self) -> bool:
         """Whether an empty backlog says nothing yet about the topic."""
         is_fetching = bool(self._unheard) and not self._is_paused
-        return not self._has_joined or is_fetching or bool(self._uncommitted)
+        return not self._has_joined or is_fetching or bool(self._arrivals)
 
     def commit_now(self) -> bool:
         """Wait until the broker knows the backlog as it is now. False if that takes too long."""
@@ -88,11 +92,11 @@ class Member:
                 self._forget(list(self._partitions))
             with suppress(KafkaException):
                 client.close()
-            del self._client
+            del self._client, self._commits  # Its callbacks would keep the client alive.
 
     def _fetch(self) -> None:
         with self.changed:
-            if not self._is_paused and not self._has_room() and not self._is_asked():
+            if not self._is_paused and not self._has_room() and not self._is_commit_wanted():
                 self.changed.wait(_TICK)
             has_room = self._has_room()
         now = time.monotonic()
@@ -100,21 +104,20 @@ class Member:
             return
         self._set_paused(not has_room)
         self._polled_at = now
-        # Nothing can interrupt a poll, and one request for a commit is mostly followed by more.
-        wait = 0.001 if now - self._asked_at < 0.2 else _TICK
+        wait = 0.001 if now - self._asked_at < _ALERT_FOR else _TICK
         self._accept(fetch(self._client, _FETCH_RECORDS, wait))
 
     def _has_room(self) -> bool:
-        return not self._uncommitted and self.backlog.has_room()
+        return not self._arrivals and self.backlog.has_room()
 
-    def _is_asked(self) -> bool:
+    def _is_commit_wanted(self) -> bool:
         return self._commits_asked > self._commits_done
 
     def _set_paused(self, is_paused: bool) -> None:
         if is_paused != self._is_paused:
             self._is_paused = is_paused
             change = self._client.pause if is_paused else self._client.resume
-            change(self._named(self._partitions))
+            change([TopicPartition(self._topic, number) for number in self._partitions])
 
     def _accept(self, messages: Iterable[Message]) -> None:
         with self.changed:
@@ -131,70 +134,28 @@ class Member:
                     delivery = delivery_of(body, key, dict(headers_of(message)))
                     size = len(body) + len(key or b"") + len(delivery.receipt)
                     if entry := progress.add(message.offset(), delivery, size):  # type: ignore[arg-type]
-                        self._uncommitted.append(entry)
+                        self._arrivals.append(entry)
                         self._unheard.discard(number)
 
     def _commit_if_due(self) -> None:
-        """New records go out only after a commit lists them, so that a death is always counted."""
-        is_time = time.monotonic() - self._committed_at >= 2 * _TICK
-        if not (self._uncommitted or self._is_asked() or is_time):
+        is_time = time.monotonic() - self._commits.written_at >= _COMMIT_EVERY
+        if not (self._arrivals or self._is_commit_wanted() or is_time):
             return
         ticket = self._commits_asked
         is_committed = self._commit(self._partitions, is_last=False)
         with self.changed:
             if not is_committed:
                 self.changed.wait(_TICK)
-            elif self._uncommitted or ticket > self._commits_done:
-                self.backlog.extend(self._uncommitted)
-                self._uncommitted, self._commits_done = [], ticket
+            elif self._arrivals or ticket > self._commits_done:
+                self.backlog.extend(self._arrivals)
+                self._arrivals, self._commits_done = [], ticket
                 self.changed.notify_all()
 
     def _commit(self, numbers: Iterable[int], *, is_last: bool) -> bool:
-        offsets = []
-        with self.changed:
-            for number in numbers:
-                progress = self._partitions[number]
-                is_needed = progress.is_changed or (is_last and progress.entries)
-                if is_needed and (commit := progress.commit(is_last=is_last)):
-                    offsets.append(TopicPartition(self._topic, number, *commit))
-                progress.is_changed = False
-        self._committed_at = time.monotonic()
-        if not offsets and self._committed_at - self._checked_at < _CHECK_EVERY:
-            return True
-        error = self._check_commits() or commit_offsets(self._client, offsets)
-        for each in offsets:
-            progress = self._partitions[each.partition]
-            progress.is_changed |= error is not None
-            progress.is_committed |= error is None
-        if error is None:
-            self._checked_at = self._committed_at
-        elif error.code() not in REBALANCING:
+        error = self._commits.write(numbers, is_last=is_last)
+        if error is not None and error.code() not in REBALANCING:
             self._fail(error, "commit on")
         return error is None
-
-    def _check_commits(self) -> KafkaError | None:
-        """Commits are deleted with their topic. Our positions would skip records of a new one."""
-        if time.monotonic() - self._checked_at < 2 * _TICK:
-            return None  # No topic is replaced this quickly.
-        numbers = [number for number, each in self._partitions.items() if each.is_committed]
-        try:
-            commits = self._read_commits(numbers)
-        except KafkaException as failure:
-            error: KafkaError = failure.args[0]
-            return error
-        if any(commit.offset < 0 for commit in commits):
-            raise ConsumerLostError("the topic or the group's offsets were deleted")
-        return None
-
-    def _read_commits(self, numbers: list[int]) -> list[TopicPartition]:
-        commits = self._client.committed(self._named(numbers), _READ_SECONDS) if numbers else []
-        for commit in commits:
-            if commit.error is not None:
-                raise KafkaException(commit.error)
-        return commits
-
-    def _named(self, numbers: Iterable[int]) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, number) for number in numbers]
 
     def _probe(self) -> None:
         """The client reports when trouble starts, and never when it ends."""
@@ -207,12 +168,12 @@ class Member:
         if error is not None:
             self._fail(error)
         with self.changed:
-            self.changed.wait_for(lambda: self._is_stopping, 4 * _TICK)
-            if error is None and not self._uncommitted:
+            self.changed.wait_for(lambda: self._is_stopping, _PROBE_EVERY)
+            if error is None and not self._arrivals:
                 self.problem = None
 
     def _on_error(self, error: KafkaError) -> None:
-        if is_fatal(error) or error.code() in OUTAGES:
+        if is_outage(error):
             self._fail(error)
 
     def _fail(self, error: KafkaError, doing: str = "read") -> None:
@@ -227,11 +188,10 @@ class Member:
 
     def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:
         self._set_paused(False)
-        commits = self._read_commits([each.partition for each in assigned])
+        numbers = [each.partition for each in assigned]
+        self._commits.adopt(numbers)
         with self.changed:
-            for commit in commits:
-                self._partitions[commit.partition] = Progress(commit.offset, commit.metadata)
-                self._unheard.add(commit.partition)
+            self._unheard.update(numbers)
             self._has_joined = True
             self.changed.notify_all()
 
@@ -245,14 +205,15 @@ class Member:
             self._forget([each.partition for each in lost if each.partition in self._partitions])
 
     def _hand_over(self, numbers: list[int]) -> None:
+        """Hand out no more from these partitions, let what is running finish, and commit."""
         deadline = time.monotonic() + self._settings.max_poll_interval / 2
         with self.changed:
             for number in numbers:
                 self._partitions[number].is_leaving = True
         while time.monotonic() < deadline:
             with self.changed:
-                has_lapsed = time.monotonic() - self.renewed_at > self._settings.session_timeout
-                if self._is_stopping or has_lapsed or not self.backlog.holds_any_leaving():
+                is_stalled = time.monotonic() - self.renewed_at > self._settings.session_timeout
+                if self._is_stopping or is_stalled or not self.backlog.is_running_any_leaving():
                     break
                 self.changed.wait(_TICK / 5)
             self._commit_if_due()
@@ -267,6 +228,7 @@ class Member:
             progress.is_leaving = True
             progress.entries.clear()
             self._unheard.discard(number)
-        self._uncommitted = [entry for entry in self._uncommitted if not entry.progress.is_leaving]
-        self._has_joined = bool(self._partitions) or (self._has_joined and not numbers)
+        self._arrivals = [entry for entry in self._arrivals if not entry.progress.is_leaving]
+        if numbers and not self._partitions:
+            self._has_joined = False
         self.backlog.drop_leaving()

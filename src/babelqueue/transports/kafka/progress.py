@@ -34,7 +34,7 @@ class Entry(Struct, eq=False, gc=False):
     """Set by a retry in place."""
     due: int = 0
     """In Unix milliseconds."""
-    is_held: bool = False
+    may_be_running: bool = False
 
 
 class Span(Struct, array_like=True, omit_defaults=True):
@@ -57,9 +57,10 @@ class Progress:
     def __init__(self, offset: int, metadata: str | None) -> None:
         """Carry on from a commit. The offset is negative if there is none."""
         self.entries: dict[int, Entry] = {}
-        self.is_changed = False
+        self.needs_commit = False
         self.is_leaving = False
-        self.is_committed = offset >= 0
+        """Its partition is going, or has gone, to another member."""
+        self.has_commit = offset >= 0
         self._position = offset
         inherited = _inherit(offset, metadata)
         self._inherited_end = inherited.end
@@ -73,28 +74,30 @@ class Progress:
             delivery, self, offset, offset if self._position < 0 else self._position, size
         )
         self._position = offset + 1
-        self.is_changed = True
+        self.needs_commit = True
         if offset < self._inherited_end and not self._restore(entry):
             return None
         self.entries[offset] = entry
         return entry
 
     def commit(self, *, is_last: bool) -> Commit | None:
-        """Any fetched record may be running by the time its owner dies, unless this is the last.
+        """What the next owner should find, should this be the last that it hears from us.
 
-        One lapse is harmless. More are counted only against records that are really held.
+        Any fetched record may have started by the time we die, so each gets a first lapse, which is
+        harmless, unless we know that this commit `is_last`. Only running ones get more.
         """
         if self._position < 0:
             return None
-        least = 0 if is_last else 1
+        least_lapses = 0 if is_last else 1
         spans: list[Span] = []
-        state, end = None, -1
+        span_state, end = None, -1
         for entry in self.entries.values():
-            now = (entry.delivery.lapses + entry.is_held or least, entry.attempts, entry.due)
-            if entry.start != end or now != state:
+            lapses = (entry.delivery.lapses + entry.may_be_running) or least_lapses
+            state = (lapses, entry.attempts, entry.due)
+            if entry.start != end or state != span_state:
                 if len(spans) > _MAX_SPANS:
                     break
-                state, span = now, Span(entry.start, 0, *now)
+                span_state, span = state, Span(entry.start, 0, *state)
                 spans.append(span)
             span.end = end = entry.offset + 1
         for each in self._inherited:

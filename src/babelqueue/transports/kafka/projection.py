@@ -1,7 +1,6 @@
 """Between our messages and Kafka's records. Pure."""
 
 import re
-from collections.abc import Mapping
 
 from confluent_kafka import Message
 from msgspec import Struct, msgpack
@@ -10,8 +9,9 @@ from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.transports.kafka.tiers import Tiers
 from babelqueue.transports.messages import NO_HEADERS, Action, Delivery, Outgoing, Settlement
 
-Headers = list[tuple[str, str | bytes | None]]
-RawHeaders = Mapping[str, str | bytes | None]
+Headers = dict[str, str | bytes | None]
+HeaderList = list[tuple[str, str | bytes | None]]
+"""Slower, but a name may repeat."""
 
 PARKING_HEADERS = ("bq-delay", "bq-original-topic")
 _SUMMARY_HEADERS = (
@@ -30,44 +30,42 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Record(Struct, gc=False):
-    """A record to write. With a timestamp of 0, it gets the time of writing."""
+    """A record to write."""
 
     topic: str
     value: bytes | None
     key: bytes | None
-    headers: Headers
+    headers: Headers | HeaderList
     timestamp: int = 0
+    """In Unix milliseconds. The writer replaces one that is not about now."""
 
 
 def record_of(message: Outgoing) -> Record:
     summary = message.summary
-    headers: Headers = []
+    headers: Headers = {}
     if 0 < len(summary.urn) <= MAX_PROJECTED_CHARACTERS:
-        headers.append(("bq-job", summary.urn))
+        headers["bq-job"] = summary.urn
     if 0 < len(summary.trace_id) <= MAX_PROJECTED_CHARACTERS:
-        headers.append(("bq-trace-id", summary.trace_id))
+        headers["bq-trace-id"] = summary.trace_id
     if 0 < len(summary.id) <= MAX_PROJECTED_CHARACTERS:
-        headers.append(("bq-message-id", summary.id))
-    if summary.schema_version is not None:
-        headers.append(("bq-schema-version", str(summary.schema_version)))
+        headers["bq-message-id"] = summary.id
+    if (version := summary.schema_version) is not None:
+        headers["bq-schema-version"] = b"1" if version == 1 else str(version)
     if 0 < len(summary.lang) <= MAX_PROJECTED_CHARACTERS:
-        headers.append(("bq-source-lang", summary.lang))
-    if summary.attempts is not None:
-        headers.append(("bq-attempts", str(summary.attempts)))
+        headers["bq-source-lang"] = summary.lang
+    if (attempts := summary.attempts) is not None:
+        headers["bq-attempts"] = str(attempts) if attempts else b"0"
     if message.headers:
-        headers += [(n, v.encode(errors="surrogateescape")) for n, v in message.headers.items()]
-    created_at = summary.created_at or 0
-    timestamp = created_at if 0 < created_at <= INT64_MAX else 0
-    return Record(message.queue, message.body, message.key, headers, timestamp)
+        headers |= {n: v.encode(errors="surrogateescape") for n, v in message.headers.items()}
+    return Record(message.queue, message.body, message.key, headers, summary.created_at or 0)
 
 
 def copy_of(copy: Outgoing, delivery: Delivery) -> Record:
     """A retry or a dead letter. What its summary does not say carries on from the original."""
     record, original = record_of(copy), msgpack.decode(delivery.receipt)
-    unsaid = original.keys() - dict(record.headers).keys()
-    record.headers += [(name, original[name]) for name in _SUMMARY_HEADERS if name in unsaid]
-    # The envelope's own time could expire the copy at once, or be refused by the broker.
-    record.timestamp = 0
+    said = dict(record.headers)
+    unsaid = [name for name in _SUMMARY_HEADERS if name in original and name not in said]
+    record.headers = said | {name: original[name] for name in unsaid}
     return record
 
 
@@ -81,8 +79,10 @@ def successor(settlement: Settlement, tiers: Tiers) -> Record:
 
 
 def parked(record: Record, tier_topic: str, delay_ms: int) -> Record:
-    parking = zip(PARKING_HEADERS, (str(delay_ms), record.topic), strict=True)
-    return Record(tier_topic, record.value, record.key, [*record.headers, *parking])
+    """Without a timestamp, since its delay counts from the time of writing."""
+    headers = dict(record.headers)
+    headers.update(zip(PARKING_HEADERS, (str(delay_ms), record.topic), strict=True))
+    return Record(tier_topic, record.value, record.key, headers)
 
 
 def reinjected(message: Message, work_topic: str) -> Record:
@@ -90,28 +90,23 @@ def reinjected(message: Message, work_topic: str) -> Record:
     return Record(work_topic, message.value(), message.key(), headers)
 
 
-def headers_of(message: Message) -> Headers:
+def headers_of(message: Message) -> HeaderList:
     try:
         return message.headers() or []  # type: ignore[return-value]
     except (UnicodeDecodeError, SystemError):
         return []  # The client cannot give any of them if one name is not UTF-8.
 
 
-def delivery_of(body: bytes, key: bytes | None, raw: RawHeaders) -> Delivery:
+def delivery_of(body: bytes, key: bytes | None, raw: Headers) -> Delivery:
     headers = NO_HEADERS
     if not OWN_HEADERS.issuperset(raw):
         headers = {name: _text(value) for name, value in raw.items() if name not in OWN_HEADERS}
+    # Packed, the headers take a fifth of the memory, and only a copy needs them again.
+    delivery = Delivery(body, msgpack.encode(raw), headers, key)
     attempts, version = raw.get("bq-attempts"), raw.get("bq-schema-version")
-    return Delivery(
-        body,
-        msgpack.encode(raw),  # A fifth of the memory, and only a copy needs them again.
-        headers,
-        key,
-        0,
-        0 if attempts == b"0" else _count(_text(attempts)),
-        0,
-        "1" if version == b"1" else _text(version) or None,
-    )
+    delivery.attempts = 0 if attempts == b"0" else _count(_text(attempts))
+    delivery.version = "1" if version == b"1" else _text(version) or None
+    return delivery
 
 
 def _text(value: str | bytes | None) -> str:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.transports.kafka.clients import commit_offsets, fetch
-from babelqueue.transports.kafka.errors import OUTAGES, REBALANCING, explain, is_fatal
+from babelqueue.transports.kafka.errors import REBALANCING, explain, is_outage
 from babelqueue.transports.kafka.projection import reinjected
 from babelqueue.transports.kafka.settings import Settings, check_topic, log
 from babelqueue.transports.kafka.writer import Writer
@@ -24,11 +24,19 @@ _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
 
 
+class _Route(Struct):
+    """Where the records of one tier go, and after how many seconds."""
+
+    work_topic: str
+    delay: float
+
+
 class _Place(Struct):
     """Where the reinjector stands in one partition. Times are Unix seconds."""
 
     paused_until: float = math.inf
     uncommitted: int = 0
+    """The offset to commit, if records before it have moved since the last commit."""
     is_drained: bool = False
     is_failing: bool = False
     seen_end: int = 0
@@ -59,14 +67,13 @@ class RetryReinjector:
         if not self._settings.tiers.delays_ms:
             raise ConfigurationError("there are no retry tiers; add ?retry_tiers_ms= to the URL")
         self._routes = {
-            check_topic(tier): (topic, delay_ms / 1000)
+            check_topic(tier): _Route(topic, delay_ms / 1000)
             for topic in (() if isinstance(work_topics, str) else work_topics)
             for tier, delay_ms in self._settings.tiers.topics(check_topic(topic)).items()
         }
         if not self._routes:
             raise ConfigurationError("work_topics must be a list of at least one topic")
-        # Compressed, since a parked record may have fitted its topic only that way.
-        self._writer = Writer(self._settings, {"compression.codec": "lz4"})
+        self._writer = Writer(self._settings)
         self._client: Consumer | None = None
         self._is_stopping = False
         self._breakdown: KafkaError | None = None
@@ -79,6 +86,8 @@ class RetryReinjector:
         Returns how many records moved. Only a run with `max_idle` gives up on a failing broker.
         """
         idle = math.inf if max_idle is None else seconds("max_idle", max_idle)
+        topics = dict.fromkeys(route.work_topic for route in self._routes.values())
+        log.info("moving due messages on %s", ", ".join(map(repr, topics)))
         total = 0
         busy_at = healthy_at = time.monotonic()
         problem = TransportError(
@@ -131,7 +140,7 @@ class RetryReinjector:
         self.close()
 
     def _subscribe(self) -> Consumer:
-        client = self._settings.consumer(Consumer, error_cb=self._on_error)
+        client = self._settings.consumer(error_cb=self._on_error)
         client.subscribe(list(self._routes), self._on_assign, self._on_revoke, self._on_revoke)
         return client
 
@@ -160,8 +169,8 @@ class RetryReinjector:
 
     def _move(self, client: Consumer, batches: dict[Partition, list[Message]]) -> int:
         due = {at: self._due(client, at, batch) for at, batch in batches.items()}
-        records = [reinjected(m, self._routes[at[0]][0]) for at in due for m in due[at]]
-        errors = self._writer.write(records)
+        records = [reinjected(m, self._routes[at[0]].work_topic) for at in due for m in due[at]]
+        errors = self._writer.write_copies(records)
         first = moved = 0
         for at, batch in due.items():
             count = next((n for n in range(len(batch)) if first + n in errors), len(batch))
@@ -179,7 +188,7 @@ class RetryReinjector:
 
     def _due(self, client: Consumer, at: Partition, batch: list[Message]) -> list[Message]:
         """The leading records that are due. The partition is held at the first that is not."""
-        place, delay, now = self._places[at], self._routes[at[0]][1], time.time()
+        place, delay, now = self._places[at], self._routes[at[0]].delay, time.time()
         for count, message in enumerate(batch):
             parked_at = (message.timestamp()[1] + 1) / 1000
             if _offset(message) < place.seen_end:
@@ -216,7 +225,7 @@ class RetryReinjector:
             raise KafkaException(error)
 
     def _on_error(self, error: KafkaError) -> None:
-        if is_fatal(error) or error.code() in OUTAGES:
+        if is_outage(error):
             self._breakdown = error
 
     def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from confluent_kafka import (
-    Consumer,
     KafkaError,
     KafkaException,
     Message,
@@ -13,21 +12,19 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
 
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.base import BATCH_BYTES, Scan, Transport
 from babelqueue.transports.kafka.clients import commit_offsets, fetch
-from babelqueue.transports.kafka.errors import MISSING_TOPIC, REBALANCING, explain
+from babelqueue.transports.kafka.errors import MISSING_TOPIC, REBALANCING, explain, working_on
 from babelqueue.transports.kafka.projection import Record, delivery_of, headers_of
 from babelqueue.transports.kafka.removals import Removals, removals_topic
 from babelqueue.transports.kafka.settings import Settings, check_topic
-from babelqueue.transports.kafka.topics import create_topics, working_on
+from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, create_topics
 from babelqueue.transports.kafka.writer import Writer
 from babelqueue.transports.messages import Delivery, Outgoing
 
 _BATCH_MESSAGES = 1_000
-_KEPT_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 
 Offsets = dict[int, range]
 """By partition."""
@@ -39,14 +36,14 @@ class KafkaScan(Scan):
     def __init__(self, settings: Settings, topic: str, doing: str = "scan") -> None:
         self._settings = settings
         self._topic = check_topic(topic)
-        self._list = removals_topic(topic)
-        self._has_list = False
+        self._removals_topic = removals_topic(topic)
+        self._has_removals_topic = False
         self._writer = Writer(settings)
-        self._client = settings.consumer(Consumer)
+        self._client = settings.consumer()
         try:
             with working_on(doing, topic):
                 self._unread = self._unconsumed(topic)
-            with working_on(doing, self._list):
+            with working_on(doing, self._removals_topic):
                 self._removals = self._read_removals()
         except BaseException:
             self.close()
@@ -72,16 +69,15 @@ class KafkaScan(Scan):
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         if not deliveries:
             return
-        self._ensure_list()
+        self._ensure_removals_topic()
         removals = Removals(self._topic_id, (delivery.receipt for delivery in deliveries))
-        if errors := self._writer.write([Record(self._list, removals.encode(), None, [])]):
-            raise TransportError(explain("write to", self._list, errors[0]))
+        if errors := self._writer.write(
+            [Record(self._removals_topic, removals.encode(), None, {})]
+        ):
+            raise TransportError(explain("write to", self._removals_topic, errors[0]))
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
-        # As the record's timestamp, the envelope's own time could expire the copy at once.
-        for copy in copies.values():
-            copy.summary.created_at = None
-        self._ensure_list()  # First, or copies would go out whose removal cannot be noted.
+        self._ensure_removals_topic()  # Or copies could go out whose removal cannot be noted.
         super().forward(copies, transport)
 
     def close(self) -> None:
@@ -107,30 +103,33 @@ class KafkaScan(Scan):
     @cached_property
     def _topic_id(self) -> str:
         with working_on("describe", self._topic):
-            client = self._settings.client(AdminClient, {}, {})
+            client = self._settings.client(AdminClient)
             answers = client.describe_topics(
                 TopicCollection([self._topic]), request_timeout=self._settings.timeout
             )
             return str(answers[self._topic].result().topic_id)
 
-    def _ensure_list(self) -> None:
-        if not self._has_list:
-            topic = NewTopic(self._list, 1, self._settings.replicas, config=_KEPT_FOR_EVER)
-            create_topics(self._settings, [topic])
-            self._has_list = True
+    def _ensure_removals_topic(self) -> None:
+        if not self._has_removals_topic:
+            settings, configs = self._settings, {self._removals_topic: KEPT_FOR_EVER}
+            if errors := create_topics(settings, configs, settings.timeout, partitions=1):
+                raise TransportError(
+                    explain("create", self._removals_topic, errors[self._removals_topic])
+                )
+            self._has_removals_topic = True
 
     def _read_removals(self) -> Removals:
-        offsets = self._unconsumed(self._list)
-        self._has_list = bool(offsets)
+        offsets = self._unconsumed(self._removals_topic)
+        self._has_removals_topic = bool(offsets)
         if not offsets or not any(self._unread.values()):
             return Removals("")
         removals = Removals(self._topic_id)
         try:
-            for _, message in self._read(self._list, offsets):
+            for _, message in self._read(self._removals_topic, offsets):
                 removals.merge(message.value() or b"")
         except ValueError:
             raise TransportError(
-                f"the Kafka topic {self._list!r} must list only what was removed from "
+                f"the Kafka topic {self._removals_topic!r} must list only what was removed from "
                 f"{self._topic!r}, and has other records; give those another topic"
             ) from None
         return removals

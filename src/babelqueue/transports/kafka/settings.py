@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException, Producer
 
 from babelqueue.exceptions import ConfigurationError, seconds
 from babelqueue.transports.kafka.tiers import Tiers
@@ -38,7 +38,12 @@ _OURS_TO_SET = {
     "delivery.report.only.error": "every publish is confirmed",
     "transactional.id": "transactions are not supported",
 }
-_COMMON = {"logger": log, "reconnect.backoff.max.ms": 2_000, "socket.timeout.ms": 15_000}
+_COMMON = {
+    "logger": log,
+    "reconnect.backoff.ms": 20,  # Every new client also waits half of this.
+    "reconnect.backoff.max.ms": 2_000,
+    "socket.timeout.ms": 15_000,
+}
 _CONSUMER = {
     "auto.offset.reset": "earliest",
     "enable.auto.commit": False,
@@ -62,7 +67,9 @@ _PRODUCER = {
     "partitioner": "murmur2_random",
     "topic.metadata.propagation.max.ms": 3_000,
 }
+_OFF = ("false", "f", "0")
 _NO_SIZE_LIMIT = 1_000_000_000
+_NONE: Config = {}
 
 
 class Settings:
@@ -96,19 +103,25 @@ class Settings:
         dotted = {name: query.remaining.pop(name) for name in list(query.remaining) if "." in name}
         query.refuse_the_rest(_OPTIONS)
         self._given = {**client_config, **dotted}
-        _check(self._given, self._connection)
         self.max_record_bytes = self._number("message.max.bytes", 1_000_000)
         self.session_timeout = self._number("session.timeout.ms", 10_000) / 1000
         self.max_poll_interval = self._number("max.poll.interval.ms", 300_000) / 1000
+        self.creates_topics = str(self._given.get("allow.auto.create.topics")).lower() not in _OFF
+        self._check_given()
 
-    def client(self, kind: Callable[[Config], Client], defaults: Config, fixed: Config) -> Client:
+    def client(
+        self, kind: Callable[[Config], Client], defaults: Config = _NONE, fixed: Config = _NONE
+    ) -> Client:
         """A new client, with the user's settings over `defaults` and under `fixed`."""
-        return _create(kind, {**_COMMON, **self._connection, **defaults, **self._given, **fixed})
+        try:
+            return kind({**_COMMON, **self._connection, **defaults, **self._given, **fixed})
+        except KafkaException as error:
+            raise ConfigurationError(f"a Kafka setting is wrong: {error.args[0].str()}") from None
 
-    def consumer(self, kind: Callable[[Config], Client], **callbacks: object) -> Client:
+    def consumer(self, **callbacks: object) -> Consumer:
         # Under the newer protocol the broker decides these, and the client refuses them.
         group = {} if self._given.get("group.protocol") == "consumer" else _CLASSIC_GROUP
-        return self.client(kind, _CONSUMER | group, {"group.id": self.group_id, **callbacks})
+        return self.client(Consumer, _CONSUMER | group, {"group.id": self.group_id, **callbacks})
 
     def producer(self, fixed: Config) -> Producer:
         # New messages are checked beforehand, and only the broker may refuse a copy for its size.
@@ -118,6 +131,14 @@ class Settings:
         }
         defaults = _PRODUCER | {"batch.size": self.max_record_bytes}
         return self.client(Producer, defaults, limits | fixed)
+
+    def _check_given(self) -> None:
+        for name, why in _OURS_TO_SET.items():
+            if name in self._given:
+                raise ConfigurationError(f"the Kafka setting {name!r} cannot be changed: {why}")
+        if self._given:
+            # Only a client knows its settings. This one has no brokers to connect to.
+            self.producer({"bootstrap.servers": "", "log_level": 0})
 
     def _number(self, name: str, default: int) -> int:
         try:
@@ -147,22 +168,6 @@ def _connection(url: str) -> Config:
             "sasl.password": unquote(password),
         }
     return config
-
-
-def _check(given: Config, connection: Config) -> None:
-    for name, why in _OURS_TO_SET.items():
-        if name in given:
-            raise ConfigurationError(f"the Kafka setting {name!r} cannot be changed: {why}")
-    if given:
-        # Only a client knows its settings. This one has no brokers to connect to.
-        _create(Producer, {**connection, **given, "bootstrap.servers": "", "log_level": 0})
-
-
-def _create(kind: Callable[[Config], Client], config: Config) -> Client:
-    try:
-        return kind(config)
-    except KafkaException as error:
-        raise ConfigurationError(f"a Kafka setting is wrong: {error.args[0].str()}") from None
 
 
 def _numbers(text: str) -> Iterable[int]:

@@ -1,30 +1,43 @@
-"""What the admin and its scans both do to topics."""
+"""Creating topics, so that the broker's defaults cannot delete a message that is still wanted."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from babelqueue.exceptions import TransportError
-from babelqueue.transports.kafka.errors import explain
-from babelqueue.transports.kafka.settings import Settings
+from babelqueue.transports.kafka.settings import Config, Settings
+
+TopicConfigs = Mapping[str, Config]
+"""By topic."""
+
+NOT_COMPACTED = {"cleanup.policy": "delete"}
+"""Compaction would keep only the last message with each key."""
+KEPT_FOR_EVER = NOT_COMPACTED | {"retention.ms": "-1", "retention.bytes": "-1"}
+_WEEK_MS = 7 * 24 * 3_600_000
 
 
-@contextmanager
-def working_on(doing: str, topic: str) -> Iterator[None]:
-    try:
-        yield
-    except KafkaException as error:
-        raise TransportError(explain(doing, topic, error.args[0])) from None
+def tier_configs(settings: Settings, topic: str) -> dict[str, Config]:
+    """A parked record stays for a week after it is due, in case no reinjector is running."""
+    stamped = KEPT_FOR_EVER | {"message.timestamp.type": "LogAppendTime"}
+    return {
+        tier: stamped | {"retention.ms": str(delay_ms + _WEEK_MS)}
+        for tier, delay_ms in settings.tiers.topics(topic).items()
+    }
 
 
-def create_topics(settings: Settings, topics: Sequence[NewTopic]) -> None:
-    """Those that exist already stay as they are."""
-    client = settings.client(AdminClient, {}, {})
-    creations = client.create_topics(list(topics), request_timeout=settings.timeout)
-    for name, creation in creations.items():
-        error = creation.exception()
-        if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-            raise TransportError(explain("create", name, error.args[0]))
+def create_topics(
+    settings: Settings, configs: TopicConfigs, timeout: float, partitions: int | None = None
+) -> dict[str, KafkaError]:
+    """The errors, by topic. Those that exist already stay as they are."""
+    client = settings.client(AdminClient)
+    topics = [
+        NewTopic(name, partitions or settings.partitions, settings.replicas, config=config)
+        for name, config in configs.items()
+    ]
+    return {
+        name: failure.args[0]
+        for name, creation in client.create_topics(topics, request_timeout=timeout).items()
+        if (failure := creation.exception())
+        and failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS
+    }

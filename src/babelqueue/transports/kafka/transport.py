@@ -14,7 +14,8 @@ from babelqueue.transports.kafka.admin import KafkaAdmin
 from babelqueue.transports.kafka.consumer import KafkaConsumer
 from babelqueue.transports.kafka.errors import explain
 from babelqueue.transports.kafka.projection import OWN_HEADERS, Record, parked, record_of
-from babelqueue.transports.kafka.settings import Settings, check_topic
+from babelqueue.transports.kafka.settings import Config, Settings, check_topic
+from babelqueue.transports.kafka.topics import tier_configs
 from babelqueue.transports.kafka.writer import Writer
 from babelqueue.transports.messages import Outgoing
 
@@ -42,7 +43,7 @@ class KafkaTransport(Transport):
         settings = Settings(url, group_id, delivery_timeout, retry_tiers_ms, client_config)
         self._settings = settings
         self._writer = Writer(settings)
-        self._checked_topic = "-"
+        self._last_checked_topic = "any-legal-name"
         self.admin = KafkaAdmin(settings)
         room = settings.max_record_bytes
         self.traits = Traits(
@@ -55,8 +56,8 @@ class KafkaTransport(Transport):
         )
 
     def check(self, message: Outgoing) -> None:
-        if message.queue != self._checked_topic:
-            self._checked_topic = check_topic(message.queue)
+        if message.queue != self._last_checked_topic:
+            self._last_checked_topic = check_topic(message.queue)
         if message.delay:
             self._settings.tiers.for_delay(message.queue, message.delay)
         super().check(message)
@@ -64,8 +65,9 @@ class KafkaTransport(Transport):
             self._check_key_and_headers(message)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
-        records = [self._parked(each) if each.delay else record_of(each) for each in messages]
-        if errors := self._writer.write(records):
+        tiers: dict[str, Config] = {}
+        records = [self._park(m, tiers) if m.delay else record_of(m) for m in messages]
+        if errors := self._writer.write(records, tiers):
             first = min(errors)
             why = explain("publish to", records[first].topic, errors[first])
             raise PublishError(why, sorted(errors))
@@ -82,9 +84,12 @@ class KafkaTransport(Transport):
     def disconnect(self) -> None:
         self._writer.close()
 
-    def _parked(self, message: Outgoing) -> Record:
-        tier = self._settings.tiers.for_delay(message.queue, message.delay)
-        return parked(record_of(message), *tier)
+    def _park(self, message: Outgoing, tiers: dict[str, Config]) -> Record:
+        """Its tier is added to `tiers`."""
+        tier, delay_ms = self._settings.tiers.for_delay(message.queue, message.delay)
+        if tier not in tiers:
+            tiers[tier] = tier_configs(self._settings, message.queue)[tier]
+        return parked(record_of(message), tier, delay_ms)
 
     def _check_key_and_headers(self, message: Outgoing) -> None:
         size = len(message.body) + len(message.key or b"")

@@ -3,58 +3,102 @@
 import threading
 import time
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
+from types import MethodType
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message
 
 from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.kafka.errors import is_fatal
 from babelqueue.transports.kafka.projection import Record
 from babelqueue.transports.kafka.settings import Config, Settings
+from babelqueue.transports.kafka.topics import TopicConfigs, create_topics
+
+Errors = dict[int, KafkaError]
+"""By the position of the record."""
 
 _POLL_SECONDS = 0.01
-_STALE_AFTER = 3_600
-"""Retention counts from a record's timestamp, so an old one could get it deleted unread."""
 _REPORT_GRACE = 2.0
 """The client looks for timed-out records only once a second."""
+_TIMESTAMP_LEEWAY_MS = 60_000
+"""A record whose time is further from now gets the time of writing. Retention counts from it, so
+an old one could be deleted unread, and brokers refuse one from the future."""
+_ALONE_AND_COMPRESSED = {"batch.num.messages": 1, "compression.codec": "gzip"}
 
 
 class Writer:
-    _session: "_Session | None"
-
-    def __init__(self, settings: Settings, fixed: Config | None = None) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._fixed = fixed or {}
-        self._forget_session()
-        reset_after_fork(self._forget_session)
+        self._brief_wait = min(settings.timeout / 4, 2.0)
+        self._written_topics: set[str] = set()
+        self._forget_sessions()
+        reset_after_fork(self._forget_sessions)
 
-    def write(self, records: Sequence[Record]) -> dict[int, KafkaError]:
-        """Wait for every record's report, and return the errors by position."""
+    def write(self, records: Sequence[Record], needed: TopicConfigs | None = None) -> Errors:
+        """Wait for every record's report. Topics in `needed` are first created, if missing."""
         if not records:
             return {}
-        with self._lock:
-            if self._session is None or self._session.health.is_fatal:
-                self._session = _Session(self._settings, self._fixed)
-            session = self._session
-        return session.write(records, time.monotonic() + self._settings.timeout + _REPORT_GRACE)
+        deadline = self._deadline()
+        if needed:
+            self._create(needed)
+        errors = self._session(records[0].topic, squeezes=False).write(records, deadline)
+        if needed:
+            self._written_topics.update(needed)
+            self._written_topics -= {records[at].topic for at in errors}
+        return errors
+
+    def write_copies(self, records: Sequence[Record], needed: TopicConfigs | None = None) -> Errors:
+        """As `write`, for records whose originals fitted in a topic.
+
+        They may have done so only compressed, or in smaller batches: a broker refuses a whole
+        batch that is over its limit.
+        """
+        errors = self.write(records, needed)
+        large = [at for at in errors if errors[at].code() == KafkaError.MSG_SIZE_TOO_LARGE]
+        if large:
+            session = self._session(records[large[0]].topic, squeezes=True)
+            still = session.write([records[at] for at in large], self._deadline())
+            for at in large:
+                del errors[at]
+            errors |= {large[at]: error for at, error in still.items()}
+        return errors
 
     def close(self) -> None:
-        """The producer ends as soon as no write is using it."""
-        self._session = None
+        """A producer ends as soon as no write is using it."""
+        self._sessions: dict[bool, _Session] = {}
 
-    def _forget_session(self) -> None:
+    def _create(self, needed: TopicConfigs) -> None:
+        """Left to the broker, they would get its retention. If this fails, the write says why."""
+        new = {name: needed[name] for name in needed.keys() - self._written_topics}
+        if new and self._settings.creates_topics:
+            create_topics(self._settings, new, self._brief_wait)
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._settings.timeout + _REPORT_GRACE
+
+    def _session(self, topic: str, *, squeezes: bool) -> "_Session":
+        with self._lock:
+            session = self._sessions.get(squeezes)
+            if session is None or session.health.is_spent:
+                session = _Session(self._settings, _ALONE_AND_COMPRESSED if squeezes else {})
+                session.connect(topic, self._brief_wait)
+                self._sessions[squeezes] = session
+            return session
+
+    def _forget_sessions(self) -> None:
         self._lock = threading.Lock()
-        self._session = None
+        self._sessions = {}
 
 
 class _Health:
     """Apart from the session, so that no reference cycle keeps a closed producer alive."""
 
-    is_fatal = False
+    is_spent = False
+    """Whether the next write needs a new producer."""
     last_error = ""
 
     def note(self, error: KafkaError) -> None:
-        self.is_fatal |= is_fatal(error)
+        self.is_spent |= is_fatal(error)
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last_error = error.str()
 
@@ -68,35 +112,43 @@ class _Session:
 
     def __init__(self, settings: Settings, fixed: Config) -> None:
         self.health = _Health()
-        self._producer: Producer = settings.producer({"error_cb": self.health.note, **fixed})
+        self._producer = settings.producer({"error_cb": self.health.note, **fixed})
         self._turn = threading.Condition()
         self._is_polled = False
 
-    def write(self, records: Sequence[Record], deadline: float) -> dict[int, KafkaError]:
+    def connect(self, topic: str, timeout: float) -> None:
+        """Without this, a new producer waits half a second before it asks for its id."""
+        with suppress(KafkaException):
+            self._producer.list_topics(topic, timeout)
+
+    def write(self, records: Sequence[Record], deadline: float) -> Errors:
         reports: dict[int, KafkaError | None] = {}
 
         def report(position: int, error: KafkaError | None, _: Message | None = None) -> None:
             reports[position] = error
 
-        produce, stale_before = self._producer.produce, (time.time() - _STALE_AFTER) * 1000
+        produce, now = self._producer.produce, round(time.time() * 1000)
+        earliest, latest = now - _TIMESTAMP_LEEWAY_MS, now + _TIMESTAMP_LEEWAY_MS
         for position, record in enumerate(records):
-            while time.monotonic() < deadline:
+            while True:
                 try:
+                    # Positional arguments, and a bound method for a `partial`, are both for speed.
                     produce(
                         record.topic,
                         record.value,
                         record.key,
                         -1,
-                        partial(report, position),
+                        MethodType(report, position),
                         None,
-                        record.timestamp if record.timestamp > stale_before else 0,
+                        record.timestamp if earliest < record.timestamp < latest else 0,
                         record.headers,
                     )
                 except BufferError:
+                    if time.monotonic() > deadline:
+                        return self._errors(reports, len(records))
                     self._poll(reports, len(records))
                     continue
                 except KafkaException as error:
-                    self.health.is_fatal |= is_fatal(error.args[0])
                     report(position, error.args[0])
                 break
         while len(reports) < len(records) and time.monotonic() < deadline:
@@ -114,15 +166,21 @@ class _Session:
         try:
             self._producer.flush(_POLL_SECONDS)  # Unlike a poll, this ends the linger.
         except KafkaException:
-            self.health.is_fatal = True
+            self.health.is_spent = True
         finally:
             with self._turn:
                 self._is_polled = False
                 self._turn.notify_all()
 
-    def _errors(self, reports: dict[int, KafkaError | None], count: int) -> dict[int, KafkaError]:
+    def _errors(self, reports: dict[int, KafkaError | None], count: int) -> Errors:
         if len(reports) == count and not any(reports.values()):
             return {}
+        # A producer remembers that a topic was forbidden, long after access is granted.
+        self.health.is_spent |= any(
+            is_fatal(error) or error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+            for error in list(reports.values())
+            if error is not None
+        )
         timeout = self.health.timeout()
         return {
             position: timeout if error.code() == timeout.code() else error

@@ -1,0 +1,81 @@
+"""Reads and writes the group's commits for the partitions that one member owns."""
+
+import threading
+import time
+from collections.abc import Iterable
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from babelqueue.exceptions import ConsumerLostError
+from babelqueue.transports.kafka.clients import commit_offsets
+from babelqueue.transports.kafka.progress import Progress
+
+_READ_SECONDS = 5.0
+_CHECK_IDLE_EVERY = 2.0
+_CHECK_BUSY_EVERY = 0.1
+"""No topic is deleted and created again this quickly."""
+
+
+class Commits:
+    """For the member's thread. `lock` guards each `Progress`, and is never held across a call."""
+
+    def __init__(self, client: Consumer, topic: str, lock: threading.Condition) -> None:
+        self.owned: dict[int, Progress] = {}
+        """By partition."""
+        self.written_at = 0.0
+        self._client = client
+        self._topic = topic
+        self._lock = lock
+        self._checked_at = 0.0
+
+    def adopt(self, numbers: Iterable[int]) -> None:
+        """Carry on where each partition's last owner stopped."""
+        for commit in self._read(numbers):
+            self.owned[commit.partition] = Progress(commit.offset, commit.metadata)
+
+    def write(self, numbers: Iterable[int], *, is_last: bool) -> KafkaError | None:
+        offsets = self._changes(numbers, is_last)
+        self.written_at = time.monotonic()
+        if not offsets and self.written_at - self._checked_at < _CHECK_IDLE_EVERY:
+            return None
+        error = self._check_they_still_exist() or commit_offsets(self._client, offsets)
+        for each in offsets:
+            if error is None:
+                self.owned[each.partition].has_commit = True
+            else:
+                self.owned[each.partition].needs_commit = True
+        if error is None:
+            self._checked_at = self.written_at
+        return error
+
+    def _changes(self, numbers: Iterable[int], is_last: bool) -> list[TopicPartition]:
+        offsets = []
+        with self._lock:
+            for number in numbers:
+                progress = self.owned[number]
+                is_needed = progress.needs_commit or (is_last and progress.entries)
+                if is_needed and (commit := progress.commit(is_last=is_last)):
+                    offsets.append(TopicPartition(self._topic, number, *commit))
+                progress.needs_commit = False
+        return offsets
+
+    def _check_they_still_exist(self) -> KafkaError | None:
+        """Commits are deleted with their topic. Our positions would skip records of a new one."""
+        if time.monotonic() - self._checked_at < _CHECK_BUSY_EVERY:
+            return None
+        try:
+            commits = self._read(number for number, each in self.owned.items() if each.has_commit)
+        except KafkaException as failure:
+            error: KafkaError = failure.args[0]
+            return error
+        if any(commit.offset < 0 for commit in commits):
+            raise ConsumerLostError("the topic or the group's offsets were deleted")
+        return None
+
+    def _read(self, numbers: Iterable[int]) -> list[TopicPartition]:
+        partitions = [TopicPartition(self._topic, number) for number in numbers]
+        commits = self._client.committed(partitions, _READ_SECONDS) if partitions else []
+        for commit in commits:
+            if commit.error is not None:
+                raise KafkaException(commit.error)
+        return commits
