@@ -68,6 +68,12 @@ class RabbitMqServer(Server):
             self._mapper.wait()
             self._mapper = None
 
+    def control(self, *arguments):
+        """Run rabbitmqctl on this node."""
+        *environment, server = self.command()
+        command = [*environment, server.with_name("rabbitmqctl"), *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+
     def is_ready(self):
         socket.create_connection((LOOPBACK, self.port)).close()
         return True

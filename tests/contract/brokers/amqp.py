@@ -1,5 +1,4 @@
 from contextlib import contextmanager
-from types import MappingProxyType
 
 import pika
 
@@ -7,17 +6,12 @@ from tests.contract.brokers.base import Broker
 from tests.servers.rabbitmq import RabbitMqServer
 from tests.support import wait_until
 
+QUORUM = {"x-queue-type": "quorum"}
+
 
 class RabbitMq(Broker):
     server = "rabbitmq"
     counts_exactly = False  # Prefetched messages are neither ready nor counted as in flight.
-    exempt = MappingProxyType(
-        {
-            "test_a_refused_publish_raises_and_the_next_one_works": (
-                "a queue gets a length limit only by being replaced, which ends its consumers"
-            )
-        }
-    )
 
     def options(self, lease):
         # A lease lasts as long as its connection.

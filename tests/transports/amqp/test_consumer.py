@@ -2,16 +2,18 @@ import tracemalloc
 
 import pytest
 from pika import BasicProperties
+from pika.channel import Channel
 
 from babelqueue.exceptions import ConsumerLostError
+from babelqueue.pika_transport import PikaTransport
 from babelqueue.testing.contract.rig import LONG_LEASE, QUIET, bodies, envelope, ids
 from babelqueue.transports.messages import Action, Settlement
-from tests.contract.brokers.amqp import RabbitMq
+from babelqueue.worker.routes import current_call
+from tests.contract.brokers.amqp import QUORUM, RabbitMq
 from tests.contract.stage import Stage
 from tests.servers.rabbitmq import RabbitMqServer
 from tests.support import wait_until
 
-QUORUM = {"x-queue-type": "quorum"}
 on_each_kind = pytest.mark.parametrize(
     "arguments", [{}, QUORUM, {"x-max-priority": 5}], ids=["classic", "quorum", "priority"]
 )
@@ -47,14 +49,6 @@ def test_releases_never_reach_the_delivery_limit_of_a_quorum_queue(stage):
         held = stage.rig.take_one()
         assert ([held.body], held.lapses) == (sent, 0)
         stage.rig.settle(Settlement(Action.RELEASE, held))
-        stage.rig.close()
-
-
-def test_lapses_are_counted_past_the_delivery_limit_of_a_quorum_queue(stage):
-    stage.broker.replace_queue(stage.queue, QUORUM | {"x-delivery-limit": 2})
-    stage.rig.fill(1)
-    for lapses in range(6):
-        assert stage.rig.take_one().lapses == lapses
         stage.rig.close()
 
 
@@ -100,18 +94,6 @@ def test_more_can_be_held_than_is_prefetched(stage):
     stage.rig.assert_empty()
 
 
-def test_a_suspect_is_held_alone(stage, channel):
-    stage.rig.fill(3)
-    suspect = envelope()
-    channel.basic_publish("", stage.queue, suspect, BasicProperties(headers={"bq-lapses": 2}))
-    wait_until(lambda: stage.publisher.stats().ready == 4)
-    consumer = stage.rig.consumer
-    while bodies(held := consumer.reserve(10, QUIET)) != [suspect]:
-        assert suspect not in bodies(held)
-        consumer.settle([Settlement(Action.RELEASE, delivery) for delivery in held])
-    assert [delivery.lapses for delivery in stage.rig.another().take(3)] == [0, 0, 0]
-
-
 def test_a_release_into_a_full_queue_loses_nothing(stage):
     rig = stage.rig
     stage.broker.replace_queue(stage.queue, {"x-max-length": 1, "x-overflow": "reject-publish"})
@@ -120,6 +102,78 @@ def test_a_release_into_a_full_queue_loses_nothing(stage):
     rig.settle(Settlement(Action.RELEASE, first))
     rig.close()
     assert ids(rig.take(2)) == ids([first, rig.outgoing(second)])
+
+
+def test_a_refused_retry_keeps_the_original_while_others_flow(stage, caplog):
+    # The tenth attempt makes the body one byte too long for the queue.
+    doomed = envelope(padding=1_000).replace(b'"attempts":0', b'"attempts":9')
+    limit = {"x-max-length-bytes": len(doomed), "x-overflow": "reject-publish"}
+    stage.broker.replace_queue(stage.queue, limit)
+    stage.rig.send(doomed)  # No handler knows it, so it fails.
+    handled = []
+    stop = stage.work(lambda data: handled.append(data), max_attempts=20)
+    wait_until(lambda: f"could not write to {stage.queue!r}" in caplog.text)
+    stage.assert_consumes(handled)
+    stop()
+    assert "length limit" in caplog.text
+    assert caplog.text.count("could not write") < 20
+    assert stage.rig.take_one().body == doomed
+    stage.dead.assert_empty()
+
+
+def test_a_refused_retry_is_written_once_there_is_room(stage):
+    rig = stage.rig
+    stage.broker.replace_queue(stage.queue, {"x-max-length": 1, "x-overflow": "reject-publish"})
+    (held,) = rig.hold(1)
+    rig.send(b"fills it")
+    retry = Settlement(Action.RETRY, held, rig.outgoing(b"again"))
+    (failure,) = rig.consumer.settle([retry])
+    assert "length limit" in str(failure.error)
+    rig.ack(rig.take_one())
+    rig.settle(retry)
+    assert rig.take_one().body == b"again"
+    rig.assert_empty()
+
+
+def test_a_receipt_is_never_sent_on_a_later_connection(stage, proxy, monkeypatch):
+    acks, started, basic_ack = [], [], Channel.basic_ack
+
+    def note(channel, tag, multiple=False):
+        acks.append((tag, multiple))
+        basic_ack(channel, tag, multiple)
+
+    def handler(data):
+        started.append(current_call.get().delivery.receipt.tag)
+        if data["n"] == "slow":
+            gates[len(started) - 1].wait()
+
+    monkeypatch.setattr(Channel, "basic_ack", note)
+    stage.work(handler, url=proxy.url, concurrency=2)
+    gates = stage.gate(), stage.gate()
+    stage.publish("slow")
+    wait_until(lambda: started)
+    proxy.cut()
+    wait_until(lambda: len(started) == 2)
+    acks.clear()
+    gates[0].set()
+    stage.publish("quick")
+    wait_until(lambda: acks)
+    assert acks == [(started[2], False)]
+
+
+def test_a_holder_that_was_cut_off_writes_no_copy(stage, proxy):
+    stage.rig.hold(1)
+    rig = stage.rig_on(stage.enter_context(PikaTransport(f"{proxy.url}?socket_timeout=2")))
+    assert rig.consumer.reserve(5, 0.05) == []
+    stage.rig.close()
+    wait_until(lambda: rig.consumer._feed.arrivals or stage.publisher.stats().ready)
+    proxy.silence()
+    proxy.restore()
+    with pytest.raises(ConsumerLostError):
+        wait_until(lambda: rig.consumer.reserve(5, QUIET))
+    proxy.cut()
+    stage.rig.take_one()
+    stage.rig.assert_empty()
 
 
 def test_a_deleted_queue_loses_its_consumer(stage):

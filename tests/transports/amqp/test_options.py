@@ -17,7 +17,7 @@ from tests.support import wait_until
         ("amqp://u:s3cr3t@localhost/?heartbeat=often", "heartbeat"),
         ("amqp://u:s3cr3t@localhost/?socket_timeout=0", "socket_timeout"),
         ("amqp://u:s3cr3t/x@localhost/", "percent-encode"),
-        ("amqp://u:x?s3cr3t@localhost/", "percent-encode"),
+        ("amqp://u:x?s3cr3t@localhost/", "%3F"),
         ("redis://u:s3cr3t@localhost/", "amqp://"),
     ],
 )

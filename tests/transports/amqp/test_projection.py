@@ -36,14 +36,20 @@ def test_what_a_property_cannot_hold_is_left_to_the_body():
 
 
 def test_a_delivery_shows_only_the_text_headers_of_users():
-    headers = {"tenant": "a", "n": 1, "x-source-lang": "go", "bq-delay-3": "1", "bq-lapses": 2}
+    headers = {"tenant": "a", "n": 1, "x-source-lang": "go", "bq-delay-3": "1", "bq-lapses": 1}
     held = delivery(True, headers=headers)
-    assert (held.headers, held.lapses) == ({"tenant": "a"}, 3)
+    assert (held.headers, held.lapses) == ({"tenant": "a"}, 2)
 
 
-@pytest.mark.parametrize("counted", [-1, "many", 2**63 - 1, None])
+@pytest.mark.parametrize("counted", [-1, "many", None])
 def test_a_nonsensical_count_of_lapses_is_none(counted):
     assert delivery(headers={"bq-lapses": counted}).lapses == 0
+
+
+@pytest.mark.parametrize("counted", [2, 4, 2**63 - 1])
+def test_no_header_or_mark_makes_a_message_more_than_a_suspect(counted):
+    held = delivery(True, headers={"bq-lapses": counted})
+    assert (held.lapses, held.receipt.needs_copy) == (2, False)
 
 
 def test_a_copy_drops_what_would_misroute_it_or_be_refused():

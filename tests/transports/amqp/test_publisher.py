@@ -1,6 +1,8 @@
 import gc
+import signal
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -8,6 +10,7 @@ from babelqueue.exceptions import ConfigurationError, PublishError
 from babelqueue.pika_transport import PikaTransport
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.transports.base import Resource
+from tests.contract.stage import URN
 from tests.servers.rabbitmq import RabbitMqServer
 from tests.support import wait_until
 
@@ -58,14 +61,44 @@ def test_a_transport_that_is_never_closed_leaves_no_thread(stage):
     wait_until(lambda: set(threading.enumerate()) <= before)
 
 
-def test_a_broker_that_blocks_publishers_is_named_and_close_returns(tmp_path):
+def test_an_interrupted_publish_raises_and_the_next_one_works(stage, proxy):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    app = stage.app(url=proxy.url)
+    app.publish(URN, {"n": 1})
+    proxy.silence()
+    proxy.restore()
+    stage.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, interrupt))
+    threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+    with pytest.raises(KeyboardInterrupt):
+        app.publish(URN, {"n": 2})
+    proxy.cut()
+    app.publish(URN, {"n": 3})
+    assert stage.take_numbers(2) == [1, 3]
+
+
+def test_a_broker_that_blocks_publishers_is_named_and_is_sent_no_more(tmp_path):
     with (
         RabbitMqServer(tmp_path, "vm_memory_high_watermark.absolute = 1MB") as server,
-        PikaTransport(f"{server.url}?socket_timeout=3") as transport,
+        PikaTransport(f"{server.url}?socket_timeout=2") as transport,
+        PikaTransport(f"{server.url}?socket_timeout=2") as closing,
     ):
         wait_until(lambda: "alarm" in server.log.read_text())
-        with pytest.raises(PublishError, match="blocks publishers: low on memory"):
-            transport.publish("q", "{}")
+        for publisher, queue in [(closing, "other"), *[(transport, "q")] * 3]:
+            with pytest.raises(PublishError, match="blocks publishers: low on memory"):
+                publisher.publish(queue, "blocked")
+        closing.close()
+        server.control("set_vm_memory_high_watermark", "0.9")
+
+        def is_accepted():
+            with suppress(PublishError):
+                transport.publish("q", "accepted")
+                return True
+
+        wait_until(is_accepted)
+        assert [transport.pop("q", 30).body for _ in range(2)] == ["blocked", "accepted"]
+        assert transport.pop("q", 0.2) is None
 
 
 def test_setup_creates_what_is_missing_once(stage):

@@ -2,7 +2,8 @@
 
 The broker marks a message as redelivered, without saying why or how often. So a release does not
 requeue: it goes back as a confirmed copy, and the mark means that a holder vanished. A marked
-message is replaced by a copy that counts the lapse in a header.
+message is replaced by a copy that counts the lapse in a header, until it is a suspect. The mark
+falls on whatever was prefetched too, so from then on only the `Tally` counts.
 """
 
 import copy
@@ -15,19 +16,23 @@ from contextlib import contextmanager, suppress
 import pika
 
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
+from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.feed import Feed
-from babelqueue.transports.amqp.links import BrokerError, Link
+from babelqueue.transports.amqp.links import Link
 from babelqueue.transports.amqp.projection import Parcel, replica, successor
-from babelqueue.transports.amqp.publisher import Publisher
+from babelqueue.transports.amqp.publisher import Problems, Publisher
+from babelqueue.transports.amqp.tally import Tally
 from babelqueue.transports.amqp.topology import Topology
 from babelqueue.transports.base import BATCH_BYTES, Consumer
 from babelqueue.transports.messages import SUSPECT_LAPSES, Action, Delivery, Failure, Settlement
 
 IDLE_SECONDS = 0.25
 """After this long without a `reserve`, what waits here goes back for other workers."""
-_ALONE_SECONDS = 10.0
+_SOLE_WORKER_SECONDS = 10.0
 """Or after this long, if no other worker is subscribed: going back costs messages their order."""
 _FULL_QUEUE_PAUSE = 5.0
+_REPUBLISHED_AT_ONCE = 100
+"""A fault between writing copies and acknowledging their originals doubles this many."""
 _ROUND_TRIP = 0.1
 """Nothing is pushed at once, so a caller who cannot wait is given this long."""
 
@@ -37,12 +42,15 @@ class AmqpConsumer(Consumer):
         self._publisher = publisher
         self._queue = queue
         self._held: set[Delivery] = set()
+        self._refused: set[Delivery] = set()
+        """Held only because their copies could not be written. No handler has these."""
         self._waiting: deque[Delivery] = deque()
         """Prefetched or released, and next to be reserved."""
-        self._suspects: deque[Delivery] = deque()
+        self._tally: Tally | None = None
+        """Of the suspect that is running alone."""
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._link = Link(parameters)
+        self._link = Link(parameters, listens=True)
         try:
             self._topology = Topology(self._link)
             self._topology.ensure_queue(queue)
@@ -60,17 +68,15 @@ class AmqpConsumer(Consumer):
                 feed.news.clear()
                 feed.check()
                 self._collect()
-                if self._suspects:
-                    reserved = [self._isolate()]
-                    break
                 reserved = self._take(limit)
-                feed.want(
-                    len(self._held), limit, starved=len(reserved) < limit and not self._waiting
-                )
+                starved = len(reserved) < limit and not self._waiting
+                feed.want(len(self._held), limit, starved=starved)
                 left = deadline - time.monotonic()
                 if reserved or left <= 0:
                     break
                 feed.news.wait(left)
+            if reserved and _is_suspect(reserved[0]) and self._held <= self._refused:
+                self._begin_run_alone(reserved[0])
             self._held.update(reserved)
             self._idle_at = time.monotonic() + IDLE_SECONDS
         return reserved
@@ -95,13 +101,14 @@ class AmqpConsumer(Consumer):
                 elif settlement.copy or settlement.delay:
                     copied.append(settlement)
                 elif settlement.action is Action.RELEASE:
-                    released.append(delivery)
-            for delivery in reversed(released):
-                self._line_of(delivery).appendleft(copy.copy(delivery))  # The old one is stale.
-            if acked or copied:
-                # Even with nothing to acknowledge: a holder that is lost must write no copy.
+                    released.append(copy.copy(delivery))  # The old one is stale.
+            self._waiting.extendleft(reversed(released))
+            if acked:
                 feed.ack(acked)
-            return failures + self._write_copies(copied)
+            failures += self._write_copies(copied)
+            self._refused &= self._held
+            self._end_run_alone(batch)
+        return failures
 
     def close(self) -> None:
         self._closed.set()
@@ -118,48 +125,57 @@ class AmqpConsumer(Consumer):
             except BrokerError as error:
                 raise ConsumerLostError(f"stopped consuming {self._queue!r}: {error}") from None
 
-    def _line_of(self, delivery: Delivery) -> deque[Delivery]:
-        return self._suspects if delivery.lapses >= SUSPECT_LAPSES else self._waiting
-
     def _collect(self) -> None:
         arrivals = self._feed.arrivals
-        uncounted = []
+        marked: list[Delivery] = []
         for _ in range(len(arrivals)):
             delivery = arrivals.popleft()
-            if not delivery.lapses:
-                self._waiting.append(delivery)
-            elif delivery.receipt.uncounted:
-                uncounted.append(delivery)
-            else:
-                self._line_of(delivery).append(delivery)
-        self._republish(uncounted)
+            (marked if delivery.receipt.needs_copy else self._waiting).append(delivery)
+        for delivery in self._republish(marked):
+            # Its header cannot count, so it could otherwise kill workers for ever.
+            delivery.lapses = SUSPECT_LAPSES
+            self._waiting.append(delivery)
 
     def _take(self, limit: int) -> list[Delivery]:
+        """A suspect, or else messages that are not."""
+        waiting = self._waiting
+        if waiting and _is_suspect(waiting[0]):
+            waiting[0].lapses = SUSPECT_LAPSES  # A released one still has its tally added.
+            return [waiting.popleft()]
         taken: list[Delivery] = []
         size = 0
-        while self._waiting and len(taken) < limit and size < BATCH_BYTES:
-            taken.append(self._waiting.popleft())
+        while waiting and len(taken) < limit and size < BATCH_BYTES and not _is_suspect(waiting[0]):
+            taken.append(waiting.popleft())
             size += len(taken[-1].body)
         return taken
 
-    def _isolate(self) -> Delivery:
-        self._give_back(keep=1)
-        return self._suspects.popleft()
+    def _begin_run_alone(self, suspect: Delivery) -> None:
+        self._tally = Tally(self._publisher, self._queue, suspect)
+        self._tally.begin_run()
+        suspect.lapses += self._tally.lapses
+
+    def _end_run_alone(self, settled: Sequence[Settlement]) -> None:
+        for settlement in settled if self._tally else ():
+            if self._tally and settlement.delivery is self._tally.suspect:
+                stays = settlement.action is Action.RELEASE or settlement.delivery in self._refused
+                self._tally.end_run(will_run_again=stays)
+                self._tally = None
 
     def _give_back(self, keep: int) -> None:
-        """Stop the feed, and return all that is not reserved except the first `keep` suspects."""
+        """Stop the feed, and return all that waits except the first `keep`."""
         self._feed.stop()
         self._collect()
-        suspects = list(self._suspects)
-        surplus = [*suspects[keep:], *self._waiting]
-        self._suspects, self._waiting = deque(suspects[:keep]), deque()
-        self._republish(surplus)
+        waiting = list(self._waiting)
+        self._waiting = deque(waiting[:keep] + self._republish(waiting[keep:]))
 
-    def _republish(self, deliveries: list[Delivery]) -> None:
-        """Those that the queue has no room for stay here."""
-        parcels = [replica(delivery, self._queue) for delivery in deliveries]
-        for position in self._replace(deliveries, parcels):
-            self._line_of(deliveries[position]).append(deliveries[position])
+    def _republish(self, deliveries: list[Delivery]) -> list[Delivery]:
+        """Returns those that could not be written, as when the queue is full."""
+        for start in range(0, len(deliveries), _REPUBLISHED_AT_ONCE):
+            end = start + _REPUBLISHED_AT_ONCE
+            some = deliveries[start:end]
+            if refused := self._replace(some, [replica(each, self._queue) for each in some]):
+                return [some[position] for position in refused] + deliveries[end:]
+        return []
 
     def _write_copies(self, batch: list[Settlement]) -> list[Failure]:
         parcels = [
@@ -171,19 +187,25 @@ class AmqpConsumer(Consumer):
         failures = []
         for at, why in self._replace([each.delivery for each in batch], parcels).items():
             self._held.add(batch[at].delivery)
+            self._refused.add(batch[at].delivery)
             error = TransportError(f"could not write to {parcels[at].queue!r}: {why}")
             failures.append(Failure(batch[at], error))
         return failures
 
-    def _replace(self, originals: list[Delivery], parcels: list[Parcel]) -> dict[int, BrokerError]:
+    def _replace(self, originals: list[Delivery], parcels: list[Parcel]) -> Problems:
         if not originals:
             return {}
-        problems = self._publisher.publish(parcels)
+        # The broker has taken back the originals of a lost holder, so each copy would be an extra.
+        problems = self._publisher.publish(parcels, before_each_attempt=self._feed.ping)
         self._feed.ack([each for at, each in enumerate(originals) if at not in problems])
         return dict(sorted(problems.items()))
 
+    def _is_making_room(self) -> bool:
+        """Whether the worker is letting its handlers finish, so as to run a suspect alone."""
+        return bool(self._waiting) and _is_suspect(self._waiting[0]) and not self._tally
+
     def _may_keep_waiting(self) -> bool:
-        if self._suspects or time.monotonic() >= self._idle_at + _ALONE_SECONDS:
+        if time.monotonic() >= self._idle_at + _SOLE_WORKER_SECONDS:
             return False
         is_prefetching = bool(self._waiting or self._feed.arrivals)
         return is_prefetching and self._topology.consumer_count(self._queue) <= 1
@@ -194,6 +216,11 @@ class AmqpConsumer(Consumer):
             while not self._closed.wait(IDLE_SECONDS / 2):
                 with self._using_feed():
                     if time.monotonic() >= self._idle_at and not self._may_keep_waiting():
-                        # The worker is making room for the first suspect.
-                        self._give_back(keep=1)
-                        self._idle_at = time.monotonic() + _FULL_QUEUE_PAUSE * bool(self._waiting)
+                        keep = int(self._is_making_room())
+                        self._give_back(keep)
+                        is_full = len(self._waiting) > keep
+                        self._idle_at = time.monotonic() + _FULL_QUEUE_PAUSE * is_full
+
+
+def _is_suspect(delivery: Delivery) -> bool:
+    return delivery.lapses >= SUSPECT_LAPSES

@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from babelqueue.transports.amqp.links import BrokerError, Channel, Link, Reply
+from babelqueue.transports.amqp.errors import BrokerError
+from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.projection import delivery_of
 from babelqueue.transports.messages import Delivery
 
@@ -63,6 +64,10 @@ class Feed(Channel):
         tags = [delivery.receipt.tag for delivery in deliveries]
         size = sum([len(delivery.body) for delivery in deliveries])
         self.ask(lambda reply: self._ack(tags, size, reply))
+
+    def ping(self) -> None:
+        """Raise unless the broker still knows this channel, and so its leases."""
+        self.ask(self._round_trip)
 
     def fail(self, error: BrokerError) -> None:
         super().fail(error)

@@ -1,92 +1,68 @@
-"""A connection with a thread of its own, and its channels, as other threads use them.
+"""A connection and its channels, for any thread to use.
 
-pika's thread-safe `Connection` changes threads for each message. These do so for each batch.
+One thread at a time drives pika. Changing threads costs more than a publish does, so a caller that
+finds nobody driving drives by itself. Otherwise it leaves its request with the driver, and the
+connection's own thread takes over whatever is left.
 """
 
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, cast
 
 import pika
-from pika.adapters.utils.connection_workflow import (
-    AMQPConnectionWorkflowFailed,
-    AMQPConnectorPhaseErrorBase,
-)
-from pika.exceptions import AMQPConnectionError, ChannelClosed, ConnectionClosed
 
-from babelqueue.exceptions import TransportError
+from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, explain
 
 Reply = Callable[[Any], None]
 
-
-class BrokerError(TransportError):
-    """`code` is the AMQP reply code, if the broker gave one."""
-
-    def __init__(self, message: str, code: int | None = None) -> None:
-        super().__init__(message)
-        self.code = code
+_TICK = 0.2
+"""How often an idle connection sees to its heartbeats, and a driver looks at the clock."""
+_HANDOVER = 0.002
+"""How long a caller waits for a driver that has nothing left to do."""
 
 
-class DisconnectedError(BrokerError):
-    """The connection ended. A new one may work at once."""
+class _Answer:
+    """A value or a `BrokerError`. The first to be given stands."""
 
+    value: Any
 
-def _explain(error: BaseException) -> BrokerError:
-    if isinstance(error, ChannelClosed):
-        return BrokerError(error.reply_text, error.reply_code)
-    if isinstance(error, ConnectionClosed):
-        return DisconnectedError(error.reply_text, error.reply_code)
-    return DisconnectedError(
-        f"{_first_cause(error)}; "
-        "check that RabbitMQ is up, and the URL's address, credentials and TLS options"
-    )
+    def __init__(self) -> None:
+        self.is_given = False
+        self.pending = threading.Lock()
+        self.pending.acquire()
 
-
-def _first_cause(error: BaseException) -> str:
-    """pika wraps it once for each layer of a connection."""
-    match error:
-        case AMQPConnectionError(args=[BaseException() as inner]):
-            return _first_cause(inner)
-        case AMQPConnectionWorkflowFailed(exceptions=[*_, inner]):
-            return _first_cause(inner)
-        case AMQPConnectorPhaseErrorBase(exception=inner):
-            return _first_cause(inner)
-    return str(error) or type(error).__name__
+    def give(self, value: Any) -> None:
+        if not self.is_given:
+            self.value, self.is_given = value, True
+            self.pending.release()
 
 
 class _Requests:
-    """Requests to the I/O thread, which fail when their connection or channel does."""
+    """Requests to the driver, which fail when their connection or channel does."""
 
     def __init__(self, link: "Link") -> None:
         self.link = link
         self.error: BrokerError | None = None
-        self._lock = threading.RLock()  # A destructor may hang up from any thread, at any time.
-        self._waiting: set[Future[Any]] = set()
+        self._awaited: set[_Answer] = set()
 
     def ask(self, start: Callable[[Reply], object]) -> Any:
-        """Run `start` on the I/O thread, and wait until the function that it is given is called."""
-        answer: Future[Any] = Future()
-
-        def reply(value: Any) -> None:
-            if not answer.done():
-                answer.set_result(value)
-
-        with self._lock:
-            self.check()
-            self._waiting.add(answer)
-        self.tell(lambda: start(reply))
+        """Have the driver run `start`, and wait until the function that it is given is called."""
+        answer = _Answer()
+        self._awaited.add(answer)  # Before the check, so that no failure falls between the two.
         try:
-            return answer.result(self.link.timeout)
-        except TimeoutError:
-            raise self.link.give_up() from None
+            self.check()
+            self.link.complete(lambda: self.error or start(answer.give), answer)
         finally:
-            with self._lock:
-                self._waiting.discard(answer)
+            self._awaited.discard(answer)
+        if isinstance(answer.value, BrokerError):
+            self.check()
+        return answer.value
 
     def tell(self, action: Callable[[], object]) -> None:
-        """Run `action` on the I/O thread, unless this has failed by then."""
+        """Have the driver run `action`, unless this has failed by then."""
         self.link.schedule(lambda: self.error or action())
 
     def check(self) -> None:
@@ -94,61 +70,113 @@ class _Requests:
             raise type(self.error)(str(self.error), self.error.code)
 
     def fail(self, error: BrokerError) -> None:
-        with self._lock:
-            self.error = self.error or error
-            for answer in self._waiting:
-                if not answer.done():
-                    answer.set_exception(self.error)
+        """For the driver."""
+        self.error = self.error or error
+        for answer in self._awaited.copy():
+            answer.give(error)
 
     def _on_close(self, _source: object, error: BaseException) -> None:
-        self.fail(_explain(error))
+        self.fail(explain(error))
 
 
 class Link(_Requests):
-    """An open connection. Heartbeats flow whatever the other threads do."""
+    """An open connection. Heartbeats flow whatever the other threads do.
 
-    def __init__(self, parameters: pika.URLParameters) -> None:
+    If it `listens` for what the broker pushes, its own thread never stops driving.
+    """
+
+    def __init__(self, parameters: pika.URLParameters, *, listens: bool = False) -> None:
         super().__init__(self)
-        self.timeout = parameters.socket_timeout
         self.channels: set[Channel] = set()
+        self._timeout = cast(float, parameters.socket_timeout)
+        self._listens = listens
         self._alarm: str | None = None
-        self._has_ended = False
+        self._is_held_up = self._has_ended = False
+        self._driving = threading.Lock()
+        self._ending = threading.RLock()  # A destructor may hang up from any thread, at any time.
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._underway: set[_Answer] = set()
         self.connection = pika.SelectConnection(parameters, None, self._on_close, self._on_close)
         self.connection.add_on_connection_blocked_callback(self._on_alarm)
         self.connection.add_on_connection_unblocked_callback(self._on_alarm)
+        self._loop = self.connection.ioloop
+        self._loop.activate_poller()
+        self._tick()
         threading.Thread(target=self._run, name="babelqueue-amqp", daemon=True).start()
         self.ask(self._await_opening)
 
-    def schedule(self, action: Callable[[], Any]) -> None:
-        with self._lock:
-            if not self._has_ended:
-                self.connection.ioloop.add_callback_threadsafe(action)
+    def complete(self, action: Callable[[], object], answer: _Answer) -> None:
+        """Run `action` and wait for `answer`, or raise after the timeout."""
+        if self._is_held_up:
+            raise self._give_up()
+        drives = not self._has_work() and self._driving.acquire(timeout=_HANDOVER)
+        try:
+            self._underway.add(answer)
+            if drives:
+                deadline = time.monotonic() + self._timeout
+                self._perform(action)
+                self._drive(lambda: not answer.is_given and time.monotonic() < deadline)
+            else:
+                self.schedule(action)
+                answer.pending.acquire(timeout=self._timeout)
+        finally:
+            self._underway.discard(answer)
+            if drives:
+                self._driving.release()
+        if not answer.is_given:
+            raise self._give_up()
 
-    def give_up(self) -> BrokerError:
-        """Drop a connection that does not answer, and say why."""
-        why = f", and blocks publishers: {self._alarm}" if self._alarm else ""
-        error = BrokerError(f"RabbitMQ did not answer within {self.timeout:g} s{why}")
-        self.tell(lambda: self._abort(error))
-        return error
+    def schedule(self, action: Callable[[], object]) -> None:
+        with self._ending:
+            if not self._has_ended:
+                self._loop.add_callback_threadsafe(lambda: self._perform(action))
+        if not self._listens and self._bell.empty():
+            self._bell.put(None)
 
     def close(self) -> None:
+        self.hang_up()
         with suppress(BrokerError):
-            self.ask(lambda _: self.hang_up())
+            self.ask(lambda _: None)  # The end of the connection is the only answer.
 
     def hang_up(self) -> None:
         """Begin to close, without waiting."""
-        self.tell(lambda: self.connection.close() if self.connection.is_open else None)
+        self.tell(self._hang_up)
 
     def fail(self, error: BrokerError) -> None:
         super().fail(error)
         for channel in list(self.channels):
             channel.fail(error)
 
+    def _give_up(self) -> BrokerError:
+        silence = f"RabbitMQ did not answer within {self._timeout:g} s"
+        if alarm := self._alarm:
+            # It takes what it was sent once the alarm ends, so each new try would add a copy.
+            self._is_held_up = True
+            self.tell(self._forget_ended_alarm)
+            return BrokerError(f"{silence}, and blocks publishers: {alarm}")
+        error = BrokerError(silence)
+        self.tell(lambda: self._abort(error))
+        return error
+
+    def _on_alarm(self, _connection: object, frame: Any) -> None:
+        self._alarm = getattr(frame.method, "reason", None)
+        self._forget_ended_alarm()
+
+    def _forget_ended_alarm(self) -> None:
+        if not self._alarm:
+            self._is_held_up = False
+
     def _await_opening(self, reply: Reply) -> None:
         if self.connection.is_open:
             reply(None)
         else:
             self.connection.add_on_open_callback(reply)
+
+    def _hang_up(self) -> None:
+        if self._alarm:
+            self._abort(DisconnectedError("the connection was closed"))
+        elif self.connection.is_open:
+            self.connection.close()
 
     def _abort(self, error: BrokerError) -> None:
         self.fail(error)
@@ -158,27 +186,53 @@ class Link(_Requests):
         elif not self.connection.is_closed:
             self.connection.close()
 
-    def _on_close(self, source: object, error: BaseException) -> None:
-        super()._on_close(source, error)
-        self.connection.ioloop.stop()
+    def _abort_after(self, error: BaseException) -> None:
+        # Its text may quote a message.
+        self._abort(DisconnectedError(f"the connection was ended by {type(error).__name__}"))
 
-    def _on_alarm(self, _connection: object, frame: Any) -> None:
-        self._alarm = getattr(frame.method, "reason", None)
+    def _perform(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except BaseException as error:
+            self._abort_after(error)
+            if not isinstance(error, Exception):
+                raise
+
+    def _drive(self, goes_on: Callable[[], object]) -> None:
+        try:
+            while goes_on() and not self.connection.is_closed:
+                self._loop.poll()
+                self._loop.process_timeouts()
+        except BaseException as error:  # such as Ctrl-C, which may leave half a frame
+            self._abort_after(error)
+            raise
+
+    def _tick(self) -> None:
+        self._loop.call_later(_TICK, self._tick)
+
+    def _has_work(self) -> bool:
+        if self._listens or not self.connection.is_open:
+            return True
+        return not all([answer.is_given for answer in self._underway.copy()])
+
+    def _catch_up(self) -> None:
+        turned = _Answer()
+        self._loop.call_later(0, lambda: turned.give(None))
+        self._drive(lambda: not turned.is_given or self._has_work())
 
     def _run(self) -> None:
         while not self.connection.is_closed:
-            try:
-                self.connection.ioloop.start()
-            except Exception as error:
-                # Its text may quote a message.
-                self._abort(DisconnectedError(f"pika raised {type(error).__name__}"))
-        with self._lock:
+            with suppress(Empty):
+                self._bell.get(timeout=0 if self._listens else _TICK)
+            with self._driving, suppress(Exception):
+                self._catch_up()
+        with self._driving, self._ending:
             self._has_ended = True
-        self.connection.ioloop.close()
+            self._loop.close()
 
 
 class Channel(_Requests):
-    """An open channel. Only the I/O thread may touch `raw`."""
+    """An open channel. Only the driver may touch `raw`."""
 
     raw: Any
 

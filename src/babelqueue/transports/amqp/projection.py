@@ -12,7 +12,7 @@ from pika.exceptions import AMQPError
 
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.exceptions import UnsupportedError
-from babelqueue.transports.messages import NO_HEADERS, Delivery, Outgoing
+from babelqueue.transports.messages import NO_HEADERS, SUSPECT_LAPSES, Delivery, Outgoing
 
 SHORT_STRING_BYTES = 255
 MAX_HEADER_BYTES = 120_000
@@ -20,8 +20,10 @@ MAX_HEADER_BYTES = 120_000
 LAPSES_HEADER = "bq-lapses"
 DELAY_HEADER = "bq-delay-"
 """The start of the names that steer a message through the delay queues."""
+RETURNS_HEADER = "x-delivery-count"
+"""A quorum queue's own count, by which it drops a message that keeps coming back."""
+PERSISTENT = 2
 
-_PERSISTENT = 2
 _PROJECTED = frozenset({"x-schema-version", "x-source-lang", "x-attempts"})
 _ROUTING = ("CC", "BCC")
 _OF_ONE_JOURNEY = (
@@ -30,7 +32,7 @@ _OF_ONE_JOURNEY = (
     "x-death",
     "x-first-death-",
     "x-last-death-",
-    "x-delivery-count",
+    RETURNS_HEADER,
     "x-acquired-count",
 )
 
@@ -47,8 +49,8 @@ class Parcel(Struct, gc=False):
 class Receipt(Struct, gc=False):
     tag: int
     properties: BasicProperties
-    uncounted: bool
-    """The broker says that a holder vanished, and the message's own count lacks that lapse."""
+    needs_copy: bool
+    """A holder vanished, and a copy must count that, or start a quorum queue's count again."""
 
 
 def check_headers(headers: Mapping[str, str]) -> None:
@@ -80,7 +82,7 @@ def parcel_of(message: Outgoing) -> Parcel:
         content_type="application/json",
         content_encoding="utf-8",
         headers=headers,
-        delivery_mode=_PERSISTENT,
+        delivery_mode=PERSISTENT,
         correlation_id=_short(summary.trace_id),
         message_id=_short(summary.id),
         type=_short(summary.urn),
@@ -106,7 +108,7 @@ def replica(delivery: Delivery, queue: str, delay: float = 0.0) -> Parcel:
     properties.headers = _portable(properties.headers or {})
     properties.user_id = None  # The broker refuses any name but the publisher's own.
     if delivery.lapses:
-        properties.headers[LAPSES_HEADER] = delivery.lapses
+        properties.headers[LAPSES_HEADER] = min(delivery.lapses, SUSPECT_LAPSES)
     return Parcel(queue, delivery.body, properties, delay)
 
 
@@ -116,14 +118,16 @@ def delivery_of(tag: int, redelivered: bool, properties: BasicProperties, body: 
     if not headers or headers.keys() <= _PROJECTED:
         return Delivery(body, receipt, NO_HEADERS, None, int(redelivered))
     counted = headers.get(LAPSES_HEADER)
-    lapses = counted if isinstance(counted, int) and 0 < counted < INT64_MAX else 0
+    lapses = max(counted, 0) if isinstance(counted, int) else 0
+    if lapses >= SUSPECT_LAPSES and RETURNS_HEADER not in headers:
+        receipt.needs_copy = False
     texts = {
         name: value
         for name, value in headers.items()
         if isinstance(name, str) and isinstance(value, str)
         if name not in _PROJECTED and _travels(name)
     }
-    return Delivery(body, receipt, texts, None, lapses + redelivered)
+    return Delivery(body, receipt, texts, None, min(lapses + redelivered, SUSPECT_LAPSES))
 
 
 def _short(text: str) -> str | None:

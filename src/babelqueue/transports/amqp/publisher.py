@@ -1,14 +1,15 @@
 """Confirmed publishing. All threads share one channel, and so the broker's writes to disk."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
 import pika
 from pika.spec import Basic
 
-from babelqueue.transports.amqp.links import BrokerError, Channel, DisconnectedError, Link, Reply
+from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, UnroutableError
+from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.projection import Parcel
 from babelqueue.transports.amqp.topology import Topology
 from babelqueue.transports.base import BATCH_BYTES
@@ -18,10 +19,6 @@ Problems = dict[int, BrokerError]
 """Why each message, by its position, is not confirmed."""
 
 _FLIGHT_MESSAGES = 1_000
-
-
-class UnroutableError(BrokerError):
-    """The queue was deleted after we had declared it."""
 
 
 class _Flight:
@@ -91,15 +88,21 @@ class Publisher:
         self._forget()
         reset_after_fork(self._forget)
 
-    def publish(self, parcels: Sequence[Parcel]) -> Problems:
+    def publish(
+        self, parcels: Sequence[Parcel], before_each_attempt: Callable[[], None] = lambda: None
+    ) -> Problems:
         """Tries once more where the connection had ended, or the queue had gone, unnoticed."""
-        problems = self._attempt(dict(enumerate(parcels)))
+        before_each_attempt()
+        problems = self.attempt(dict(enumerate(parcels)))
         again = {
             position: parcels[position]
             for position in sorted(problems)
             if isinstance(problems[position], DisconnectedError | UnroutableError)
         }
-        return {at: why for at, why in problems.items() if at not in again} | self._attempt(again)
+        if not again:
+            return problems
+        before_each_attempt()
+        return {at: why for at, why in problems.items() if at not in again} | self.attempt(again)
 
     def topology(self) -> Topology:
         return self._connect()[1]
@@ -115,7 +118,7 @@ class Publisher:
         if self._session:
             self._session[0].link.hang_up()
 
-    def _attempt(self, parcels: dict[int, Parcel]) -> Problems:
+    def attempt(self, parcels: dict[int, Parcel]) -> Problems:
         if not parcels:
             return {}
         try:

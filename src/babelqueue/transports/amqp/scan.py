@@ -4,7 +4,7 @@ It has a connection of its own. However that ends, what it holds goes back to it
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import pika
@@ -12,8 +12,9 @@ from pika.spec import Basic
 
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.amqp import projection
-from babelqueue.transports.amqp.links import BrokerError, Channel, Link, Reply
-from babelqueue.transports.base import BATCH_BYTES, Scan, Transport, check_queue_name
+from babelqueue.transports.amqp.errors import BrokerError, working_on
+from babelqueue.transports.amqp.links import Channel, Link, Reply
+from babelqueue.transports.base import BATCH_BYTES, Scan, Transport
 from babelqueue.transports.messages import Delivery, Outgoing
 
 _BATCH_MESSAGES = 250
@@ -24,17 +25,8 @@ _WORN_AFTER = 5
 
 
 def _is_worn(delivery: Delivery) -> bool:
-    returns = (delivery.receipt.properties.headers or {}).get("x-delivery-count")
+    returns = (delivery.receipt.properties.headers or {}).get(projection.RETURNS_HEADER)
     return isinstance(returns, int) and returns >= _WORN_AFTER
-
-
-@contextmanager
-def working_on(doing: str, queue: str) -> Iterator[None]:
-    check_queue_name(queue)
-    try:
-        yield
-    except BrokerError as error:
-        raise TransportError(f"could not {doing} {queue!r}: {error}") from None
 
 
 class _Holder(Channel):

@@ -11,7 +11,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from babelqueue.transports.amqp.links import BrokerError, Channel, Link
+from babelqueue.transports.amqp.errors import BrokerError
+from babelqueue.transports.amqp.links import Channel, Link
 from babelqueue.transports.amqp.projection import DELAY_HEADER, SHORT_STRING_BYTES, Parcel
 
 STEP_MS = 100
@@ -21,6 +22,7 @@ MAX_DELAY = (2**LEVELS - 1) * STEP_MS // 1000
 DUE_SUFFIX = ".due"
 _DUE_EXCHANGE = "babelqueue.delay.due"
 _NOT_FOUND = 404
+_TALLY_EXPIRY_MS = 7 * 24 * 3600 * 1000
 
 
 def levels_of(delay: float) -> list[int]:
@@ -91,6 +93,17 @@ class Topology:
         # Declaring a queue that exists fails unless every argument is the same.
         if self.ready_count(queue) is None:
             self._call("queue_declare", queue, durable=True)
+
+    def declare_tally(self, name: str) -> int:
+        """Returns how many messages it has. It expires, in case nobody lives to delete it."""
+        arguments = {"x-queue-type": "classic", "x-expires": _TALLY_EXPIRY_MS}
+        found = self._call("queue_declare", name, durable=True, arguments=arguments)
+        self._declared.add((self.declare_queue.__name__, name))
+        return int(found.message_count)
+
+    def delete_queue(self, queue: str) -> None:
+        self._declared.discard((self.declare_queue.__name__, queue))
+        self._call("queue_delete", queue)
 
     def _declare_exchange(self, level: int) -> None:
         if level < 0:

@@ -8,9 +8,10 @@ import pika
 from babelqueue.exceptions import ConfigurationError, PublishError
 from babelqueue.transports.amqp import projection
 from babelqueue.transports.amqp.consumer import AmqpConsumer
+from babelqueue.transports.amqp.errors import working_on
 from babelqueue.transports.amqp.options import parameters_of
 from babelqueue.transports.amqp.publisher import Publisher
-from babelqueue.transports.amqp.scan import AmqpScan, working_on
+from babelqueue.transports.amqp.scan import AmqpScan
 from babelqueue.transports.amqp.topology import MAX_DELAY
 from babelqueue.transports.base import (
     Admin,
