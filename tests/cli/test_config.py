@@ -73,3 +73,9 @@ def test_a_bad_file_is_named_and_can_be_replaced(cli, path, content, cause):
     assert "hunter2" not in error
     cli.run("config", "init", "--force")
     cli.run("config", "show")
+
+
+def test_an_empty_value_in_the_file_is_no_setting(cli, path):
+    path.parent.mkdir()
+    path.write_text('queue = ""')
+    assert cli.json("config", "show")["queue"] == {"value": "default", "source": "default"}

@@ -46,7 +46,7 @@ def load() -> dict[str, str]:
             )
         if not isinstance(value, str):
             raise ConfigurationError(f'in {path}, {key} must be text, as in {key} = "value"')
-    return settings
+    return {key: value for key, value in settings.items() if value}
 
 
 def save(settings: Mapping[str, str]) -> None:

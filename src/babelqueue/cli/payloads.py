@@ -41,10 +41,12 @@ def _parse_or_explain(text: str) -> dict[str, Any]:
     return data
 
 
-def _verbatim(number: str) -> Raw:
-    if math.isinf(float(number)):
+def _verbatim(number: str) -> float | Raw:
+    """A plain float if that is written the same, since a `Raw` costs more to check."""
+    value = float(number)
+    if math.isinf(value):
         _refuse("a number too large for a double")
-    return Raw(number)
+    return value if msgspec.json.encode(value) == number.encode() else Raw(number)
 
 
 def _refuse(what: str) -> NoReturn:
