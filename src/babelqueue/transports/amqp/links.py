@@ -213,7 +213,7 @@ class Link(_Requests):
     def _has_work(self) -> bool:
         if self._listens or not self.connection.is_open:
             return True
-        return not all([answer.is_given for answer in self._underway.copy()])
+        return not all(answer.is_given for answer in self._underway.copy())
 
     def _catch_up(self) -> None:
         turned = _Answer()

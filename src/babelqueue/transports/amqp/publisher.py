@@ -127,7 +127,7 @@ class Publisher:
             return dict.fromkeys(parcels, error)
         problems: Problems = {}
         refusals: dict[tuple[str, bool], BrokerError] = {}
-        flight = _Flight()
+        flights = [flight := _Flight()]
         for position, parcel in parcels.items():
             way = parcel.queue, bool(parcel.delay)
             try:
@@ -140,10 +140,11 @@ class Publisher:
                 problems[position] = refusals[way]
             # The timeout is for one flight, so that a batch may be of any size.
             if len(flight.routed) == _FLIGHT_MESSAGES or flight.bytes >= BATCH_BYTES:
+                flights.append(flight := _Flight())
+        topology.wait_until_saved()
+        for flight in flights:
+            if flight.routed:
                 problems |= channel.fly(flight)
-                flight = _Flight()
-        if flight.routed:
-            problems |= channel.fly(flight)
         if problems:
             topology.forget()
         return problems

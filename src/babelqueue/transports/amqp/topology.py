@@ -8,6 +8,7 @@ enters its own queue's `.due` queue, so that a full or missing queue holds up no
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,8 @@ MAX_DELAY = (2**LEVELS - 1) * STEP_MS // 1000
 DUE_SUFFIX = ".due"
 _DUE_EXCHANGE = "babelqueue.delay.due"
 _NOT_FOUND = 404
+_SAVING_SECONDS = 1.0
+"""A broker that is killed this soon after it made a quorum queue can forget what that confirmed."""
 _TALLY_EXPIRY_MS = 7 * 24 * 3600 * 1000
 
 
@@ -47,6 +50,7 @@ class Topology:
         self._lock = threading.Lock()
         self._channel: Channel | None = None
         self._declared: set[tuple[object, ...]] = set()
+        self._saved_at = 0.0
 
     def ready_count(self, queue: str) -> int | None:
         """None if there is no such queue."""
@@ -85,6 +89,11 @@ class Topology:
         parcel.properties.expiration = None  # It would end the wait early.
         return _name(levels[-1])
 
+    def wait_until_saved(self) -> None:
+        """Call this between `route` and publishing. It waits only if a delay queue is new."""
+        if (left := self._saved_at - time.monotonic()) > 0:
+            time.sleep(left)
+
     def forget(self) -> None:
         """Something was deleted, so look at everything again."""
         self._declared = set()
@@ -116,7 +125,10 @@ class Topology:
     def _declare_level(self, level: int) -> None:
         self._once(self._declare_exchange, level)
         name = _name(level)
+        is_new = self.ready_count(name) is None
         self._declare_waiting_queue(name, STEP_MS << level, _name(level - 1))
+        if is_new:
+            self._saved_at = time.monotonic() + _SAVING_SECONDS
         self._call("queue_bind", name, name, "", _bit(level, True))
 
     def _declare_due_queue(self, queue: str) -> None:
