@@ -9,7 +9,7 @@ import pytest
 
 import babelqueue
 from babelqueue import BabelQueue
-from babelqueue.exceptions import ConfigurationError, InvalidPayloadError
+from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, MessageTooLargeError
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,21 @@ def test_a_wrong_publish_option_is_named_and_nothing_is_sent(options):
     with pytest.raises(ConfigurationError, match=next(iter(options)).rstrip("s")):
         app.publish("urn:x", {}, **options)
     assert app.transport.size("default") == 0
+
+
+def test_a_payload_that_would_fill_the_memory_is_refused_before_it_is_encoded():
+    terabyte = {"rows": [["x" * 2**20] * 1000] * 1000}
+    with pytest.raises(MessageTooLargeError, match="16,777,216 bytes"):
+        BabelQueue("memory://").publish("urn:x", terabyte)
+
+
+def test_a_message_of_exactly_the_limit_is_accepted():
+    app = BabelQueue("memory://")
+    app.publish("urn:x", {"a": [""]})
+    spare = app.transport.traits.max_message_bytes - len(app.transport.pop("default").body)
+    app.publish("urn:x", {"a": ["x" * spare]})
+    with pytest.raises(MessageTooLargeError, match="16,777,217 bytes"):
+        app.publish("urn:x", {"a": ["x" * (spare + 1)]})
 
 
 def test_with_no_url_the_environment_decides_and_then_a_file(tmp_path, monkeypatch):

@@ -114,6 +114,10 @@ class PayloadMismatchError(InvalidPayloadError, Reject):
     """A received payload does not fit its schema or its handler's type. No retry can mend that."""
 
 
+def too_large(problem: str) -> MessageTooLargeError:
+    return MessageTooLargeError(f"{problem}; store the content elsewhere and send a reference")
+
+
 def missing_extra(what: str, package: str | None, extra: str) -> ConfigurationError:
     return ConfigurationError(
         f"{what} needs the package {package!r}; install babelqueue again with the extra [{extra}]"

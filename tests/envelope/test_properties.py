@@ -132,15 +132,16 @@ def test_whatever_a_handler_may_see_reads_the_same_after_a_retry(body):
 
 
 @seeded
-@given(almost_canonical() | damaged())
-def test_the_fast_and_the_general_reading_agree(body):
-    fast, general = read(body), reading._read_any(body)
-    if isinstance(general, Poison):
-        assert fast == general
+@given(any_body)
+def test_the_fast_and_the_slow_reading_agree(body):
+    fast, slow = read(body), reading._read_slowly(body)
+    if isinstance(slow, Poison):
+        assert fast == slow
         return
-    assert (fast.job, fast.trace_id) == (general.job, general.trace_id)
-    assert (fast.meta, fast.attempts) == (general.meta, general.attempts)
-    assert repr(fast.data) == repr(general.data)  # as 1 == 1.0 == True
+    assert (fast.job, fast.trace_id) == (slow.job, slow.trace_id)
+    assert (fast.meta, fast.attempts) == (slow.meta, slow.attempts)
+    assert repr(fast.data) == repr(slow.data)  # as 1 == 1.0 == True
+    assert fast.as_dict() == slow.as_dict()
 
 
 @seeded

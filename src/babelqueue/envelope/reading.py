@@ -54,18 +54,15 @@ class Poison(Struct):
 
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=rules.INT64_MAX)]
+_Int64 = Annotated[int, msgspec.Meta(ge=rules.INT64_MIN, le=rules.INT64_MAX)]
 
 
-class _CoreMeta(Struct, gc=False):
+class _CanonicalMeta(Struct, forbid_unknown_fields=True, gc=False):
     id: str
     queue: str
     lang: str
     schema_version: _Count
     created_at: _Count
-
-
-class _CanonicalMeta(_CoreMeta, forbid_unknown_fields=True, gc=False):
-    pass
 
 
 class _Canonical(Struct, forbid_unknown_fields=True, gc=False):
@@ -76,37 +73,36 @@ class _Canonical(Struct, forbid_unknown_fields=True, gc=False):
     attempts: _Count
 
 
-class _WithMoreMeta(_Canonical, gc=False):
-    meta: dict[str, Any]  # type: ignore[assignment]
-
-
-class _MetaTypes(Struct, gc=False):
-    meta: _CoreMeta
+def _typed_as(types: dict[str, type]) -> Any:
+    """A Struct whose members may be absent or null, and which skips all others."""
+    fields = []
+    for name, kind in types.items():
+        exact = _typed_as(rules.INNER_TYPES.get(name, {})) if kind is dict else kind
+        fields.append((name, (_Int64 if kind is int else exact) | None, None))
+    return msgspec.defstruct("Typed", fields, gc=False)
 
 
 _decode_canonical = msgspec.json.Decoder(_Canonical).decode
-_decode_with_more_meta = msgspec.json.Decoder(_WithMoreMeta).decode
-_check_meta_types = msgspec.json.Decoder(_MetaTypes).decode
+_check_types = msgspec.json.Decoder(_typed_as(rules.MEMBER_TYPES)).decode
 _UNUSUAL = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
 def read(body: bytes) -> Envelope | Poison:
-    """Never raises. What SDKs normally write takes one pass; the rest is read member by member."""
+    """Never raises. msgspec reads what is sound; the rest is read slowly, to name the cause."""
+    if rules.may_hold_huge_integer(body):
+        return _read_slowly(body)
     try:
         wire = _decode_canonical(body)
-        meta = asdict(wire.meta)
+        if wire.job.strip(BLANK):
+            return Envelope(wire.job, wire.trace_id, wire.data, asdict(wire.meta), wire.attempts)
     except _UNUSUAL:
-        try:
-            _check_meta_types(body)
-            wire = extended = _decode_with_more_meta(body)
-            meta = extended.meta
-        except _UNUSUAL:
-            return _read_any(body)
-        if not rules.FORBIDDEN_IN_META.isdisjoint(meta):
-            return _read_any(body)
-    if not wire.job.strip(BLANK) or rules.may_hold_huge_integer(body):
-        return _read_any(body)
-    return Envelope(wire.job, wire.trace_id, wire.data, meta, wire.attempts)
+        pass
+    try:
+        _check_types(body)
+        members = msgspec.json.decode(body)
+    except _UNUSUAL:
+        return _read_slowly(body)
+    return _verdict(members, None)
 
 
 def identity(members: dict[str, Any]) -> str:
@@ -114,7 +110,7 @@ def identity(members: dict[str, Any]) -> str:
     return next((urn for urn in (members.get("job"), members.get("urn")) if has_text(urn)), "")
 
 
-def _read_any(body: bytes) -> Envelope | Poison:
+def _read_slowly(body: bytes) -> Envelope | Poison:
     try:
         written = split(body.decode())
         cause = _first_fault(written)
@@ -124,7 +120,11 @@ def _read_any(body: bytes) -> Envelope | Poison:
         return Poison(f"the body is not one JSON object: {error}")
     except RecursionError:
         return Poison(f"the body nests too deeply to parse; the limit is {rules.MAX_DEPTH} levels")
-    members = _normalised({member.name: member.value for member in written})
+    return _verdict({member.name: member.value for member in written}, cause)
+
+
+def _verdict(members: dict[str, Any], cause: str | None) -> Envelope | Poison:
+    _normalise(members)
     if cause or not has_text(members.get("job")):
         return Poison(cause or NO_IDENTITY, members)
     return Envelope(
@@ -189,7 +189,7 @@ def _overflows_a_double(written: str) -> bool:
     return False
 
 
-def _normalised(members: dict[str, Any]) -> dict[str, Any]:
+def _normalise(members: dict[str, Any]) -> None:
     """Drop forbidden members and fold `urn` into `job`."""
     for pointer in rules.forbidden_pointers(members):
         log.warning("dropped the forbidden envelope member %s", pointer)
@@ -202,4 +202,3 @@ def _normalised(members: dict[str, Any]) -> dict[str, Any]:
         log.warning("dropped /urn, because /job is present too")
     if urn:
         members["job"] = urn
-    return members

@@ -1,7 +1,7 @@
 """Finds the value in a payload that JSON cannot carry, and names its place.
 
 The encoder is not enough: it writes NaN as null, copies a `Raw` unread, and has no limit on
-integers or nesting.
+integers, nesting or size.
 """
 
 import json
@@ -19,11 +19,13 @@ from msgspec.structs import astuple
 
 from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.envelope.text import bounded, pointer_to, well_formed
-from babelqueue.exceptions import InvalidPayloadError
 
-_ALWAYS_WRITABLE = frozenset[type]({bool, NoneType, bytes, date, datetime, UUID})
-_SAFE_ONCE_WRITTEN = _ALWAYS_WRITABLE | {str}
+_HARMLESS = frozenset({bool, NoneType, date, datetime, UUID})
 _SURROGATE = "has a lone surrogate, which UTF-8 cannot hold"
+
+
+class NoRoomError(Exception):
+    """The payload is too large, even by a low estimate."""
 
 
 class _BadValueError(Exception):
@@ -36,21 +38,59 @@ class _BadValueError(Exception):
 UNWRITABLE = (TypeError, ValueError, OverflowError, RecursionError, _BadValueError)
 
 
-def refuse_unwritable(envelope: dict[str, Any]) -> None:
-    """For an envelope that the encoder refused without saying where."""
-    refuse_unreadable(envelope, _ALWAYS_WRITABLE)
-
-
-def refuse_unreadable(envelope: dict[str, Any], safe: frozenset[type] = _SAFE_ONCE_WRITTEN) -> None:
-    """For an envelope that the encoder took."""
+def first_fault(envelope: dict[str, Any], room: int) -> str | None:
+    """For an envelope that `inspect` or the encoder has refused: where, and why."""
     try:
-        return _inspect(envelope, 0, safe)
+        inspect(envelope, room, closely=True)
     except RecursionError:
-        problem = f"the message nests deeper than {MAX_DEPTH} levels, or contains itself"
+        return f"the message nests deeper than {MAX_DEPTH} levels, or contains itself"
     except _BadValueError as bad:
         pointer = "".join(pointer_to("", name) for name in reversed(bad.path))
-        problem = f"{bounded(pointer, 200)} {bad.problem}"
-    raise InvalidPayloadError(problem)
+        return f"{bounded(pointer, 200)} {bad.problem}"
+    except NoRoomError:
+        pass
+    return None
+
+
+def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) -> int:
+    """Raises one of `UNWRITABLE`, or returns the bytes of `room` that are left, at most.
+
+    It runs on every publish. So it leaves to the encoder what that refuses by itself, unless it
+    is to look `closely`, and finds a value's name only once that has failed.
+    """
+    if depth > MAX_DEPTH:  # The envelope is level 0, so that the payload gets all of it.
+        raise RecursionError
+    room -= 2 * len(container)
+    if room < 0:
+        raise NoRoomError
+    is_object = type(container) is dict
+    if is_object and closely:
+        for name in filter(_is_ill_formed, container):
+            raise _BadValueError(_SURROGATE, name)
+    try:
+        for value in container.values() if is_object else container:
+            kind = type(value)
+            if kind is str:
+                room -= len(value)
+                if closely and room >= 0 and _is_ill_formed(value):
+                    raise _BadValueError(_SURROGATE)
+            elif kind is int:
+                if value.bit_length() > 64 and abs(value) > sys.float_info.max:
+                    raise _BadValueError("is too large for a double; send it as a string")
+            elif kind is float:
+                if not isfinite(value):
+                    raise _BadValueError(f"is {value}, which JSON cannot hold")
+            elif kind is dict or kind is list or kind is tuple:
+                room = inspect(value, room, depth + 1, closely)
+            elif kind not in _HARMLESS:
+                room = _inspect_other(value, room, depth, closely)
+    except _BadValueError as bad:
+        members = container.items() if is_object else enumerate(container)
+        bad.path.append(next(name for name, each in members if each is value))
+        raise
+    if room < 0:
+        raise NoRoomError
+    return room
 
 
 def to_builtins(value: object) -> Any:
@@ -69,7 +109,7 @@ def dump_model(model: Any) -> Any:
     # Pydantic's warnings quote values.
     written = model.__pydantic_serializer__.to_json(model, by_alias=True, warnings=False)
     if b"null" in written or b"NaN" in written or b"Infinity" in written:
-        _inspect(fields_of(model), 0, _SAFE_ONCE_WRITTEN)
+        inspect(fields_of(model), sys.maxsize)
     return msgspec.json.decode(written)
 
 
@@ -95,53 +135,27 @@ def _is_model(value: object) -> bool:
     return hasattr(type(value), "__pydantic_serializer__")
 
 
-def _inspect(container: Any, depth: int, safe: frozenset[type]) -> None:
-    """Runs on every publish, so a value's name is looked up only once it has failed."""
-    if depth > MAX_DEPTH:  # The envelope is level 0, so that the payload gets all of it.
-        raise RecursionError
-    is_object = type(container) is dict
-    if is_object and str not in safe:
-        for name in container:
-            if isinstance(name, str) and name != well_formed(name):
-                raise _BadValueError(_SURROGATE, name)
+def _is_ill_formed(text: object) -> bool:
+    return isinstance(text, str) and text != well_formed(text)
+
+
+def _inspect_other(value: object, room: int, depth: int, closely: bool) -> int:
+    if isinstance(value, bytes):
+        return room - len(value)
+    if isinstance(value, Decimal):
+        if not value.is_finite():
+            raise _BadValueError("is not a finite Decimal, which JSON cannot hold")
+        return room
+    plain = _plainer(value, closely)
     try:
-        for value in container.values() if is_object else container:
-            kind = type(value)
-            if kind in safe:
-                continue
-            if kind is int:
-                if value.bit_length() > 64 and abs(value) > sys.float_info.max:
-                    raise _BadValueError("is too large for a double; send it as a string")
-            elif kind is float:
-                if not isfinite(value):
-                    raise _BadValueError(f"is {value}, which JSON cannot hold")
-            elif kind is dict or kind is list or kind is tuple:
-                _inspect(value, depth + 1, safe)
-            else:
-                _inspect_other(value, depth, safe)
+        # The list is not written, so its two bytes are given back.
+        return inspect([plain], room + 2, depth, closely or isinstance(value, Raw))
     except _BadValueError as bad:
-        members = container.items() if is_object else enumerate(container)
-        bad.path.append(next(name for name, each in members if each is value))
+        bad.path.pop()
         raise
 
 
-def _inspect_other(value: object, depth: int, safe: frozenset[type]) -> None:
-    if type(value) is str:
-        if value != well_formed(value):
-            raise _BadValueError(_SURROGATE)
-    elif isinstance(value, Decimal):
-        if not value.is_finite():
-            raise _BadValueError("is not a finite Decimal, which JSON cannot hold")
-    else:
-        plain = _plainer(value, is_written=str in safe)
-        try:
-            _inspect([plain], depth, _ALWAYS_WRITABLE if isinstance(value, Raw) else safe)
-        except _BadValueError as bad:
-            bad.path.pop()
-            raise
-
-
-def _plainer(value: object, is_written: bool) -> Any:
+def _plainer(value: object, field_by_field: bool) -> Any:
     if isinstance(value, dict):
         return dict(value)
     if isinstance(value, list | tuple | set | frozenset):
@@ -149,8 +163,7 @@ def _plainer(value: object, is_written: bool) -> Any:
     try:
         if isinstance(value, Raw):
             return json.loads(str(value, "utf-8"))
-        # Field by field is slow, and needed only to find the one that cannot be converted.
-        fields = None if is_written else fields_of(value)
+        fields = fields_of(value) if field_by_field else None
         return to_builtins(value) if fields is None else fields
     except (TypeError, ValueError):
         if isinstance(value, Raw):

@@ -1,5 +1,6 @@
 """Makes new envelopes, and refuses what a consumer could not read back unchanged."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,12 @@ import msgspec
 from babelqueue.envelope import rules, values
 from babelqueue.envelope.ids import new_id
 from babelqueue.envelope.text import BLANK, pointer_to
-from babelqueue.exceptions import ConfigurationError, EnvelopeKeyError, InvalidPayloadError
+from babelqueue.exceptions import (
+    ConfigurationError,
+    EnvelopeKeyError,
+    InvalidPayloadError,
+    too_large,
+)
 
 _encode = msgspec.json.Encoder(enc_hook=values.dump_model).encode
 
@@ -40,18 +46,24 @@ def make(
     return {"job": urn, "trace_id": trace_id, "data": data, "meta": meta, "attempts": 0}
 
 
-def serialise(envelope: dict[str, Any], from_user: dict[str, Any] | None = None) -> bytes:
-    """`from_user` holds the only members that need a look, if `make` wrote the others."""
+def serialise(
+    envelope: dict[str, Any], from_user: dict[str, Any] | None = None, room: int = sys.maxsize
+) -> bytes:
+    """`from_user` holds the only members that need a look, if `make` wrote the others.
+
+    What is plainly over `room` bytes is refused before it can fill the memory.
+    """
     try:
-        body = _encode(envelope)
+        values.inspect(from_user or envelope, room)
+        return _encode(envelope)
+    except values.NoRoomError:
+        raise too_large(f"the message is larger than the limit of {room:,} bytes") from None
     except values.UNWRITABLE as error:
         # Only the kind, because a UnicodeEncodeError holds the text.
         problem = str(error) if type(error) is TypeError else type(error).__name__
-    else:
-        values.refuse_unreadable(from_user or envelope)
-        return body
-    values.refuse_unwritable(envelope)
-    raise InvalidPayloadError(f"the message cannot be written as JSON: {problem}")
+    raise InvalidPayloadError(
+        values.first_fault(envelope, room) or f"the message cannot be written as JSON: {problem}"
+    )
 
 
 def refuse_forbidden(envelope: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import ConfigurationError, UnsupportedError, seconds
 from babelqueue.publishing.options import PublishOptions, key_bytes, placement_of, refuse_unknown
 from babelqueue.publishing.transaction import current_transaction
-from babelqueue.transports.base import Transport, check_headers, check_queue_name
+from babelqueue.transports.base import MAX_MESSAGE_BYTES, Transport, check_headers, check_queue_name
 from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.messages import NO_HEADERS, Outgoing, Placement
 from babelqueue.worker.hooks import Hooks
@@ -40,6 +40,8 @@ class Publisher:
         self.max_pending = None if max_pending is None else check_count("max_pending", max_pending)
         self.check_payload = check_payload
         self.hooks = hooks
+        self.room = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
+        """Up to here a message is encoded, so that its transport can say by how much it is over."""
         self.postpone: Callable[[Sequence[Outgoing]], bool] | None = None
         """Offered each batch. True if it will call `send_now` itself, later or never."""
         if max_pending and not transport.traits.placement:
@@ -138,7 +140,8 @@ class Publication:
 
     def _message(self, envelope: dict[str, Any]) -> Outgoing:
         urn, trace_id, meta = envelope["job"], envelope["trace_id"], envelope["meta"]
-        body = writing.serialise(envelope, None if self._meta else {"data": envelope["data"]})
+        from_user = None if self._meta else {"data": envelope["data"]}
+        body = writing.serialise(envelope, from_user, self.publisher.room)
         summary = Summary(
             urn, trace_id, meta["id"], SOURCE_LANG, SCHEMA_VERSION, meta["created_at"], 0
         )

@@ -15,7 +15,6 @@ from babelqueue.exceptions import (
     ConfigurationError,
     ConsumerLostError,
     LeaseLostError,
-    MessageTooLargeError,
     UnsupportedError,
 )
 from babelqueue.transports.forks import reset_after_fork
@@ -207,9 +206,9 @@ class Transport(ABC):
         traits = self.traits
         check_queue_name(message.queue)
         if len(message.body) > traits.max_message_bytes:
-            raise MessageTooLargeError(
+            raise exceptions.too_large(
                 f"the message is {len(message.body):,} bytes and the limit on {traits.name} is "
-                f"{traits.max_message_bytes:,}; store the content elsewhere and send a reference"
+                f"{traits.max_message_bytes:,}"
             )
         if message.headers and not traits.headers:
             raise UnsupportedError(f"{traits.name} has no room for headers; use meta instead")
