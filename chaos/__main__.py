@@ -4,12 +4,13 @@ import shutil
 import signal
 import sys
 import tempfile
+import traceback
 from itertools import product
 from pathlib import Path
 
 import click
 
-from chaos.run import under_faults
+from chaos.run import Verdict, under_faults
 from chaos.setups import SETUPS
 from chaos.soak import soak
 
@@ -42,10 +43,13 @@ def main(brokers, messages, fault_counts, seed, soak_seconds):
     results = []
     for name, faults in product(brokers or SETUPS, [0] if soak_seconds else fault_counts):
         setup = SETUPS[name](Path(tempfile.mkdtemp(prefix=f"chaos-{name}-")), LEASE)
-        if soak_seconds:
-            verdict = soak(setup, soak_seconds)
-        else:
-            verdict = under_faults(setup, messages or setup.messages, faults, seed)
+        try:
+            if soak_seconds:
+                verdict = soak(setup, soak_seconds)
+            else:
+                verdict = under_faults(setup, messages or setup.messages, faults, seed)
+        except Exception:  # The other setups can still run.
+            verdict = Verdict({}, [f"the run broke off: {traceback.format_exc()}"])
         _report(setup, verdict)
         results.append((setup.title, verdict))
         if not verdict.problems:
@@ -55,8 +59,8 @@ def main(brokers, messages, fault_counts, seed, soak_seconds):
 
 
 def _report(setup, verdict):
-    outcome = "FAILED" if verdict.problems else "passed"
-    click.echo(f"{setup.title}, {verdict.figures['faults']} faults: {outcome}")
+    figures = ", ".join(f"{name} {value:,}" for name, value in verdict.figures.items())
+    click.echo(f"{setup.title}: {'FAILED' if verdict.problems else 'passed'} ({figures})")
     for problem in verdict.problems:
         click.echo(f"  {problem}")
     if verdict.problems:
@@ -65,7 +69,8 @@ def _report(setup, verdict):
 
 def _table(results):
     """In Markdown."""
-    names = [name[0].upper() + name[1:] for name in results[0][1].figures]
+    fullest = max((verdict.figures for _, verdict in results), key=len)
+    names = [name[0].upper() + name[1:] for name in fullest]
     lines = [f"| Setup | {' | '.join(names)} |", "|---|" + "--:|" * len(names)]
     for title, verdict in results:
         figures = " | ".join(f"{value:,}" for value in verdict.figures.values())

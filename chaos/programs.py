@@ -94,7 +94,8 @@ def _is_unplanned(record):
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(created).3f %(process)d %(message)s")
+    logging.basicConfig(format="%(created).3f %(process)d %(message)s")
+    logging.getLogger("babelqueue").setLevel(logging.INFO)
     logging.root.handlers[0].addFilter(_is_unplanned)
     options = json.loads(sys.argv[2])
     connect = resolve_name(options.pop("connect"))
