@@ -105,3 +105,13 @@ def test_records_reach_a_topic_whose_limit_is_smaller_than_their_batch(stage, ka
     kafka.write(f"{stage.queue}.retry.1", *sent)
     assert reinjector.run(max_idle=0) == 100
     assert bodies(stage.rig.take(100)) == sent
+
+
+def test_nothing_is_skipped_in_a_tier_that_was_created_again(stage, kafka, reinjector):
+    tier = f"{stage.queue}.retry.1"
+    kafka.write(tier, *[b"old"] * 5)
+    assert reinjector.run(max_idle=0) == 5
+    kafka.delete_queue(tier)
+    kafka.create_queue(stage.queue)
+    kafka.write(tier, *[b"new"] * 20)
+    assert reinjector.run(max_idle=1) == 20

@@ -4,6 +4,12 @@ from collections.abc import Iterator
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from babelqueue.exceptions import ConsumerLostError
+
+CHECK_COMMITS_EVERY = 2.0
+"""How often an idle consumer calls `require_commits`."""
+_READ_SECONDS = 5.0
+
 
 def fetch(client: Consumer, limit: int, wait: float) -> Iterator[Message]:
     """Wait for one record, then add only what is prefetched, which bounds the bytes."""
@@ -21,3 +27,18 @@ def commit_offsets(client: Consumer, offsets: list[TopicPartition]) -> KafkaErro
         error: KafkaError = failure.args[0]
         return error
     return next((each.error for each in results if each.error is not None), None)
+
+
+def read_commits(client: Consumer, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    """The offset is negative where the group has no commit."""
+    commits = client.committed(partitions, _READ_SECONDS) if partitions else []
+    for commit in commits:
+        if commit.error is not None:
+            raise KafkaException(commit.error)
+    return commits
+
+
+def require_commits(client: Consumer, partitions: list[TopicPartition]) -> None:
+    """Commits are deleted with their topic. The client would skip records of a new one."""
+    if any(commit.offset < 0 for commit in read_commits(client, partitions)):
+        raise ConsumerLostError("the topic or the group's offsets were deleted")

@@ -6,18 +6,20 @@ from collections.abc import Iterable
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from babelqueue.exceptions import ConsumerLostError
-from babelqueue.transports.kafka.clients import commit_offsets
+from babelqueue.transports.kafka.clients import (
+    CHECK_COMMITS_EVERY,
+    commit_offsets,
+    read_commits,
+    require_commits,
+)
 from babelqueue.transports.kafka.progress import Progress
 
-_READ_SECONDS = 5.0
-_CHECK_IDLE_EVERY = 2.0
 _CHECK_BUSY_EVERY = 0.1
 """No topic is deleted and created again this quickly."""
 
 
 class Commits:
-    """For the member's thread. `lock` guards each `Progress`, and is never held across a call."""
+    """For the member's thread. `lock` guards each `Progress`, and is not held during a request."""
 
     def __init__(self, client: Consumer, topic: str, lock: threading.Condition) -> None:
         self.owned: dict[int, Progress] = {}
@@ -28,15 +30,18 @@ class Commits:
         self._lock = lock
         self._checked_at = 0.0
 
+    def named(self, numbers: Iterable[int]) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, number) for number in numbers]
+
     def adopt(self, numbers: Iterable[int]) -> None:
         """Carry on where each partition's last owner stopped."""
-        for commit in self._read(numbers):
+        for commit in read_commits(self._client, self.named(numbers)):
             self.owned[commit.partition] = Progress(commit.offset, commit.metadata)
 
     def write(self, numbers: Iterable[int], *, is_last: bool) -> KafkaError | None:
         offsets = self._changes(numbers, is_last)
         self.written_at = time.monotonic()
-        if not offsets and self.written_at - self._checked_at < _CHECK_IDLE_EVERY:
+        if not offsets and self.written_at - self._checked_at < CHECK_COMMITS_EVERY:
             return None
         error = self._check_they_still_exist() or commit_offsets(self._client, offsets)
         for each in offsets:
@@ -60,22 +65,12 @@ class Commits:
         return offsets
 
     def _check_they_still_exist(self) -> KafkaError | None:
-        """Commits are deleted with their topic. Our positions would skip records of a new one."""
         if time.monotonic() - self._checked_at < _CHECK_BUSY_EVERY:
             return None
+        numbers = [number for number, each in self.owned.items() if each.has_commit]
         try:
-            commits = self._read(number for number, each in self.owned.items() if each.has_commit)
+            require_commits(self._client, self.named(numbers))
         except KafkaException as failure:
             error: KafkaError = failure.args[0]
             return error
-        if any(commit.offset < 0 for commit in commits):
-            raise ConsumerLostError("the topic or the group's offsets were deleted")
         return None
-
-    def _read(self, numbers: Iterable[int]) -> list[TopicPartition]:
-        partitions = [TopicPartition(self._topic, number) for number in numbers]
-        commits = self._client.committed(partitions, _READ_SECONDS) if partitions else []
-        for commit in commits:
-            if commit.error is not None:
-                raise KafkaException(commit.error)
-        return commits

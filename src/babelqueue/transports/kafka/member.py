@@ -117,7 +117,7 @@ class Member:
         if is_paused != self._is_paused:
             self._is_paused = is_paused
             change = self._client.pause if is_paused else self._client.resume
-            change([TopicPartition(self._topic, number) for number in self._partitions])
+            change(self._commits.named(self._partitions))
 
     def _accept(self, messages: Iterable[Message]) -> None:
         with self.changed:

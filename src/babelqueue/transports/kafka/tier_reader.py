@@ -1,0 +1,163 @@
+"""Reads parked records as they fall due, and commits those that were moved."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from msgspec import Struct
+
+from babelqueue.transports.kafka.clients import (
+    CHECK_COMMITS_EVERY,
+    commit_offsets,
+    fetch,
+    read_commits,
+    require_commits,
+)
+from babelqueue.transports.kafka.errors import REBALANCING, explain, is_outage
+from babelqueue.transports.kafka.settings import Settings, log
+
+RETRY_SECONDS = 1.0
+_BATCH_RECORDS = 2_000
+_POLL_SECONDS = 0.1
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+
+class _Place(Struct):
+    """Where the reader stands in one partition. Times are Unix seconds."""
+
+    has_commit: bool
+    paused_until: float = math.inf
+    uncommitted: int = 0
+    """The offset to commit, if records have moved since the last commit."""
+    is_drained: bool = False
+    is_failing: bool = False
+    seen_end: int = 0
+    seen_at: float = 0.0
+    """Every offset before `seen_end` was parked by this time, whatever its timestamp says."""
+
+
+class TierReader:
+    """A record that is not due stays in Kafka, with its partition paused, so memory is bounded.
+
+    After any error, close it. A new one starts from the last commit, and so skips nothing.
+    """
+
+    def __init__(self, settings: Settings, delays: Mapping[str, float]) -> None:
+        """`delays` has the seconds of each tier topic."""
+        self._delays = delays
+        self._places: dict[Partition, _Place] = {}
+        self._has_joined = False
+        self._outage: KafkaError | None = None
+        self._checked_at = 0.0
+        self._client = settings.consumer(error_cb=self._on_error)
+        self._client.subscribe(list(delays), self._on_assign, self._on_revoke, self._on_revoke)
+
+    def is_healthy(self) -> bool:
+        return self._has_joined and not any(each.is_failing for each in self._places.values())
+
+    def is_drained(self) -> bool:
+        return self._has_joined and all(each.is_drained for each in self._places.values())
+
+    def due(self) -> dict[Partition, list[Message]]:
+        """Poll once, briefly. Call `advance` for each batch, and then `commit`."""
+        self._resume_due()
+        batches = self._poll()
+        if batches or time.monotonic() - self._checked_at > CHECK_COMMITS_EVERY:
+            committed = [TopicPartition(*at) for at, p in self._places.items() if p.has_commit]
+            require_commits(self._client, committed)
+            self._checked_at = time.monotonic()
+        return {at: self._leading_due(at, batch) for at, batch in batches.items()}
+
+    def advance(self, at: Partition, batch: list[Message], moved: int) -> None:
+        """The first `moved` records are safe in their work topic. The rest will come again."""
+        place = self._places[at]
+        place.is_failing = moved < len(batch)
+        if moved:
+            place.uncommitted = _offset(batch[moved - 1]) + 1
+        if place.is_failing:
+            self._hold(at, batch[moved], time.time() + RETRY_SECONDS)
+
+    def commit(self) -> None:
+        places = {at: place for at, place in self._places.items() if place.uncommitted}
+        offsets = [TopicPartition(*at, place.uncommitted) for at, place in places.items()]
+        if (error := commit_offsets(self._client, offsets)) is None:
+            for place in places.values():
+                place.uncommitted, place.has_commit = 0, True
+        elif error.code() not in REBALANCING:
+            raise KafkaException(error)
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._client.close()
+
+    def _poll(self) -> dict[Partition, list[Message]]:
+        batches: defaultdict[Any, list[Message]] = defaultdict(list)
+        for message in fetch(self._client, _BATCH_RECORDS, _POLL_SECONDS):
+            at: Any = message.topic(), message.partition()
+            error, place = message.error(), self._places.get(at)
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                self._on_error(error)
+                log.warning("%s", explain("read", message.topic() or "", error))
+            elif place:
+                place.is_drained = error is not None
+                if error is None:
+                    batches[at].append(message)
+        if self._outage is not None:
+            raise KafkaException(self._outage)
+        return {Partition(*at): batch for at, batch in batches.items()}
+
+    def _leading_due(self, at: Partition, batch: list[Message]) -> list[Message]:
+        """The partition is held at the first record that is not due."""
+        place, delay, now = self._places[at], self._delays[at.topic], time.time()
+        for count, message in enumerate(batch):
+            parked_at = (message.timestamp()[1] + 1) / 1000
+            if _offset(message) < place.seen_end:
+                parked_at = min(parked_at, place.seen_at) if parked_at > 0 else place.seen_at
+            elif not 0 < parked_at <= now:
+                # Its clock is wrong, but all that is in the partition now was parked by now.
+                end = self._client.get_watermark_offsets(TopicPartition(*at), cached=True)[1]
+                place.seen_end = max(end, _offset(batch[-1]) + 1)
+                parked_at = place.seen_at = now
+            if parked_at + delay > now:
+                self._hold(at, message, parked_at + delay)
+                return batch[:count]
+        return batch
+
+    def _hold(self, at: Partition, message: Message, until: float) -> None:
+        position = TopicPartition(*at, _offset(message))
+        self._client.pause([position])
+        self._client.seek(position)
+        self._places[at].paused_until, self._places[at].is_drained = until, False
+
+    def _resume_due(self) -> None:
+        for at, place in self._places.items():
+            if place.paused_until <= time.time():
+                self._client.resume([TopicPartition(*at)])
+                place.paused_until = math.inf
+
+    def _on_error(self, error: KafkaError) -> None:
+        if is_outage(error):
+            self._outage = error
+
+    def _on_assign(self, client: Consumer, assigned: list[TopicPartition]) -> None:
+        asked = [TopicPartition(each.topic, each.partition) for each in assigned]
+        for commit in read_commits(client, asked):
+            self._places[Partition(commit.topic, commit.partition)] = _Place(commit.offset >= 0)
+        self._has_joined = True
+
+    def _on_revoke(self, client: Consumer, revoked: list[TopicPartition]) -> None:
+        client.resume(revoked)  # A pause would outlive the revocation.
+        for each in revoked:
+            self._places.pop(Partition(each.topic, each.partition), None)
+
+
+def _offset(message: Message) -> int:
+    return message.offset() or 0
