@@ -22,12 +22,6 @@ class Sqs(Broker):
     counts_lapses = False
     exempt = MappingProxyType(
         {
-            "test_a_message_that_kills_its_worker_is_dead_lettered_alone": (
-                "SQS cannot tell a death from a retry, so its redrive policy ends such a message"
-            ),
-            "test_backoff_grows_and_stays_within_its_cap": (
-                "a body that starts at attempt 10,000 stays there until the receive count passes it"
-            ),
             "test_sigterm_finishes_the_running_job_and_frees_the_waiting_ones": (
                 "a standard queue has no order, so the waiting jobs may have run already"
             ),

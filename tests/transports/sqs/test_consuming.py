@@ -1,13 +1,13 @@
-import json
 import time
 
 import pytest
 
-from babelqueue.exceptions import LeaseLostError
+from babelqueue.exceptions import LeaseLostError, TransportError
 from babelqueue.testing.contract.rig import PATIENCE
 from babelqueue.transports.messages import Action, Settlement
-from babelqueue.transports.sqs import SqsTransport
+from babelqueue.transports.sqs.receiver import Receiver
 from tests.contract.stage import URN, fail
+from tests.contract.test_failures import failing_except_when_alive
 from tests.support import wait_until
 
 HIDE = "change_message_visibility_batch"
@@ -15,7 +15,7 @@ HIDE = "change_message_visibility_batch"
 
 def send_as_another_sdk(broker, queue, body, **attributes):
     broker.client.send_message(
-        QueueUrl=broker.client.get_queue_url(QueueName=queue)["QueueUrl"],
+        QueueUrl=broker.queue_url(queue),
         MessageBody=body,
         MessageAttributes={
             name.replace("_", "-"): {"DataType": "String", "StringValue": value}
@@ -43,9 +43,9 @@ def test_retries_are_counted_by_sqs_and_wait_for_their_backoff(stage):
 
 def test_many_retries_are_not_taken_for_deaths(stage):
     stage.publish(1)
-    stage.work(fail, max_attempts=12)
+    stage.work(fail, max_attempts=25)
     block = stage.dead_letter()["dead_letter"]
-    assert (block["attempts"], block["error"]) == (12, "the handler failed")
+    assert (block["attempts"], block["error"]) == (25, "the handler failed")
 
 
 def test_an_unsupported_version_is_moved_with_its_bytes_and_its_version(stage, broker):
@@ -149,35 +149,33 @@ def test_sigterm_finishes_the_running_job_and_frees_the_waiting_ones(stage):
     assert stage.journal("finished")[-1] == "running"
 
 
-@pytest.mark.parametrize("lease", [1])
-@pytest.mark.parametrize("concurrency", [1, 4])
-def test_the_redrive_policy_takes_only_the_message_that_kills(stage, broker, concurrency):
-    target = f"arn:aws:sqs:eu-west-1:000000000000:{stage.dead.queue}"
-    policy = {"deadLetterTargetArn": target, "maxReceiveCount": 10}  # to keep the test short
-    broker.set_attributes(stage.queue, RedrivePolicy=json.dumps(policy))
-    payloads = [{"n": n} for n in range(200)]
-    stage.publisher.publish_many(URN, [*payloads[:105], {"n": -1, "kills": True}, *payloads[105:]])
-    workers = [stage.spawn("work", concurrency=concurrency)]
-
-    def supervise_until_done():
-        if workers[-1].poll() is not None:
-            workers.append(stage.spawn("work", concurrency=concurrency))
-        time.sleep(0.1)
-        stats = stage.publisher.stats()
-        return stats.dead and not stats.ready and not stats.in_flight
-
-    wait_until(supervise_until_done, timeout=90)
-    assert set(stage.journal("finished")) == set(range(200))
-    assert stage.publisher.stats().dead == 1
-    assert stage.dead_letter()["data"]["n"] == -1
-
-
-@pytest.mark.parametrize("lease", [1])
-def test_a_suspect_keeps_its_attempts_while_it_waits_for_empty_lanes(stage, lease):
+def test_a_refused_retry_is_kept_and_names_the_permission_while_others_flow(
+    stage, spied, spy, caplog
+):
+    spy.denied = {HIDE}
+    handled = []
+    stage.transport = spied.transport
     stage.publish(1)
-    while not (held := stage.rig.take_one()).lapses:
-        stage.rig.settle(Settlement(Action.LEAVE, held))
-    stage.rig.settle(Settlement(Action.RELEASE, held))
-    with SqsTransport(stage.url) as rival:
-        assert rival.pop(stage.queue, 2 * lease) is None
-    assert stage.rig.take_one().min_attempts == held.min_attempts
+    stage.work(failing_except_when_alive(handled))
+    wait_until(lambda: "allow sqs:ChangeMessageVisibility" in caplog.text)
+    stage.assert_consumes(handled)
+    assert handled.count({"n": 1}) == 1
+    spy.denied = set()
+    assert stage.dead_letter()["data"] == {"n": 1}
+
+
+def test_a_refused_renewal_does_not_stop_the_consumer(stage, spied, spy, caplog):
+    rig = stage.rig_on(spied.transport)
+    (held,) = rig.hold(1)
+    held.receipt.lapses_at = time.monotonic() + 30
+    spy.denied = {HIDE}
+    assert rig.consumer.renew([held]) == []
+    assert "could not renew" in caplog.text
+
+
+def test_a_long_poll_that_cannot_keep_what_it_finds_says_so(stage, spied, spy, monkeypatch):
+    monkeypatch.setattr(Receiver, "_next_wait", lambda self: 20)
+    spy.denied = {HIDE}
+    stage.publish(1)
+    with pytest.raises(TransportError, match="ChangeMessageVisibility"):
+        stage.rig_on(spied.transport).consumer.reserve(1, 3)

@@ -5,7 +5,6 @@ import pytest
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError
 from babelqueue.testing.contract.rig import PATIENCE, envelope
 from babelqueue.transports.sqs import SqsTransport
-from babelqueue.transports.sqs.admin import MAX_RECEIVE_COUNT
 from tests.contract.stage import URN, fail
 from tests.support import wait_until
 from tests.transports.sqs.tools import number_in
@@ -29,7 +28,7 @@ def test_each_group_runs_in_the_order_sent(stage):
 
 
 def test_followers_wait_for_their_leader_and_keep_all_their_attempts(stage):
-    runs, attempts = [], MAX_RECEIVE_COUNT - 1
+    runs, attempts = [], 5
 
     def handler(data, meta, envelope):
         runs.append((data["n"], envelope["attempts"]))
@@ -71,6 +70,14 @@ def test_a_redrive_is_not_swallowed_and_neither_is_its_next_dead_letter(stage):
             assert (record["meta"]["id"], record.pop("dead_letter")["attempts"]) == (message_id, 1)
             operator.publish(stage.queue, json.dumps(record | {"attempts": 0}))
             operator.ack(dead)
+
+
+def test_a_message_that_is_taken_and_published_to_its_own_queue_is_not_swallowed(stage):
+    stage.publish(1)
+    taken = stage.transport.pop(stage.queue, PATIENCE)
+    stage.transport.publish(stage.queue, taken.body)
+    stage.transport.ack(taken)
+    assert stage.transport.pop(stage.queue, PATIENCE).body == taken.body
 
 
 def test_the_group_is_the_queue_and_repeats_are_known_by_their_id(stage, spied, spy):

@@ -23,6 +23,24 @@ def test_a_prompt_redrive_by_another_program_is_not_swallowed_as_a_repeat(stage)
     assert [(back.body, back.key) for back in listed(stage.rig)] == [(body, b"group")]
 
 
+def test_a_redrive_keeps_attributes_that_are_not_text(stage, broker):
+    attributes = {
+        "signature": {"DataType": "Binary", "BinaryValue": b"\x00\xff"},
+        "shard": {"DataType": "Number", "StringValue": "7"},
+    }
+    broker.client.send_message(
+        QueueUrl=broker.queue_url(stage.dead.queue),
+        MessageBody=record(envelope(), stage.queue).decode(),
+        MessageAttributes=attributes,
+        MessageGroupId="group",
+        MessageDeduplicationId="1",
+    )
+    assert redrive(stage.transport, stage.dead.queue).redriven == 1
+    url = broker.queue_url(f"{stage.queue}.fifo")
+    (back,) = broker.client.receive_message(QueueUrl=url, MessageAttributeNames=["All"])["Messages"]
+    assert attributes.items() <= back["MessageAttributes"].items()
+
+
 def test_a_whole_group_is_redriven_in_order(stage):
     originals = [envelope(number) for number in range(25)]
     stage.dead.send(*(record(body, stage.queue) for body in originals))

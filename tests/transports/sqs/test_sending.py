@@ -22,7 +22,7 @@ def numbered(count):
 @pytest.mark.parametrize("server", ["sqs", "moto"])
 def test_the_envelope_is_repeated_in_attributes(stage, broker):
     message_id = stage.publisher.publish(URN, {}, trace_id="t-1", headers={"tenant": "żółć"})
-    url = broker.client.get_queue_url(QueueName=stage.queue)["QueueUrl"]
+    url = broker.queue_url(stage.queue)
     answer = broker.client.receive_message(QueueUrl=url, MessageAttributeNames=["All"])
     (message,) = answer["Messages"]
     attributes = message["MessageAttributes"].items()

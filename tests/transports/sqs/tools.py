@@ -3,6 +3,7 @@
 import json
 import re
 
+from botocore.exceptions import ClientError
 from botocore.validate import validate_parameters
 
 from babelqueue.transports.sqs import SqsTransport
@@ -23,9 +24,8 @@ class SetUpSqs(Sqs):
         with SqsTransport(self.url(60)) as transport:
             transport.admin.setup(queue, transport.dead_letter_queue(queue))
 
-    def set_attributes(self, name, **attributes):
-        url = self.client.get_queue_url(QueueName=name)["QueueUrl"]
-        self.client.set_queue_attributes(QueueUrl=url, Attributes=attributes)
+    def queue_url(self, name):
+        return self.client.get_queue_url(QueueName=name)["QueueUrl"]
 
 
 class Spy:
@@ -35,6 +35,8 @@ class Spy:
         self.client = client
         self.calls = []
         self.fails = lambda operation, entry: None
+        self.denied = set()
+        """Operations that the caller has no permission for."""
 
     def __getattr__(self, operation):
         return lambda **parameters: self._call(operation, parameters)
@@ -50,6 +52,8 @@ class Spy:
         model = meta.service_model.operation_model(meta.method_to_api_mapping[operation])
         validate_parameters(parameters, model.input_shape)
         self.calls.append((operation, parameters))
+        if operation in self.denied:
+            raise ClientError({"Error": {"Code": "AccessDenied"}}, operation)
         send = getattr(self.client, operation)
         if "Entries" not in parameters:
             return send(**parameters)

@@ -4,17 +4,19 @@ import json
 
 from babelqueue.transports.base import Admin, Counts, Resource, Scan, check_queue_name
 from babelqueue.transports.sqs.scan import SqsScan
+from babelqueue.transports.sqs.sender import Sender
 from babelqueue.transports.sqs.service import RefusedError, Service
 
-MAX_RECEIVE_COUNT = 20
-"""The backstop for a message that kills its workers. Retries and releases count too."""
+MAX_RECEIVE_COUNT = 1_000
+"""The most that SQS allows, since retries and releases count too."""
 _LONGEST_RETENTION = 14 * 24 * 3600
 _COUNTS = [f"ApproximateNumberOfMessages{state}" for state in ("", "Delayed", "NotVisible")]
 
 
 class SqsAdmin(Admin):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, sender: Sender) -> None:
         self._service = service
+        self._sender = sender
         self._settings = service.settings
 
     def count(self, queue: str) -> Counts:
@@ -22,7 +24,7 @@ class SqsAdmin(Admin):
         return Counts(*(int(attributes[name]) for name in _COUNTS))
 
     def scan(self, queue: str, wait: float = 1.0) -> Scan:
-        return SqsScan(self._service, check_queue_name(queue), wait)
+        return SqsScan(self._service, self._sender, check_queue_name(queue), wait)
 
     def setup(self, queue: str, dead_letter_queue: str, *, dry_run: bool = False) -> list[Resource]:
         """Queues that exist keep their settings, and their redrive policy if they have one."""

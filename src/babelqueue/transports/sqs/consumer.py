@@ -1,22 +1,27 @@
 """Reserves, renews and settles the messages of one SQS queue."""
 
+import contextlib
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from babelqueue.exceptions import BabelQueueError, LeaseLostError
+from babelqueue.exceptions import BabelQueueError, LeaseLostError, TransportError
 from babelqueue.transports.base import Consumer
 from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
+from babelqueue.transports.sqs.batches import Errors
 from babelqueue.transports.sqs.leases import Leases, Receipt, is_stale
 from babelqueue.transports.sqs.receiver import Receiver
 from babelqueue.transports.sqs.sender import Sender
-from babelqueue.transports.sqs.service import Service
+from babelqueue.transports.sqs.service import RefusedError, Service
+from babelqueue.transports.sqs.suspects import Suspects
+from babelqueue.transports.sqs.trials import Trials
 
 log = logging.getLogger("babelqueue.sqs")
 
+_FINAL = (Action.ACK, Action.DEAD_LETTER)
 _FRESH = 0.8
 """A lease with more than this share left is not worth a request."""
 
@@ -29,19 +34,28 @@ class SqsConsumer(Consumer):
         self._is_fifo = service.settings.fifo
         self._sender = sender
         self._leases = Leases(service, queue)
-        self._receiver = Receiver(service, queue, self._leases)
+        self._suspects = Suspects(self._leases.seconds)
+        self._trials = Trials(service, queue)
+        self._receiver = Receiver(service, queue, self._leases, self._suspects)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         reserved = self._receiver.take(limit, wait)
         if self._is_fifo:
-            self._sender.note_origins(self._queue, reserved)
+            self._sender.note_origins(reserved)
+        if reserved and reserved[0].lapses:
+            self._suspects.note_trial()
+            self._trials.begin(reserved[0])
         return reserved
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
         fresh = time.monotonic() + _FRESH * self._leases.seconds
         due = [d for d in held if d.receipt.is_held() and d.receipt.lapses_at < fresh]
         if errors := self._leases.extend(due):
-            raise errors[min(errors)]
+            error = errors[min(errors)]
+            if not isinstance(error, RefusedError):
+                raise error
+            # Raising would keep the worker from other messages until these leases lapsed.
+            log.warning("could not renew the lease of %d: %s", len(errors), error)
         return [delivery for delivery in held if not delivery.receipt.is_held()]
 
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
@@ -51,7 +65,13 @@ class SqsConsumer(Consumer):
         }
         dead = {at: each for at, each in held.items() if each.action is Action.DEAD_LETTER}
         errors |= self._sender.dead_letter(dead)
-        for at, error in self._apply({at: held[at] for at in held if at not in errors}).items():
+        finished = {
+            at: each.delivery
+            for at, each in held.items()
+            if each.action in _FINAL and at not in errors
+        }
+        returning = {at: each for at, each in held.items() if each.action not in _FINAL}
+        for at, error in (self._delete(finished) | self._give_back(returning)).items():
             errors[at] = self._lease_lost() if is_stale(error) else error
         for at, settlement in held.items():
             if at not in errors or isinstance(errors[at], LeaseLostError):
@@ -62,6 +82,7 @@ class SqsConsumer(Consumer):
         self._receiver.close()
 
     def write_receipt(self, delivery: Delivery) -> str:
+        self._trials.adjourn(delivery)  # Whoever reads the receipt knows of no trial.
         receipt: Receipt = delivery.receipt
         return receipt.written()
 
@@ -76,19 +97,32 @@ class SqsConsumer(Consumer):
             raise self._lease_lost() if is_stale(error) else error
         return Delivery(b"", receipt)
 
-    def _apply(self, settlements: dict[int, Settlement]) -> dict[int, BabelQueueError]:
-        finished: dict[int, Receipt] = {}
-        returning: dict[int, tuple[Receipt, int]] = {}
+    def _delete(self, deliveries: Mapping[int, Delivery]) -> Errors:
+        errors = self._leases.delete({at: each.receipt for at, each in deliveries.items()})
+        for at in deliveries.keys() - errors:
+            with contextlib.suppress(TransportError):  # A tag without its message is harmless.
+                self._trials.end(deliveries[at])
+        return errors
+
+    def _give_back(self, settlements: Mapping[int, Settlement]) -> Errors:
+        errors: Errors = {}
+        terms: dict[int, tuple[Receipt, int]] = {}
         for at, settlement in settlements.items():
             action, delivery = settlement.action, settlement.delivery
-            if action in (Action.ACK, Action.DEAD_LETTER):
-                finished[at] = delivery.receipt
-            elif action is Action.RELEASE and delivery.lapses and not settlement.delay:
+            try:
+                # First, or its next holder would read that this one had died.
+                (self._trials.end if action is Action.RETRY else self._trials.adjourn)(delivery)
+            except TransportError as error:
+                errors[at] = error
+                continue
+            if action is not Action.RELEASE or settlement.error:
+                self._suspects.note_survival(delivery.receipt.message)
+            if action is Action.RELEASE and delivery.lapses and not settlement.delay:
                 # The worker is clearing its lanes for it. At SQS it would lose its turn.
                 self._receiver.park(replace(delivery, receipt=replace(delivery.receipt)))
             elif action is not Action.LEAVE:
-                returning[at] = delivery.receipt, self._delay_of(settlement)
-        return {**self._leases.delete(finished), **self._leases.hide(returning)}
+                terms[at] = delivery.receipt, self._delay_of(settlement)
+        return errors | self._leases.hide(terms)
 
     def _delay_of(self, settlement: Settlement) -> int:
         delay = settlement.copy.delay if settlement.copy else settlement.delay

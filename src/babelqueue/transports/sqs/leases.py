@@ -47,7 +47,8 @@ class Receipt(Struct):
         if not (match := _WRITTEN.fullmatch(text)):
             raise ValueError("not an SQS receipt")
         offset = time.time() - time.monotonic()
-        return cls({"ReceiptHandle": match[3]}, int(match[1]) - offset, int(match[2]) - offset)
+        message = {"MessageId": "", "ReceiptHandle": match[3]}
+        return cls(message, int(match[1]) - offset, int(match[2]) - offset)
 
 
 class Leases:
@@ -61,14 +62,11 @@ class Leases:
     def extend(self, deliveries: Sequence[Delivery]) -> Errors:
         """A receipt that SQS calls stale is voided, and not reported as an error."""
         now = time.monotonic()
-        receipts: list[Receipt] = [delivery.receipt for delivery in deliveries]
-        terms = {
-            at: (receipt, seconds)
-            for at, receipt in enumerate(receipts)
-            if now + (seconds := min(self.seconds, receipt.longest_visibility()))
-            > receipt.lapses_at
-            and seconds
-        }
+        terms: dict[int, tuple[Receipt, int]] = {}
+        for at, delivery in enumerate(deliveries):
+            seconds = min(self.seconds, delivery.receipt.longest_visibility())
+            if seconds and now + seconds > delivery.receipt.lapses_at:
+                terms[at] = delivery.receipt, seconds
         errors = self.hide(terms)
         for at, (receipt, seconds) in terms.items():
             if at not in errors:

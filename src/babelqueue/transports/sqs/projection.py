@@ -10,7 +10,7 @@ import msgspec
 from babelqueue.envelope.summary import Summary
 from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, MessageTooLargeError
-from babelqueue.transports.messages import REASON_HEADER, SUSPECT_LAPSES, Delivery, Outgoing
+from babelqueue.transports.messages import REASON_HEADER, Delivery, Outgoing
 
 Entry = dict[str, Any]
 """One item of a batch request."""
@@ -21,8 +21,6 @@ Attributes = dict[str, dict[str, Any]]
 MAX_BYTES = 2**20
 """Of a message with its attributes, and also of a whole batch."""
 MAX_ATTRIBUTES = 10
-SUSPECT_FROM = 3
-"""Possible lapses. With the default `max_attempts`, retries alone never make this many."""
 
 _PROJECTED = {
     "bq-job": ("urn", "String"),
@@ -83,17 +81,24 @@ def check(message: Outgoing) -> None:
 
 def dead_letter_entries(copy: Outgoing, original: Message, reason: str | None) -> Iterator[Entry]:
     """Forms of a dead letter, best first. The last is the original, which SQS once accepted."""
-    kept = {
-        name: {part: value[part] for part in ("DataType", _value_name(value))}
-        for name, value in original.get("MessageAttributes", {}).items()
-    }
+    kept = _attributes_as_sent(original)
     added = attributes_of(copy.summary) | _header_attributes(copy.headers)
     why = _header_attributes({REASON_HEADER: bounded(reason or "", 200)})
     for body, extra in ((_escaped(copy.body.decode()), added), (original["Body"], why)):
-        fitting = list((kept | extra | kept).items())[:MAX_ATTRIBUTES]
-        if size_of(entry := _entry(body, dict(fitting))) <= MAX_BYTES:
+        if size_of(entry := _entry(body, _filled(kept, extra))) <= MAX_BYTES:
             yield entry
     yield _entry(original["Body"], kept)
+
+
+def forwarded_entry(copy: Outgoing, original: Message) -> Entry:
+    """Headers are only text, so the original gives back their types, and its binary attributes."""
+    kept = {
+        name: attribute
+        for name, attribute in _attributes_as_sent(original).items()
+        if attribute.get("StringValue") == copy.headers.get(name)
+    }
+    attributes = _filled(kept, _header_attributes(copy.headers) | attributes_of(copy.summary))
+    return _entry(_escaped(copy.body.decode()), attributes)
 
 
 def size_of(entry: Entry) -> int:
@@ -105,25 +110,33 @@ def size_of(entry: Entry) -> int:
     return size
 
 
-def delivery_of(message: Message, receipt: object, now: float, lease: int) -> Delivery:
-    system = message.get("Attributes", {})
+def delivery_of(message: Message, receipt: object) -> Delivery:
     attributes = message.get("MessageAttributes", {})
     texts = {name: a["StringValue"] for name, a in attributes.items() if "StringValue" in a}
-    group = system.get("MessageGroupId")
-    earlier = max(_number(system.get("ApproximateReceiveCount")) - 1, 0)
-    # SQS counts lapses, retries and releases as one, but each lapse takes a whole lease. That is
-    # only a suspicion: enough to run a message alone, and never enough to dead-letter it.
-    age = now - _number(system.get("ApproximateFirstReceiveTimestamp")) / 1000
-    is_suspect = min(earlier, age / lease) >= SUSPECT_FROM
+    group = message.get("Attributes", {}).get("MessageGroupId")
     return Delivery(
         message["Body"].encode(),
         receipt,
         {name: text for name, text in texts.items() if name not in _PROJECTED},
         key=group.encode() if group else None,
-        lapses=SUSPECT_LAPSES if is_suspect else 0,
-        min_attempts=earlier,
+        min_attempts=earlier_receives(message),
         version=texts.get("bq-schema-version"),
     )
+
+
+def stated_id(message: Message) -> str | None:
+    """The envelope's id, if its sender repeated it in an attribute."""
+    attributes: Attributes = message.get("MessageAttributes", {})
+    return attributes.get("bq-message-id", {}).get("StringValue")
+
+
+def earlier_receives(message: Message) -> int:
+    return max(_system_number(message, "ApproximateReceiveCount") - 1, 0)
+
+
+def first_received_at(message: Message) -> float:
+    """In Unix seconds, or 0 if SQS does not say."""
+    return _system_number(message, "ApproximateFirstReceiveTimestamp") / 1000
 
 
 def _check_body(body: bytes) -> None:
@@ -148,6 +161,18 @@ def _entry(body: str, attributes: Attributes) -> Entry:
     return {"MessageBody": body} | ({"MessageAttributes": attributes} if attributes else {})
 
 
+def _attributes_as_sent(message: Message) -> Attributes:
+    return {
+        name: {part: attribute[part] for part in ("DataType", _value_name(attribute))}
+        for name, attribute in message.get("MessageAttributes", {}).items()
+    }
+
+
+def _filled(attributes: Attributes, more: Attributes) -> Attributes:
+    """With as many of `more` as there is room for, and none replaced."""
+    return dict(list((attributes | more | attributes).items())[:MAX_ATTRIBUTES])
+
+
 def _header_attributes(headers: Mapping[str, str]) -> Attributes:
     return {
         name: {"DataType": "String", "StringValue": _FORBIDDEN.sub(" ", value)}
@@ -160,5 +185,6 @@ def _value_name(attribute: Mapping[str, Any]) -> str:
     return "StringValue" if "StringValue" in attribute else "BinaryValue"
 
 
-def _number(text: str | None) -> int:
+def _system_number(message: Message, name: str) -> int:
+    text = message.get("Attributes", {}).get(name)
     return int(text) if text and re.fullmatch(r"[0-9]{1,18}", text) else 0

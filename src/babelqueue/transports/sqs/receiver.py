@@ -15,6 +15,7 @@ from babelqueue.transports.sqs import projection
 from babelqueue.transports.sqs.batches import MAX_ENTRIES, PARALLEL_REQUESTS
 from babelqueue.transports.sqs.leases import Leases, Receipt
 from babelqueue.transports.sqs.service import Service
+from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS, Suspects
 
 BRIEF_POLL = 1
 """Seconds. `close` waits for a poll this short; polls grow longer while the queue stays empty."""
@@ -31,10 +32,11 @@ class Poll(Struct, eq=False):
 
 
 class Receiver:
-    def __init__(self, service: Service, queue: str, leases: Leases) -> None:
+    def __init__(self, service: Service, queue: str, leases: Leases, suspects: Suspects) -> None:
         self._service = service
         self._queue = queue
         self._leases = leases
+        self._suspects = suspects
         # A FIFO batch brings a group's followers too, and each retry of their leader would add
         # to their receive counts. SQS holds back for free what we have not received.
         self._poll_size = 1 if service.settings.fifo else MAX_ENTRIES
@@ -153,23 +155,20 @@ class Receiver:
     def _receive(self, poll: Poll) -> list[Delivery]:
         lease = self._leases.seconds
         term = min(lease, CLAIM) if poll.wait > BRIEF_POLL else lease
-        answer = self._service.call(
-            "receive_message",
-            self._queue,
-            MaxNumberOfMessages=poll.size,
-            WaitTimeSeconds=poll.wait,
-            VisibilityTimeout=term,
-            MessageAttributeNames=["All"],
-            MessageSystemAttributeNames=["All"],
-        )
+        messages = self._service.receive(self._queue, poll.size, poll.wait, term)
         now = time.monotonic()
         found = []
-        for message in answer.get("Messages", ()):
-            receipt = Receipt(message, now, now + term)
-            found.append(projection.delivery_of(message, receipt, time.time(), lease))
+        for message in messages:
+            self._found_at = now
+            delivery = projection.delivery_of(message, Receipt(message, now, now + term))
+            found.append(delivery)
             del message["Body"]  # the delivery has it, and it can be large
+            if self._suspects.accuse(message):
+                delivery.lapses = PRESUMED_DEATHS
         if term < lease and not self._is_closed:
             errors = self._leases.extend(found)
+            if errors and len(errors) == len(found):
+                raise errors[0]
             found = [delivery for at, delivery in enumerate(found) if at not in errors]
         if not found and not self._service.settings.wait_time:
             time.sleep(_SHORT_POLL_PAUSE)
@@ -179,7 +178,6 @@ class Receiver:
         if not found:
             self._ration = min(self._ration, self._poll_size)
             return
-        self._found_at = time.monotonic()
         affordable = BATCH_BYTES // max(len(delivery.body) + 1 for delivery in found)
         ration = self._ration + len(found)
         if len(found) < poll.size:

@@ -2,15 +2,16 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from babelqueue.exceptions import PublishError
+from msgspec.structs import replace
+
 from babelqueue.transports.base import Scan, Transport
 from babelqueue.transports.messages import Delivery, Outgoing
 from babelqueue.transports.sqs import batches, projection
 from babelqueue.transports.sqs.leases import Leases, Receipt
-from babelqueue.transports.sqs.projection import Entry, Message
+from babelqueue.transports.sqs.projection import Message
+from babelqueue.transports.sqs.sender import Sender
 from babelqueue.transports.sqs.service import Service
 
 log = logging.getLogger("babelqueue.sqs")
@@ -22,8 +23,9 @@ HIDDEN_SECONDS = 600
 class SqsScan(Scan):
     """It remembers a receipt for each message that it keeps. SQS hides about 120,000 at most."""
 
-    def __init__(self, service: Service, queue: str, wait: float) -> None:
+    def __init__(self, service: Service, sender: Sender, queue: str, wait: float) -> None:
         self._service = service
+        self._sender = sender
         self._queue = queue
         self._wait = wait
         self._leases = Leases(service, queue)
@@ -50,21 +52,7 @@ class SqsScan(Scan):
             raise errors[min(errors)]
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
-        """Under the envelope's id, a FIFO queue would swallow a copy as a repeat of itself."""
-        settings = self._service.settings
-        by_queue: defaultdict[str, dict[int, Entry]] = defaultdict(dict)
-        for at, (delivery, copy) in enumerate(copies.items()):
-            entry = by_queue[copy.queue][at] = projection.entry_of(copy)
-            if settings.fifo:
-                entry["MessageGroupId"] = (copy.key or copy.queue.encode()).decode()
-                entry["MessageDeduplicationId"] = delivery.receipt.message["MessageId"]
-        errors: batches.Errors = {}
-        for queue, entries in by_queue.items():
-            errors |= batches.apply(
-                self._service, "send_message_batch", queue, entries, in_order=settings.fifo
-            )
-        if errors:
-            raise PublishError(str(errors[min(errors)]), sorted(errors))
+        self._sender.forward(copies)
 
     def close(self) -> None:
         kept, self._kept = self._kept, {}
@@ -72,16 +60,7 @@ class SqsScan(Scan):
 
     def _receive(self) -> list[Message]:
         # Only a long poll asks all of SQS's servers.
-        answer = self._service.call(
-            "receive_message",
-            self._queue,
-            MaxNumberOfMessages=batches.MAX_ENTRIES,
-            WaitTimeSeconds=1,
-            VisibilityTimeout=HIDDEN_SECONDS,
-            MessageAttributeNames=["All"],
-            MessageSystemAttributeNames=["All"],
-        )
-        return list(answer.get("Messages", ()))
+        return self._service.receive(self._queue, batches.MAX_ENTRIES, 1, HIDDEN_SECONDS)
 
     def _hold(self, message: Message) -> Delivery | None:
         """None if this pass has seen it already, or began before it was sent."""
@@ -90,7 +69,7 @@ class SqsScan(Scan):
         receipt = self._kept[message["MessageId"]] = Receipt(names, now, now + HIDDEN_SECONDS)
         if is_seen or int(message["Attributes"]["SentTimestamp"]) > self._began_ms:
             return None
-        return projection.delivery_of(message, receipt, time.time(), HIDDEN_SECONDS)
+        return projection.delivery_of(message, replace(receipt, message=message))
 
     def _warn_of_the_unseen(self) -> None:
         if not self._kept:

@@ -1,4 +1,4 @@
-"""Writes new messages and dead letters."""
+"""Writes new messages, dead letters and redriven messages."""
 
 import hashlib
 import uuid
@@ -21,18 +21,25 @@ class Sender:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._settings = service.settings
-        self._origins: OrderedDict[str, tuple[str, str]] = OrderedDict()
+        self._origins: OrderedDict[str, str] = OrderedDict()
+        """The id at SQS of each envelope that was received lately."""
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         entries = {at: projection.entry_of(message) for at, message in enumerate(messages)}
         if self._settings.fifo:
             for at, message in enumerate(messages):
                 entries[at] |= self._fifo_ids(message, self._deduplication_id(message))
-        if errors := self._write(dict(enumerate(messages)), entries, self._settings.fifo):
-            raise PublishError(
-                f"{len(errors):,} of {len(messages):,} not confirmed: {errors[min(errors)]}",
-                sorted(errors),
-            )
+        self._write_all(messages, entries)
+
+    def forward(self, copies: Mapping[Delivery, Outgoing]) -> None:
+        """Under the envelope's id, a FIFO queue would swallow a copy as a repeat of itself."""
+        entries = {}
+        for at, (delivery, copy) in enumerate(copies.items()):
+            original = delivery.receipt.message
+            entries[at] = projection.forwarded_entry(copy, original)
+            if self._settings.fifo:
+                entries[at] |= self._fifo_ids(copy, original["MessageId"])
+        self._write_all(list(copies.values()), entries)
 
     def dead_letter(self, settlements: Mapping[int, Settlement]) -> Errors:
         """A queue may have its own size limit, so a refused form gives way to the next."""
@@ -54,26 +61,30 @@ class Sender:
             pending = [at for at, error in refused.items() if _is_about_the_message(error)]
         return errors
 
-    def note_origins(self, queue: str, deliveries: Sequence[Delivery]) -> None:
-        """SQS would swallow a redriven message as a repeat of itself, so it must be recognised."""
-        name = self._settings.name_of(queue)
+    def note_origins(self, deliveries: Sequence[Delivery]) -> None:
+        """If one of these is published again, SQS must not swallow it as a repeat of itself."""
         for delivery in deliveries:
-            if envelope_id := summarize(delivery.body).id:
-                self._origins[_fitted(envelope_id)] = name, delivery.receipt.message["MessageId"]
+            message = delivery.receipt.message
+            if envelope_id := projection.stated_id(message) or summarize(delivery.body).id:
+                self._origins[_fitted(envelope_id)] = message["MessageId"]
         while len(self._origins) > _REMEMBERED_ORIGINS:
             self._origins.popitem(last=False)
 
     def _deduplication_id(self, message: Outgoing) -> str | None:
         envelope_id = _fitted(message.summary.id or uuid.uuid4().hex)
-        origin = self._origins.get(envelope_id)
-        if origin and origin[0] != self._settings.name_of(message.queue):
-            return origin[1]
-        return None if self._settings.content_dedup else envelope_id
+        return self._origins.get(envelope_id, None if self._settings.content_dedup else envelope_id)
 
     def _fifo_ids(self, message: Outgoing, deduplication_id: str | None) -> Entry:
         group = message.key.decode() if message.key else self._settings.group_id or message.queue
         ids = {"MessageGroupId": group, "MessageDeduplicationId": deduplication_id}
         return {name: value for name, value in ids.items() if value}
+
+    def _write_all(self, messages: Sequence[Outgoing], entries: Mapping[int, Entry]) -> None:
+        if errors := self._write(dict(enumerate(messages)), entries, self._settings.fifo):
+            raise PublishError(
+                f"{len(errors):,} of {len(messages):,} not confirmed: {errors[min(errors)]}",
+                sorted(errors),
+            )
 
     def _write(
         self, messages: Mapping[int, Outgoing], entries: Mapping[int, Entry], in_order: bool

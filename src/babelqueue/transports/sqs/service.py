@@ -22,12 +22,16 @@ class RefusedError(TransportError):
         self.code = code
         self.is_our_fault = is_our_fault
         self.is_missing = code in _MISSING
-        super().__init__(
-            f"the SQS queue {name!r} does not exist; "
-            "create it with `babelqueue setup --url URL --queue NAME`"
-            if self.is_missing
-            else f"SQS refused {operation} on {name!r}: {code}"
-        )
+        text = f"SQS refused {operation} on {name!r}: {code}"
+        if self.is_missing:
+            text = (
+                f"the SQS queue {name!r} does not exist; "
+                "create it with `babelqueue setup --url URL --queue NAME`"
+            )
+        elif code.startswith("AccessDenied"):
+            action = operation.removesuffix("_batch").title().replace("_", "")
+            text += f"; allow sqs:{action} on that queue"
+        super().__init__(text)
 
 
 class Service:
@@ -43,6 +47,18 @@ class Service:
     def call(self, operation: str, queue: str, **parameters: Any) -> Any:
         name = self.settings.name_of(queue)
         return self._request(operation, name, QueueUrl=self._url_of(name), **parameters)
+
+    def receive(self, queue: str, most: int, wait: int, lease: int) -> list[Any]:
+        answer = self.call(
+            "receive_message",
+            queue,
+            MaxNumberOfMessages=most,
+            WaitTimeSeconds=wait,
+            VisibilityTimeout=lease,
+            MessageAttributeNames=["All"],
+            MessageSystemAttributeNames=["All"],
+        )
+        return list(answer.get("Messages", ()))
 
     def create(self, queue: str, attributes: dict[str, str]) -> None:
         name = self.settings.name_of(queue)

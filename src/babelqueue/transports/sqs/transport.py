@@ -61,13 +61,14 @@ class SqsTransport(Transport):
             raise ConfigurationError("a client has its own endpoint; give one or the other")
         self._service = Service(settings, client)
         self._sender = Sender(self._service)
-        self.admin = SqsAdmin(self._service)
+        self.admin = SqsAdmin(self._service, self._sender)
         self.traits = Traits(
             name="SQS (FIFO)" if settings.fifo else "SQS (without fifo=1)",
             renew_every=settings.visibility_timeout / 4,
             max_message_bytes=projection.MAX_BYTES - _USUAL_ATTRIBUTE_BYTES,
             max_delay=0 if settings.fifo else MAX_DELAY,
             keys=settings.fifo,
+            counts_receives=True,
             unrecorded_poison=Action.LEAVE,
             unrecorded_version=Action.LEAVE,
         )
