@@ -1,8 +1,11 @@
 """Servers that refuse, forget and restart."""
 
+from contextlib import suppress
+
 import pytest
 
 from babelqueue.exceptions import LeaseLostError, PublishError, TransportError
+from babelqueue.redis_transport import RedisTransport
 from babelqueue.transports.base import Counts
 from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis.tools import (
@@ -76,6 +79,94 @@ def test_a_full_server_can_be_drained(transport, private, queue):
     with pytest.raises(PublishError, match="maxmemory"):
         send(transport, queue, job(3))
     assert drain(transport.open(queue)) == [job(1), job(2)]
+
+
+@pytest.mark.parametrize("delay", [0, 5])
+def test_a_full_server_takes_retries_and_releases(transport, private, clock, queue, delay):
+    send(transport, queue, job(1), job(2))
+    consumer = transport.open(queue)
+    private.client.config_set("maxmemory", 1)
+    failed, unstarted = consumer.reserve(2, 0)
+    release = Settlement(Action.RELEASE, unstarted, delay=delay)
+    assert consumer.settle([retry(failed, queue, job(1, 1), delay), release]) == []
+    clock.now += delay
+    assert sorted(drain(consumer)) == [job(1, 1), job(2)]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rpush",
+        "lpush",
+        "llen",
+        "lrange",
+        "ltrim",
+        "lpos",
+        "lset",
+        "lrem",
+        "zadd",
+        "zrem",
+        "zmscore",
+        "hget",
+        "hincrby",
+        "hdel",
+        "hlen",
+        "expire",
+    ],
+)
+def test_a_script_that_is_stopped_halfway_loses_nothing(
+    connect, server, redis_url, laravel, clock, queue, command
+):
+    def recover(consumer):
+        clock.now += 90
+        return consumer.reserve(9, 0)
+
+    def settle_each_way(consumer, held):
+        endings = [
+            retry(held[2], queue, held[2].body, delay=1),
+            retry(held[1], queue, held[1].body),
+            Settlement(Action.DEAD_LETTER, held[3], outgoing(f"{queue}.dlq", held[3].body)),
+            Settlement(Action.RELEASE, held[0]),
+        ]
+        consumer.settle(endings)
+
+    values = [b"a", b"b", b"c", b"d", b"e"]
+    server.execute_command("ACL", "SETUSER", queue, "on", ">x", "allkeys", "+@all", f"-{command}")
+    transport = connect(laravel_compat=laravel)
+    sound = transport.open(queue)
+    hampered = connect(redis_url.replace("//", f"//{queue}:x@"), laravel_compat=laravel).open(queue)
+    send(transport, queue, *values)
+    for _ in range(2):  # first reserving, then recovering too
+        with suppress(TransportError):
+            recover(hampered)
+        held = recover(sound)
+    settle_each_way(hampered, held)
+    with suppress(TransportError):
+        recover(hampered)
+    clock.now += 90
+    assert {*drain(sound), *drain(transport.open(f"{queue}.dlq"))} == {*values}
+    server.acl_deluser(queue)
+
+
+def test_a_refused_retry_keeps_the_original(transport, private, prefix, clock, queue):
+    send(transport, queue, job(1), job(2))
+    consumer = transport.open(queue)
+    bad, good = consumer.reserve(2, 0)
+    private.client.set(f"{prefix}{queue}:delayed", "text")
+    [failure] = consumer.settle([retry(bad, queue, job(1, 1), delay=1), *acks([good])])
+    assert f"'{queue}'" in str(failure.error) and "rename" in str(failure.error)
+    assert consumer.renew([bad]) == []
+    private.client.delete(f"{prefix}{queue}:delayed")
+    assert consumer.settle([failure.settlement]) == []
+    clock.now += 1
+    assert drain(consumer) == [job(1, 1)]
+
+
+def test_the_documented_permissions_cover_the_clock(limited, private):
+    url = private.url.replace("//", "//babelqueue:PASSWORD@")
+    with RedisTransport(url, laravel_compat=not limited.traits.headers) as transport:
+        send(transport, "orders", job(), delay=60)
+        assert transport.admin.count("orders") == Counts(0, 1, 0)
 
 
 def test_the_documented_permissions_are_enough(limited, private, clock):

@@ -37,7 +37,7 @@ def test_a_wrong_argument_is_refused_by_name(redis_url, name, value):
 
 @pytest.mark.parametrize("password", [f"{SECRET}/x", f"1?{SECRET}", f"1#{SECRET}", f"1/{SECRET}"])
 def test_an_unescaped_password_is_refused_without_being_shown(password):
-    with pytest.raises(ConfigurationError, match="percent-encoded") as raised:
+    with pytest.raises(ConfigurationError, match=r"percent-encoded|%3F") as raised:
         RedisTransport(f"redis://user:{password}@{LOOPBACK}/0")
     assert SECRET not in "".join(traceback.format_exception(raised.value))
 

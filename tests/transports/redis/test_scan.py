@@ -2,7 +2,9 @@ import pytest
 import redis
 
 from babelqueue.exceptions import TransportError
+from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.urls import transport_for
+from tests.transports.redis.tools import bodies, send
 
 
 def test_a_removal_never_hits_another_message_when_the_list_has_shifted(server_url, queue):
@@ -28,3 +30,12 @@ def test_laravels_tokens_follow_removals_and_purges(server_url, queue):
         transport.publish_delayed(queue, "d", 60)
         assert transport.admin.purge(queue) == 3
         assert client.keys(f"queues:{queue}*") == []
+
+
+def test_a_batch_stays_small_when_large_messages_follow_small_ones(transport, queue):
+    values = [b"x"] * 2000 + [b"y" * (BATCH_BYTES // 2)] * 20
+    send(transport, queue, *values)
+    with transport.admin.scan(queue) as scan:
+        batches = [bodies(batch) for batch in scan]
+    assert max(sum(map(len, batch)) for batch in batches) < 2 * BATCH_BYTES
+    assert [body for batch in batches for body in batch] == values

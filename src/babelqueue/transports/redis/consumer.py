@@ -67,33 +67,19 @@ class RedisConsumer(Consumer):
                 left = give_up - time.monotonic()
                 if deliveries or left <= 0:
                     return deliveries
-                pause = max(0, min(left, _LOOK_EVERY, next_due - self._settings.clock()))
+                pause = max(0, min(left, _LOOK_EVERY, next_due - self._now()))
                 if not self._watcher.watch(self._keys.ready, pause) and pause == left:
                     return []
         except redis.RedisError as error:
             raise failure("reserve from", self._queue, error) from None
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
-        now = self._settings.clock()
-        # A one-second lease could otherwise end the moment after its renewal.
-        deadline = max(self._settings.deadline(now), math.floor(now) + 2)
-        lost: list[Delivery] = []
-        for part in batches([delivery.body for delivery in held]):
-            deliveries = held[part]
-            receipts = [delivery.receipt for delivery in deliveries]
-            stale: list[int] = []
-            try:
-                stale = self._run_settle("renew", deadline, receipts)
-            except redis.RedisError as error:
-                raise failure("renew leases on", self._queue, error) from None
-            finally:  # Even after an error: the script may have run, and only its reply be lost.
-                for position in stale:
-                    receipts[position].deadline = _SETTLED
-                for receipt in receipts:
-                    if receipt.deadline != _SETTLED:
-                        receipt.deadline = max(receipt.deadline, deadline)
-            lost += (deliveries[position] for position in stale)
-        return lost
+        try:
+            for part in batches([delivery.body for delivery in held]):
+                self._extend([delivery.receipt for delivery in held[part]])
+        except redis.RedisError as error:
+            raise failure("renew leases on", self._queue, error) from None
+        return [delivery for delivery in held if delivery.receipt.deadline == _SETTLED]
 
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
         routes: defaultdict[_Route, list[Settlement]] = defaultdict(list)
@@ -148,11 +134,25 @@ class RedisConsumer(Consumer):
                 return Delivery(value, _Receipt(value, member, deadline))
         raise LeaseLostError(f"the message is no longer leased from {self._queue!r}")
 
+    def _now(self) -> float:
+        return self._settings.now(self._link, self._keys.ready)
+
+    def _extend(self, receipts: Sequence[_Receipt]) -> None:
+        now = self._now()
+        # A one-second lease could otherwise end the moment after its renewal.
+        deadline = max(self._settings.deadline(now), math.floor(now) + 2)
+        try:
+            for position in self._run_settle("renew", deadline, receipts):
+                receipts[position].deadline = _SETTLED
+        finally:  # Even after an error: the script may have run, and only its reply be lost.
+            for receipt in receipts:
+                if receipt.deadline != _SETTLED:
+                    receipt.deadline = max(receipt.deadline, deadline)
+
     def _take(self, limit: int) -> tuple[list[Delivery], float]:
         """What is ready now, and when the next delayed message is due."""
         settings, scripts = self._settings, self._layout.scripts
-        now = settings.clock()
-        deadline = settings.deadline(now)
+        deadline = settings.deadline(self._now())
         allowance = settings.migration_limit
         unmoved, values, members, lapses, next_due = self._link.run(
             scripts.reserve, self._keys, *self._migration(allowance), limit, deadline, token_stem()
@@ -164,9 +164,7 @@ class RedisConsumer(Consumer):
         for delivery, count in zip(deliveries, lapses, strict=False):
             delivery.lapses = count
         if self._layout.headers:
-            for delivery in deliveries:
-                if frames.MARKER in delivery.body:
-                    delivery.body, delivery.headers = frames.unframe(delivery.body)
+            frames.unframe(deliveries)
         # An error here must not strand the deliveries. It will come again on the next call.
         with suppress(redis.RedisError):
             while unmoved and (allowance := allowance - BATCH_MESSAGES) > 0:
@@ -176,8 +174,8 @@ class RedisConsumer(Consumer):
         return deliveries, float(next_due or math.inf)
 
     def _migration(self, allowance: int) -> tuple[Argument, ...]:
-        now, recover = self._settings.clock(), int(self._settings.recovers_lapsed)
-        return now, min(allowance, BATCH_MESSAGES), BATCH_BYTES, recover
+        recover = int(self._settings.recovers_lapsed)
+        return self._now(), min(allowance, BATCH_MESSAGES), BATCH_BYTES, recover
 
     def _route(self, settlement: Settlement) -> _Route:
         if settlement.action is Action.LEAVE:
@@ -200,7 +198,7 @@ class RedisConsumer(Consumer):
                 layout.value(s.copy) if s.copy else s.delivery.receipt.value for s in settlements
             )
         if route.place == "delayed":
-            now = self._settings.clock()
+            now = self._now()
             writes += (layout.due_at(now, (s.copy or s).delay) for s in settlements)
         if route.place and not layout.share_a_script(self._keys.ready, destination[0]):
             stale = self._copy_then_finish(route.place, receipts, destination, writes)

@@ -1,13 +1,13 @@
 """In the list layout, a message with headers is stored inside a JSON frame."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
 
-from babelqueue.transports.messages import NO_HEADERS
+from babelqueue.transports.messages import Delivery
 
-MARKER = b'"__bq_frame"'
+_MARKER = b'"__bq_frame"'
 
 
 class _Frame(msgspec.Struct, kw_only=True):
@@ -27,11 +27,15 @@ def frame(body: bytes, headers: Mapping[str, str]) -> bytes:
         return body
 
 
-def unframe(value: bytes) -> tuple[bytes, Mapping[str, str]]:
-    """The body and headers. Whatever is not a well-formed frame is a bare body."""
-    try:
-        found = _decode(value.decode())
-    except (ValueError, RecursionError):
-        return value, NO_HEADERS
-    headers = found.headers if isinstance(found.headers, dict) else {}
-    return found.body.encode(), {k: v for k, v in headers.items() if isinstance(v, str)}
+def unframe(deliveries: Iterable[Delivery]) -> None:
+    """Split each frame into body and headers. What is not a well-formed frame is a bare body."""
+    for delivery in deliveries:
+        if _MARKER not in delivery.body:
+            continue
+        try:
+            found = _decode(delivery.body.decode())
+        except (ValueError, RecursionError):
+            continue
+        headers = found.headers if isinstance(found.headers, dict) else {}
+        delivery.body = found.body.encode()
+        delivery.headers = {k: v for k, v in headers.items() if isinstance(v, str)}

@@ -1,5 +1,6 @@
 """Held connections. redis-py connects and parses; its pool and its retries are left out."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,6 +16,9 @@ from babelqueue.transports.redis.scripts import Script
 Argument = bytes | str | int | float
 Connect = Callable[[], "Link"]
 """Makes a link that has not connected yet."""
+
+_CLOCK_TRUSTED_FOR = 1.0
+_LARGE = 32 * 1024
 
 _REMEDIES = {
     "WRONGTYPE": "another kind of data has one of the queue's keys; rename it or the queue",
@@ -32,6 +36,9 @@ _REMEDIES = {
 class Link(ABC):
     """A way to Redis, for one thread at a time. It connects again after any break."""
 
+    _skew = 0.0
+    _skew_found_at = 0.0
+
     @abstractmethod
     def call(self, *command: Argument) -> Any:
         """Run the command at most once. A second try could repeat a write whose reply was lost."""
@@ -48,6 +55,17 @@ class Link(ABC):
             return self.call("EVALSHA", script.sha, len(keys), *keys, *arguments)
         except redis.exceptions.NoScriptError:
             return self.call("EVAL", script.source, len(keys), *keys, *arguments)
+
+    def now(self, key: str) -> float:
+        """The time on the key's server. By its own, a fast host would take everybody's leases."""
+        asked_at = time.time()
+        if not 0 <= asked_at - self._skew_found_at < _CLOCK_TRUSTED_FOR:
+            seconds, microseconds = self.call("EVAL", "return redis.call('TIME')", 1, key)
+            theirs = int(seconds) + int(microseconds) / 1e6
+            # The reply is from some moment of the call, so correct no more than it proves wrong.
+            self._skew = min(max(self._skew, theirs - time.time()), theirs - asked_at)
+            self._skew_found_at = asked_at
+        return time.time() + self._skew
 
 
 class DirectLink(Link):
@@ -95,7 +113,7 @@ class DirectLink(Link):
             self._connection = self._connect()
         elif self._awaiting_reply or self._is_broken():
             self.close()
-        packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+        packed = _pack(command)
         try:
             self._connection.send_packed_command([packed], check_health=False)
             self._awaiting_reply = True
@@ -141,6 +159,17 @@ class Links:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+
+def _pack(command: tuple[Argument, ...]) -> bytes:
+    """hiredis is quicker for many small arguments, and six times slower for large ones."""
+    if not isinstance(last := command[-1], bytes) or len(last) < _LARGE:
+        return hiredis.pack_command(command)  # type: ignore[arg-type, no-any-return]
+    pieces = [b"*%d\r\n" % len(command)]
+    for argument in command:
+        raw = argument if isinstance(argument, bytes) else str(argument).encode()
+        pieces += b"$%d\r\n" % len(raw), raw, b"\r\n"
+    return b"".join(pieces)
 
 
 def failure(doing: str, queue: str, error: redis.RedisError) -> TransportError:

@@ -133,8 +133,7 @@ def _locate(options: UrlOptions, kind: str) -> _Location:
         scheme, _, rest = options.base.partition("://")
         authority, slash, tail = rest.partition("/")
         path = re.fullmatch(form.path, slash + tail)
-        spilt = "#" in rest or any("@" in name for name in options.remaining)
-        if spilt or not path or kind not in _FORMS:
+        if "#" in rest or not path or kind not in _FORMS:
             raise ValueError
         if not kind:
             return _Location([], "", dict(parse_url(options.base)))  # type: ignore[no-untyped-call]

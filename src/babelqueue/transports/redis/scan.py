@@ -13,40 +13,36 @@ from babelqueue.exceptions import TransportError
 from babelqueue.transports.base import BATCH_BYTES, Scan
 from babelqueue.transports.messages import Delivery
 from babelqueue.transports.redis import frames
-from babelqueue.transports.redis.layouts import LaravelLayout, Layout
-from babelqueue.transports.redis.scripts import BATCH_MESSAGES, Script
-
-PURGE = Script("common", "purge")
-_SCAN = Script("common", "scan")
+from babelqueue.transports.redis.layouts import Layout
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES
 
 
 class RedisScan(Scan):
-    """A receipt is the value as it is in the list."""
+    """A receipt is the value as it is in the list. `run` takes a step of scan.lua."""
 
     def __init__(self, queue: str, layout: Layout, run: Callable[..., Any]) -> None:
         self._queue = queue
         self._layout = layout
         self._run = run
-        self._unread: int = run(_SCAN, "length")
+        self._unread: int = run("length")
         self._passed = 0
         """How many entries lie before the latest batch."""
         self._in_batch = 0
         self._has_turned = False
 
     def __iter__(self) -> Iterator[list[Delivery]]:
-        size = 8
         while self._unread:
             self._passed += self._in_batch
             self._in_batch = 0
-            values = self._run(_SCAN, "read", self._passed, min(size, self._unread))
+            values = self._run("read", self._passed, min(BATCH_MESSAGES, self._unread), BATCH_BYTES)
             if not values:
                 return
             self._in_batch = len(values)
             self._unread -= len(values)
-            # Sizes are unknown until read, so the last batch sets the size of the next.
-            affordable = BATCH_BYTES * len(values) // (sum(map(len, values)) + 1)
-            size = max(min(affordable, 4 * size, BATCH_MESSAGES), 1)
-            yield [self._delivery(value) for value in values]
+            batch = [Delivery(value, value) for value in values]
+            if self._layout.headers:
+                frames.unframe(batch)
+            yield batch
 
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         if not deliveries:
@@ -55,9 +51,8 @@ class RedisScan(Scan):
         if self._passed > BATCH_MESSAGES:
             self._has_turned = True
             self._turn()
-        has_tokens = int(isinstance(self._layout, LaravelLayout))
         values = [delivery.receipt for delivery in deliveries]
-        removed = self._run(_SCAN, "remove", self._passed + self._in_batch, has_tokens, *values)
+        removed = self._run("remove", self._passed + self._in_batch, *values)
         self._in_batch -= removed
         if removed < len(values):
             raise TransportError(
@@ -74,10 +69,4 @@ class RedisScan(Scan):
 
     def _turn(self) -> None:
         while step := min(self._passed, BATCH_MESSAGES):
-            self._passed -= self._run(_SCAN, "turn", step, BATCH_BYTES)
-
-    def _delivery(self, value: bytes) -> Delivery:
-        delivery = Delivery(value, value)
-        if self._layout.headers and frames.MARKER in value:
-            delivery.body, delivery.headers = frames.unframe(value)
-        return delivery
+            self._passed -= self._run("turn", step, BATCH_BYTES)

@@ -27,7 +27,10 @@ class Scripts:
         self.settle = Script("common", *layout, "write", "settle")
         self.reserve = Script("common", *layout, "due", "reserve")
         self.migrate = Script("common", *layout, "due", "migrate")
+        self.scan = Script("common", *layout, "scan")
+        self.purge = Script("common", *layout, "purge")
         self.count = Script("common", "count")
+        self.push = Script("common", "push")
 
 
 def token_stem() -> str:

@@ -6,18 +6,22 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from babelqueue.transports.redis.layouts import Layout
-from babelqueue.transports.redis.links import Connect
+from babelqueue.transports.redis.links import Connect, Link
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     connect: Connect
     layout: Layout
-    clock: Callable[[], float]
+    clock: Callable[[], float] | None
+    """None for Redis's own."""
     lease: float
     """Whole seconds, or infinity."""
     recovers_lapsed: bool
     migration_limit: int
     """How many due messages one `reserve` moves from each sorted set."""
+
+    def now(self, link: Link, key: str) -> float:
+        return self.clock() if self.clock else link.now(key)
 
     def deadline(self, now: float) -> float:
         return math.floor(now) + self.lease

@@ -1,32 +1,25 @@
-"""The Redis transport: its options, publishing, and what operators need."""
+"""The Redis transport: its options, and publishing."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
 
 import redis
 
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError
 from babelqueue.transports.base import (
-    BATCH_BYTES,
-    Admin,
     Consumer,
-    Counts,
-    Scan,
     Traits,
     Transport,
     check_queue_name,
 )
 from babelqueue.transports.messages import Action, Outgoing
 from babelqueue.transports.redis import cluster, options
+from babelqueue.transports.redis.admin import RedisAdmin
 from babelqueue.transports.redis.consumer import RedisConsumer
 from babelqueue.transports.redis.layouts import LaravelLayout, Layout, ListLayout, Place
-from babelqueue.transports.redis.links import Argument, Link, Links, failure
-from babelqueue.transports.redis.scan import PURGE, RedisScan
-from babelqueue.transports.redis.scripts import BATCH_MESSAGES, Script, batches, token_stem
+from babelqueue.transports.redis.links import Link, Links, failure
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES, batches, token_stem
 from babelqueue.transports.redis.settings import Settings
 from babelqueue.transports.urls import UrlOptions, flag
 
@@ -37,10 +30,11 @@ _MOST_MOVED_AT_ONCE = 20 * BATCH_MESSAGES
 class RedisTransport(Transport):
     """Queues in Redis 6.2 or newer. Options in the URL win over arguments.
 
-    `client` supplies the address and credentials in place of the URL.
+    `client` supplies the address and credentials in place of the URL, and `clock` the time in
+    place of Redis's.
     """
 
-    admin: "RedisAdmin"
+    admin: RedisAdmin
 
     def __init__(
         self,
@@ -51,7 +45,7 @@ class RedisTransport(Transport):
         key_prefix: str = "queues:",
         retry_after: int | None = 90,
         migration_batch_size: int = -1,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(url, str):
@@ -146,53 +140,16 @@ class RedisTransport(Transport):
         layout = self._layout
         keys = layout.destination(queue, place)
         if place == "delayed":
-            now = self._settings.clock()
+            now = self._settings.now(link, keys[0])
             scores = [layout.due_at(now, delay) for delay in delays]
             link.run(layout.scripts.send, keys, place, token_stem(), len(values), *values, *scores)
         elif len(keys) == 1:
             link.call("RPUSH", *keys, *values)
         else:
-            link.run(layout.scripts.send, keys, place, "", len(values), *values)
+            link.run(layout.scripts.push, keys, *values)
 
 
 def _layout(laravel: bool, prefix: str, on_cluster: bool) -> Layout:
     if on_cluster:
         return cluster.ClusterLaravelLayout(prefix) if laravel else cluster.ClusterListLayout()
     return LaravelLayout(prefix) if laravel else ListLayout()
-
-
-class RedisAdmin(Admin):
-    def __init__(self, settings: Settings, links: Links) -> None:
-        self._settings = settings
-        self._scripts = settings.layout.scripts
-        self._links = links
-
-    def count(self, queue: str) -> Counts:
-        return Counts(*self._run("count", queue, self._scripts.count, self._settings.clock()))
-
-    def scan(self, queue: str, wait: float = 1.0) -> Scan:
-        self.move_due(queue)
-        return RedisScan(queue, self._settings.layout, partial(self._run, "scan", queue))
-
-    def purge(self, queue: str) -> int:
-        has_tokens = isinstance(self._settings.layout, LaravelLayout)
-        return int(self._run("purge", queue, PURGE, int(has_tokens)))
-
-    def move_due(self, queue: str) -> int:
-        """Make the queue's due delayed messages ready, and return how many there were."""
-        arguments = self._settings.clock(), BATCH_MESSAGES, BATCH_BYTES, 0
-        total, left = 0, 1
-        while left:
-            moved, left = self._run("move messages on", queue, self._scripts.migrate, *arguments)
-            total += moved
-        return total
-
-    def _run(self, doing: str, queue: str, script: Script, *arguments: Argument) -> Any:
-        keys = self._settings.layout.keys(check_queue_name(queue))
-        link = self._links.borrow()
-        try:
-            return link.run(script, keys, *arguments)
-        except redis.RedisError as error:
-            raise failure(doing, queue, error) from None
-        finally:
-            self._links.give_back(link)

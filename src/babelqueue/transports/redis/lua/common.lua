@@ -1,4 +1,4 @@
--- Every script is this file, then its layout's file, then its own.
+-- Every script starts with this file. scripts.py lists what follows it.
 --
 -- Lua has no rollback, so a message is always written to its new place before it leaves the old.
 -- Callers pass at most 1,000 messages, well within what `unpack` can spread.
@@ -19,17 +19,20 @@ local function token_at(stem, position)
   return stem .. string.format('%06x', position)
 end
 
--- The first `count` entries of a list or sorted set, or fewer once they reach `max_bytes`.
--- Sizes are unknown until read, so it reads only a few ahead, and fewer after large ones.
-local function first_entries(range_command, key, count, max_bytes)
+-- `count` entries of a list or sorted set, which must exist, or fewer once they reach `max_bytes`.
+-- Sizes are unknown until read, so it reads only a few ahead, and fewer after large ones. Far down
+-- a list it reads more, since every read begins with a walk to there.
+local function read_entries(range_command, key, start, count, max_bytes)
   local found, size, bytes, step = {}, 0, 0, 1
+  local longest_step = 16 + math.floor(start / 250)
   while size < count do
-    for _, entry in ipairs(redis.call(range_command, key, size, math.min(size + step, count) - 1)) do
+    local last = start + math.min(size + step, count) - 1
+    for _, entry in ipairs(redis.call(range_command, key, start + size, last)) do
       size, bytes = size + 1, bytes + #entry
       found[size] = entry
       if bytes >= max_bytes then return found end
     end
-    step = math.min(16, math.ceil((max_bytes - bytes) / (#found[size] + 1)))
+    step = math.min(longest_step, math.ceil((max_bytes - bytes) / (#found[size] + 1)))
   end
   return found
 end

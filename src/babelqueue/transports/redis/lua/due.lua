@@ -5,7 +5,7 @@ local LAPSES_KEPT_SECONDS = 7 * 24 * 3600
 -- The first members that are due, and how many more are.
 local function due_members(set, now, limit, max_bytes)
   local due = redis.call('ZCOUNT', set, '-inf', now)
-  local members = first_entries('ZRANGE', set, math.min(due, limit), max_bytes)
+  local members = read_entries('ZRANGE', set, 0, math.min(due, limit), max_bytes)
   return members, due - #members
 end
 

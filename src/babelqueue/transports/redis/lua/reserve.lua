@@ -1,4 +1,4 @@
--- ARGV: as for migrate.lua, then the limit, the deadline and a token stem.
+-- ARGV: as for `migrate` in due.lua, then the limit, the deadline and a token stem.
 -- Returns how many messages are left to move; the values; their members in the lease set; their
 -- lapse counts, if any message has one; and, if there are no values, when the next one is due.
 
@@ -7,7 +7,7 @@ local limit, deadline, stem = tonumber(ARGV[5]), ARGV[6], ARGV[7]
 local _, left = migrate(queue)
 
 local count = math.min(limit, redis.call('LLEN', queue.ready))
-local values = first_entries('LRANGE', queue.ready, count, tonumber(ARGV[3]))
+local values = read_entries('LRANGE', queue.ready, 0, count, tonumber(ARGV[3]))
 local any_lapsed = redis.call('HLEN', queue.lapses) > 0
 
 if #values == 0 then

@@ -8,8 +8,9 @@ function steps.length()
   return redis.call('LLEN', queue.ready)
 end
 
-function steps.read(start, count)
-  return redis.call('LRANGE', queue.ready, start, start + count - 1)
+function steps.read(start, count, max_bytes)
+  count = math.min(count, steps.length() - start)
+  return read_entries('LRANGE', queue.ready, start, count, max_bytes)
 end
 
 -- Moves `count` entries from the head to the tail, or fewer if they are large. Returns how many.
@@ -23,13 +24,13 @@ function steps.turn(count, max_bytes)
   return count
 end
 
--- Removes the values from ARGV[4] on, if they are among the first `reach`. Returns how many were.
-function steps.remove(reach, has_tokens)
+-- Removes the values from ARGV[3] on, if they are among the first `reach`. Returns how many were.
+function steps.remove(reach)
   begin_writing(queue)
   local wanted, removed = {}, 0
-  for i = 4, #ARGV do wanted[ARGV[i]] = (wanted[ARGV[i]] or 0) + 1 end
+  for i = 3, #ARGV do wanted[ARGV[i]] = (wanted[ARGV[i]] or 0) + 1 end
   for index = reach - 1, 0, -1 do
-    if removed == #ARGV - 3 then break end
+    if removed == #ARGV - 2 then break end
     local value = redis.call('LINDEX', queue.ready, index)
     if (wanted[value] or 0) > 0 then
       wanted[value], removed = wanted[value] - 1, removed + 1
@@ -37,8 +38,8 @@ function steps.remove(reach, has_tokens)
     end
   end
   if removed > 0 then redis.call('LREM', queue.ready, removed, REMOVED) end
-  if has_tokens == 1 then redis.call('LTRIM', queue.companion, removed, -1) end
+  if layout.notify(queue) then redis.call('LTRIM', queue.companion, removed, -1) end
   return removed
 end
 
-return steps[ARGV[1]](tonumber(ARGV[2]), tonumber(ARGV[3]))
+return steps[ARGV[1]](tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]))

@@ -32,6 +32,8 @@ if fate == 'renew' then
 end
 
 if KEYS[6] then
+  -- A retry or release takes no more memory. Refusing it would stop a full server from draining.
+  if KEYS[6] == queue.ready or KEYS[6] == queue.delayed then begin_writing(queue) end
   local values, scores = only_ours(column(5, count, 3)), only_ours(column(5, count, 4))
   write(ARGV[2], KEYS[6], KEYS[7], values, scores, stem)
 end

@@ -1,0 +1,61 @@
+"""What operators ask of a Redis queue."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import redis
+
+from babelqueue.transports.base import BATCH_BYTES, Admin, Counts, Scan, check_queue_name
+from babelqueue.transports.redis.layouts import Keys
+from babelqueue.transports.redis.links import Argument, Link, Links, failure
+from babelqueue.transports.redis.scan import RedisScan
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES
+from babelqueue.transports.redis.settings import Settings
+
+
+class RedisAdmin(Admin):
+    def __init__(self, settings: Settings, links: Links) -> None:
+        self._settings = settings
+        self._scripts = settings.layout.scripts
+        self._links = links
+
+    def count(self, queue: str) -> Counts:
+        with self._link_for("count", queue) as (link, keys):
+            return Counts(
+                *link.run(self._scripts.count, keys, self._settings.now(link, keys.ready))
+            )
+
+    def scan(self, queue: str, wait: float = 1.0) -> Scan:
+        self.move_due(queue)
+        return RedisScan(queue, self._settings.layout, partial(self._scan_step, queue))
+
+    def purge(self, queue: str) -> int:
+        with self._link_for("purge", queue) as (link, keys):
+            return int(link.run(self._scripts.purge, keys))
+
+    def move_due(self, queue: str) -> int:
+        """Make the queue's due delayed messages ready, and return how many there were."""
+        total, left = 0, 1
+        with self._link_for("move messages on", queue) as (link, keys):
+            arguments = self._settings.now(link, keys.ready), BATCH_MESSAGES, BATCH_BYTES, 0
+            while left:
+                moved, left = link.run(self._scripts.migrate, keys, *arguments)
+                total += moved
+        return total
+
+    def _scan_step(self, queue: str, *arguments: Argument) -> Any:
+        with self._link_for("scan", queue) as (link, keys):
+            return link.run(self._scripts.scan, keys, *arguments)
+
+    @contextmanager
+    def _link_for(self, doing: str, queue: str) -> Iterator[tuple[Link, Keys]]:
+        keys = self._settings.layout.keys(check_queue_name(queue))
+        link = self._links.borrow()
+        try:
+            yield link, keys
+        except redis.RedisError as error:
+            raise failure(doing, queue, error) from None
+        finally:
+            self._links.give_back(link)
