@@ -1,4 +1,4 @@
-"""Kills, a full disk and a file that cannot be written."""
+"""Kills, a full disk, a clock that jumps and a file that cannot be written."""
 
 import os
 import random
@@ -8,6 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
+from babelqueue import SqliteTransport
 from tests.support import wait_until
 
 TOTAL = 100_000
@@ -83,6 +86,48 @@ while True:
     stored = [message.id for message in app.storage.messages("default", limit=1000)]
     assert stored == done.stdout.split() != []
     assert app.storage.check_integrity() == []
+
+
+def test_a_queue_can_be_drained_when_its_log_cannot_grow(app, url):
+    program = """
+import resource, sys
+from babelqueue import BabelQueue
+resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+app = BabelQueue(sys.argv[1])
+app.register("urn:x", lambda data: None)
+for _ in range(60):
+    app.run(max_messages=1)
+"""
+    app.publish_many("urn:x", [{}] * 60)
+    app.close()
+    done = run(program, url)
+    assert "check that the disk" in done.stderr
+    assert (done.returncode, app.storage.queues()) == (0, [])
+
+
+@pytest.mark.parametrize("jump", [-86_400, 86_400])
+def test_a_dead_workers_message_comes_back_after_the_clock_jumps(url, monkeypatch, jump):
+    true_time = time.time
+    with SqliteTransport(f"{url}?retry_after=0.3") as transport:
+        transport.publish("q", "abandoned")
+        dead, living = transport.open("q"), transport.open("q")
+        held = dead.reserve(1, 0)
+        living.reserve(0, 0)
+        monkeypatch.setattr(time, "time", lambda: true_time() + jump)
+        [delivery] = living.reserve(1, 10)
+        assert (delivery.body, delivery.lapses) == (b"abandoned", 1)
+        assert dead.renew(held) == held
+
+
+def test_a_clock_that_is_set_back_ends_no_lease_early(url, monkeypatch):
+    true_time = time.time
+    with SqliteTransport(url) as transport:
+        transport.publish("q", "held")
+        holder = transport.open("q")
+        held = holder.reserve(1, 0)
+        monkeypatch.setattr(time, "time", lambda: true_time() - 86_400)
+        assert transport.open("q").reserve(1, 0) == []
+        assert holder.renew(held) == []
 
 
 def test_a_read_only_file_is_an_error_and_not_an_empty_queue():

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
 
-import msgspec
-
 from babelqueue.exceptions import BabelQueueError, BusyError, LeaseLostError, TransportError
 from babelqueue.transports.base import BATCH_BYTES, Consumer
-from babelqueue.transports.messages import NO_HEADERS, Action, Delivery, Failure, Settlement
+from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
 from babelqueue.transports.sqlite import clock, settling
 from babelqueue.transports.sqlite.database import POLL, Database
+from babelqueue.transports.sqlite.inserting import decode_headers
 from babelqueue.transports.sqlite.presence import Presence
 from babelqueue.transports.sqlite.schema import DELAYED, LEASED, READY
 from babelqueue.transports.sqlite.settling import LISTED, seqs_of, stale_among
@@ -58,7 +57,7 @@ class SqliteConsumer(Consumer):
                 return []
         while True:
             writes = database.writes
-            due_in = min(database.run(self._next_due), self._presence.due_at) - time.time()
+            due_in = min(database.run(self._next_due) - time.time(), self._presence.due_in())
             if due_in <= 0:
                 reserved = database.write(partial(self._claim, limit))
                 if reserved is None:
@@ -102,12 +101,12 @@ class SqliteConsumer(Consumer):
                 failures += [Failure(each, _refusal(each, error)) for each in alike]
                 continue
             if stale:
-                lost = LeaseLostError(f"the message is no longer leased from {self._queue!r}")
+                lost = self._lost()
                 failures += [Failure(each, lost) for each in alike if each.delivery in stale]
         return failures
 
     def close(self) -> None:
-        if self._presence.due_at:
+        if self._presence.is_announced:
             with contextlib.suppress(BabelQueueError):
                 self._database.run(self._presence.leave, writes=True, patience=0.5)
 
@@ -122,8 +121,11 @@ class SqliteConsumer(Consumer):
         arguments = *receipt, self._queue
         row = self._database.run(lambda db: db.execute(_LEASED_ROW, arguments).fetchone())
         if not row:
-            raise LeaseLostError(f"the message is no longer leased from {self._queue!r}")
+            raise self._lost()
         return Delivery(row[0], receipt, key=row[1])
+
+    def _lost(self) -> LeaseLostError:
+        return LeaseLostError(f"the message is no longer leased from {self._queue!r}")
 
     def _next_due(self, connection: Connection) -> float:
         times = connection.execute(_NEXT_DUE, {"queue": self._queue}).fetchone()
@@ -132,7 +134,7 @@ class SqliteConsumer(Consumer):
     def _claim(self, limit: int, connection: Connection) -> list[Delivery] | None:
         """None if there is more to expire first."""
         now, lease = time.time(), self._presence.next_lease()
-        if now >= self._presence.due_at:
+        if self._presence.due_in() <= 0:
             self._presence.announce(connection)
         clock.make_ready(connection, self._queue, now)
         if expired := clock.expire(connection, self._queue, now):
@@ -142,7 +144,7 @@ class SqliteConsumer(Consumer):
         reserved, size = [], 0
         rows = connection.execute(_NEXT_READY, (self._queue, limit))
         for seq, body, written_headers, key, lapses, expires_at in rows:
-            headers = msgspec.json.decode(written_headers) if written_headers else NO_HEADERS
+            headers = decode_headers(written_headers)
             reserved.append(
                 Delivery(body, (seq, lease), headers, key, lapses, expires_at=expires_at)
             )

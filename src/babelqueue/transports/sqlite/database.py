@@ -69,6 +69,8 @@ class Database:
                         self._after_commit(connection)
                     return result
                 except sqlite3.Error as error:
+                    if _code_of(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                        self._restart_log()
                     if _code_of(error) != sqlite3.SQLITE_BUSY:
                         raise self._explain(error) from error
             self.contended_at = time.monotonic()
@@ -89,6 +91,14 @@ class Database:
                 return work(connection)
 
         return self.run(transact, writes=True, since=since)
+
+    def write_in_steps(self, step: Callable[[Connection], int]) -> int:
+        """Commit `step` until it changes no row, with other writers in between. Returns the sum."""
+        total = 0
+        while changed := self.write(step):
+            total += changed
+            time.sleep(2 * BUSY_PAUSE)
+        return total
 
     def read(self, work: Callable[[Connection], T]) -> T:
         """For work that may be long. It sees one snapshot, and holds up no writer of a file."""
@@ -188,6 +198,12 @@ class Database:
             elif size > self._checkpoint_above:
                 self._checkpoint(connection, overdue=self._checkpoint_above > wal.LIMIT)
                 self._checkpoint_above = size + wal.LIMIT // 2
+
+    def _restart_log(self) -> None:
+        """On a full disk the log cannot grow, but workers can drain the queue by reusing it."""
+        if self.path and self._connection:
+            with contextlib.suppress(sqlite3.Error):
+                self._checkpoint(self._connection, overdue=True)
 
     def _checkpoint(self, connection: Connection, *, overdue: bool) -> None:
         self._checkpointer = self._checkpointer or self._connect()

@@ -2,23 +2,25 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import cache
 from sqlite3 import Connection
 
 import msgspec
 
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import DuplicateIdError, QueueFull
-from babelqueue.transports.messages import Outgoing, Placement
+from babelqueue.transports.messages import NO_HEADERS, Outgoing, Placement
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, READY
 
 _UNPLACED = Placement()
 # The blank lease is as long as all that a claim adds to the row. SQLite changes a row of the same
 # size in place; otherwise it would write the whole body again.
-_INSERT_PLAIN = f"""
-    INSERT INTO messages (queue, state, rank, lease, enqueued_at, body)
-    VALUES (?, {READY}, 0, x'{"00" * 17}', ?, ?)
-"""
+_PLAIN_ROW = f"(?1, ?, {READY}, 0, x'{'00' * 17}', ?)"
+_INSERT_PLAIN = "INSERT INTO messages (enqueued_at, queue, state, rank, lease, body) VALUES "
+_ROWS_A_STATEMENT = 40
+_SMALL_BODY = 4096
+"""Larger ones go one by one, since every cached statement keeps a copy of its last values."""
 _INSERT = """
     INSERT INTO messages (queue, state, rank, priority, enqueued_at, expires_at, own_id,
                           dedupe_key, key, headers, body)
@@ -44,14 +46,8 @@ _TRIGGERS = {
 def insert(messages: Sequence[Outgoing], connection: Connection) -> None:
     """Needs a transaction, unless it is one message with neither a key nor a placement."""
     now = time.time()
-    # Binding is most of an insert's cost, so the usual message binds only what it has.
-    plain = [
-        (m.queue, now, m.body)
-        for m in messages
-        if not (m.delay or m.headers or m.placement) and m.key is None
-    ]
-    if len(plain) == len(messages):
-        connection.executemany(_INSERT_PLAIN, plain)
+    if not any(m.delay or m.headers or m.placement or m.key is not None for m in messages):
+        _insert_plain(connection, messages, now)
         return
     limits = {m.queue: m.placement.max_pending for m in messages if m.placement}
     repeats, grown = [], set()
@@ -83,6 +79,10 @@ def encode_headers(headers: Mapping[str, str]) -> str | None:
     return to_json(dict(headers)) if headers else None
 
 
+def decode_headers(written: str | None) -> Mapping[str, str]:
+    return msgspec.json.decode(written, type=dict[str, str]) if written else NO_HEADERS
+
+
 def to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -111,6 +111,22 @@ def _earlier_id(connection: Connection, message: Outgoing, placement: Placement)
         clock.unblock(connection, queue, [key for (key,) in gone])
         return None
     return earlier
+
+
+def _insert_plain(connection: Connection, messages: Sequence[Outgoing], now: float) -> None:
+    """Many rows a statement, binding only what they have: a third of `executemany`'s cost."""
+    step = 1 if any(len(m.body) > _SMALL_BODY for m in messages) else _ROWS_A_STATEMENT
+    for start in range(0, len(messages), step):
+        rows = messages[start : start + step]
+        values: list[object] = [now]
+        for message in rows:
+            values += message.queue, message.body
+        connection.execute(_insert_plain_rows(len(rows)), values)
+
+
+@cache
+def _insert_plain_rows(count: int) -> str:
+    return _INSERT_PLAIN + ",".join([_PLAIN_ROW] * count)
 
 
 def _insert_one(connection: Connection, message: Outgoing, now: float) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from sqlite3 import Connection
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from babelqueue.envelope.summary import summarize
@@ -14,7 +13,7 @@ from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.admin import STATE_NAME
 from babelqueue.transports.sqlite.database import Database
-from babelqueue.transports.sqlite.inserting import to_json
+from babelqueue.transports.sqlite.inserting import decode_headers, to_json
 from babelqueue.transports.sqlite.schema import HOLDER_SHIFT
 
 STATES = ("ready", "delayed", "in_flight", "expired", "finished")
@@ -159,6 +158,6 @@ def _select(
             died_at=died,
             leased_until=rank if state == "in_flight" else None,
             holder=holder,
-            headers=msgspec.json.decode(headers) if headers else {},
+            headers=dict(decode_headers(headers)),
             body=body,
         )

@@ -7,12 +7,11 @@ from contextlib import closing
 from functools import partial
 from sqlite3 import Connection
 
-import msgspec
-
 from babelqueue.transports.base import BATCH_BYTES, Scan
-from babelqueue.transports.messages import NO_HEADERS, Delivery
+from babelqueue.transports.messages import Delivery
 from babelqueue.transports.sqlite import clock
-from babelqueue.transports.sqlite.database import BUSY_PAUSE, Database
+from babelqueue.transports.sqlite.database import Database
+from babelqueue.transports.sqlite.inserting import decode_headers
 from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, READY
 
 _WAITING = f"state IN ({READY}, {DELAYED}, {BEHIND})"
@@ -71,9 +70,8 @@ class SqliteScan(Scan):
         batch, size = [], 0
         for query in (_REST_OF_THE_RANK, _LATER_RANKS):
             with closing(connection.execute(query, arguments)) as rows:
-                for *receipt, body, written_headers, key, lapses in rows:
-                    headers = msgspec.json.decode(written_headers or "null") or NO_HEADERS
-                    batch.append(Delivery(body, receipt, headers, key, lapses))
+                for *receipt, body, headers, key, lapses in rows:
+                    batch.append(Delivery(body, receipt, decode_headers(headers), key, lapses))
                     size += len(body)
                     if size >= BATCH_BYTES or len(batch) == clock.STEP:
                         return batch
@@ -81,18 +79,13 @@ class SqliteScan(Scan):
 
 
 def purge(database: Database, queue: str) -> int:
-    """In short transactions, so that workers carry on meanwhile."""
-
     def step(connection: Connection) -> int:
         keys = [key for (key,) in connection.execute(_PURGE, (queue, newest)).fetchall()]
         clock.unblock(connection, queue, keys)
         return len(keys)
 
-    newest, total = _newest(database, queue), 0
-    while deleted := database.write(step):
-        total += deleted
-        time.sleep(2 * BUSY_PAUSE)
-    return total
+    newest = _newest(database, queue)
+    return database.write_in_steps(step)
 
 
 def _newest(database: Database, queue: str) -> int:

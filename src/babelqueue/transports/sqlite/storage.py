@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import closing
 from datetime import timedelta
 from functools import partial
@@ -15,7 +14,6 @@ from msgspec import Struct
 
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.transports.sqlite import clock
-from babelqueue.transports.sqlite.database import BUSY_PAUSE
 from babelqueue.transports.sqlite.inserting import to_json
 from babelqueue.transports.sqlite.inspection import Inspection
 from babelqueue.transports.sqlite.schema import EXPIRED, FINISHED, LEASED
@@ -78,7 +76,7 @@ class Storage(Inspection):
                 return count(table, condition)
             found = f"SELECT {key} FROM {table} WHERE {condition} LIMIT {clock.STEP}"
             statement = f"DELETE FROM {table} WHERE {key} IN ({found})"
-            return self._in_steps(lambda db: db.execute(statement, times).rowcount)
+            return self._database.write_in_steps(lambda db: db.execute(statement, times).rowcount)
 
         queues = self.queues()
         # Naming the queues lets the index find a state without reading the others.
@@ -86,8 +84,8 @@ class Storage(Inspection):
         times["queues"] = to_json(queues)
         reclaimed, expired = count("messages", each + _LAPSED), count("messages", each + _EXPIRING)
         for queue in () if dry_run else queues:
-            self._in_steps(partial(clock.make_ready, queue=queue, now=now))
-            self._in_steps(partial(clock.expire, queue=queue, now=now))
+            self._database.write_in_steps(partial(clock.make_ready, queue=queue, now=now))
+            self._database.write_in_steps(partial(clock.expire, queue=queue, now=now))
         old = f"(state = {EXPIRED} AND rank <= :keep_expired)"
         if dry_run:
             old = f"({old} OR {_EXPIRING} AND expires_at <= :keep_expired)"
@@ -139,13 +137,6 @@ class Storage(Inspection):
         query = "SELECT * FROM pragma_journal_mode, pragma_synchronous"
         mode, level = self._database.run(lambda db: db.execute(query).fetchone())
         return Durability(mode, ("off", "normal", "full", "extra")[level])
-
-    def _in_steps(self, step: Callable[[Connection], int]) -> int:
-        total = 0
-        while done := self._database.write(step):
-            total += done
-            time.sleep(2 * BUSY_PAUSE)  # lets a waiting writer in
-        return total
 
     def _give_space_back(self, dry_run: bool) -> int:
         def unused(connection: Connection) -> int:
