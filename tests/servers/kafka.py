@@ -75,7 +75,7 @@ class KafkaServer(Server):
 class MockCluster:
     """librdkafka's own cluster, on loopback. It needs no Java, and has no admin API."""
 
-    PRODUCE, FETCH, OFFSET_COMMIT, OFFSET_FETCH, HEARTBEAT = 0, 1, 8, 9, 12
+    PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT, OFFSET_FETCH = 0, 1, 2, 8, 9
 
     def __init__(self):
         # The Python client does not expose the calls that make requests fail.

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka import KafkaError
 
-from babelqueue.exceptions import PublishError
+from babelqueue.exceptions import PublishError, TransportError
 from babelqueue.transports.messages import Action
 from tests.contract.brokers.kafka import Kafka
 from tests.contract.stage import Stage
@@ -90,3 +90,24 @@ def test_a_worker_that_cannot_commit_writes_no_copy(cluster, stage):
     cluster.recover(cluster.OFFSET_COMMIT)
     wait_until(lambda: not rig.consumer.settle([burial]))
     assert stage.publisher.stats().dead == 1
+
+
+def test_little_goes_out_while_commits_fail(cluster, stage):
+    """All that is acknowledged and not committed would run again."""
+    rig, acknowledged = stage.rig, 0
+    rig.transport.send([rig.outgoing(b"x", key=b"one partition")] * 4_000)
+    held = rig.take(100)
+    cluster.fail(cluster.OFFSET_COMMIT, *[KafkaError.GROUP_AUTHORIZATION_FAILED] * 1000)
+    with pytest.raises(TransportError):
+        while acknowledged < 4_000:
+            rig.ack(*held)
+            acknowledged += len(held)
+            held = rig.consumer.reserve(100, 1)
+    assert acknowledged <= 1_000
+    cluster.recover(cluster.OFFSET_COMMIT)
+
+
+def test_a_count_waits_for_a_partition_to_find_its_leader(cluster, stage):
+    stage.publish(0)
+    cluster.fail(cluster.LIST_OFFSETS, *[KafkaError.NOT_LEADER_FOR_PARTITION] * 6)
+    assert stage.publisher.stats().ready == 1

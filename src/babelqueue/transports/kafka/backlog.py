@@ -26,6 +26,8 @@ class Backlog:
 
     def __init__(self) -> None:
         self.held: dict[Delivery, Entry] = {}
+        self.uncommitted = 0
+        """How many finished records no commit has covered yet."""
         self._ready: deque[Entry] = deque()
         self._waiting: list[tuple[int, int, Entry]] = []
         """A heap, by the time when each is due."""
@@ -91,6 +93,7 @@ class Backlog:
         if progress.entries.get(entry.offset) is entry:
             del progress.entries[entry.offset]
         progress.needs_commit = True
+        self.uncommitted += 1
         self._bytes -= entry.size
 
     def note_stopped(self, delivery: Delivery) -> None:

@@ -56,9 +56,8 @@ class KafkaConsumer(Consumer):
 
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
         member, backlog = self._member, self._member.backlog
-        refused = self._write_copies(
-            [each for each in batch if each.copy and self._is_replaced(each)]
-        )
+        replaced = [each for each in batch if each.copy and self._is_replaced(each)]
+        refused = self._write_copies(replaced)
         failures: list[Failure] = []
         returning: list[Entry] = []
         has_lapsed = False
@@ -95,26 +94,33 @@ class KafkaConsumer(Consumer):
             self._member.thread.join(_CLOSE_SECONDS)
 
     def _take(self, limit: int, wait: float) -> list[Delivery]:
-        """While joining the group it outlasts `wait`, since "empty" would not be true."""
+        """It outlasts `wait` for the group or for a commit, since "empty" would not be true."""
         member, backlog = self._member, self._member.backlog
         start = time.monotonic()
-        while not (taken := backlog.take(limit)):
+        while True:
+            allowed = member.allowance(limit)
+            if allowed < limit:
+                member.ask_for_commit()
+            if taken := backlog.take(allowed):
+                return taken
             if problem := self._problem():
                 raise problem
             waited = time.monotonic() - start
+            is_empty = allowed and not member.is_starting()
             # A caller that holds records must get back to settle them.
-            if not member.is_starting() or backlog.held or self.is_stopping():
+            if is_empty or backlog.held or self.is_stopping():
                 if waited >= wait:
-                    break
+                    return []
                 member.changed.wait(min(wait - waited, backlog.seconds_until_due()))
             elif waited < max(wait, self._settings.session_timeout + _JOIN_SECONDS):
                 member.changed.wait(_ASK_TO_STOP_EVERY)
+            elif not allowed:
+                raise self._commit_failure()
             else:
                 raise TransportError(
                     f"still waiting to join the group {self._settings.group_id!r} on the Kafka "
                     f"topic {self._topic!r}; another worker may be finishing a long handler"
                 )
-        return taken
 
     def _problem(self) -> TransportError | None:
         if problem := self._member.problem:

@@ -8,6 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 from babelqueue.exceptions import TransportError
 
 MISSING_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+NO_LEADER = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE)
 _OUTAGES = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
 REBALANCING = (
     KafkaError.REBALANCE_IN_PROGRESS,

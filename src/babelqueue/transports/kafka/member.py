@@ -23,6 +23,8 @@ from babelqueue.transports.kafka.settings import Settings, log
 _FETCH_RECORDS = 2_500
 _TICK = 0.05
 _COMMIT_EVERY = 0.1
+_COMMIT_LATE_AFTER = 0.2
+_MAX_REPEATS = 1_000
 _PROBE_EVERY = 0.2
 _ALERT_FOR = 0.2
 """Nothing can interrupt a poll, so for this long after a request for a commit, polls are short."""
@@ -50,7 +52,7 @@ class Member:
         """They join the backlog only once a commit lists them, so that a death is counted."""
         self._has_joined = self._is_paused = self._is_stopping = False
         self._commits_asked = self._commits_done = 0
-        self._asked_at = self._polled_at = 0.0
+        self._asked_at = self._committed_at = self._polled_at = 0.0
         self.thread = threading.Thread(target=self._run, name=f"kafka-{topic}", daemon=True)
         self.thread.start()
 
@@ -59,11 +61,22 @@ class Member:
         is_fetching = bool(self._unheard) and not self._is_paused
         return not self._has_joined or is_fetching or bool(self._arrivals)
 
-    def commit_now(self) -> bool:
-        """Wait until the broker knows the backlog as it is now. False if that takes too long."""
-        self._commits_asked = ticket = self._commits_asked + 1
+    def allowance(self, limit: int) -> int:
+        """How many of `limit` may go out now. All that no commit covers repeats if we are lost."""
+        held, uncommitted = len(self.backlog.held), self.backlog.uncommitted
+        if uncommitted and time.monotonic() - self._committed_at > _COMMIT_LATE_AFTER:
+            return 0
+        return min(limit, max(max(limit, _MAX_REPEATS - held) - uncommitted, 0))
+
+    def ask_for_commit(self) -> int:
+        self._commits_asked += 1
         self._asked_at = time.monotonic()
         self.changed.notify_all()
+        return self._commits_asked
+
+    def commit_now(self) -> bool:
+        """Wait until the broker knows the backlog as it is now. False if that takes too long."""
+        ticket = self.ask_for_commit()
         self.changed.wait_for(
             lambda: self._commits_done >= ticket or self.problem or self._is_stopping,
             self._settings.timeout,
@@ -141,12 +154,16 @@ class Member:
         is_time = time.monotonic() - self._commits.written_at >= _COMMIT_EVERY
         if not (self._arrivals or self._is_commit_wanted() or is_time):
             return
-        ticket = self._commits_asked
+        with self.changed:
+            ticket, covered = self._commits_asked, self.backlog.uncommitted
         is_committed = self._commit(self._partitions, is_last=False)
         with self.changed:
             if not is_committed:
                 self.changed.wait(_TICK)
-            elif self._arrivals or ticket > self._commits_done:
+                return
+            self._committed_at = time.monotonic()
+            if covered or self._arrivals or ticket > self._commits_done:
+                self.backlog.uncommitted -= covered
                 self.backlog.extend(self._arrivals)
                 self._arrivals, self._commits_done = [], ticket
                 self.changed.notify_all()

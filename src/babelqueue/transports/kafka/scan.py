@@ -16,7 +16,13 @@ from confluent_kafka.admin import AdminClient
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.base import BATCH_BYTES, Scan, Transport
 from babelqueue.transports.kafka.clients import commit_offsets, fetch
-from babelqueue.transports.kafka.errors import MISSING_TOPIC, REBALANCING, explain, working_on
+from babelqueue.transports.kafka.errors import (
+    MISSING_TOPIC,
+    NO_LEADER,
+    REBALANCING,
+    explain,
+    working_on,
+)
 from babelqueue.transports.kafka.projection import Record, delivery_of, headers_of
 from babelqueue.transports.kafka.removals import Removals, removals_topic
 from babelqueue.transports.kafka.settings import Settings, check_topic
@@ -25,6 +31,7 @@ from babelqueue.transports.kafka.writer import Writer
 from babelqueue.transports.messages import Delivery, Outgoing
 
 _BATCH_MESSAGES = 1_000
+_RETRY_SECONDS = 0.1
 
 Offsets = dict[int, range]
 """By partition."""
@@ -135,7 +142,17 @@ class KafkaScan(Scan):
         return removals
 
     def _unconsumed(self, name: str) -> Offsets:
-        """Empty if there is no such topic."""
+        """Empty if there is no such topic. A new partition gets time to find its leader."""
+        give_up = time.monotonic() + self._settings.timeout
+        while True:
+            try:
+                return self._read_offsets(name)
+            except KafkaException as failure:
+                if failure.args[0].code() not in NO_LEADER or time.monotonic() > give_up:
+                    raise
+            time.sleep(_RETRY_SECONDS)
+
+    def _read_offsets(self, name: str) -> Offsets:
         client, timeout = self._client, self._settings.timeout
         topic = client.list_topics(name, timeout).topics[name]
         if topic.error is not None:
