@@ -126,9 +126,6 @@ class EncryptedFields(Schemas):
             call.plaintexts = plaintexts
         return super().opened(urn, clear, call)
 
-    def safe_error(self, error: BaseException, call: Call | None) -> BaseException:
-        return cleartext.safe_error(error, call)
-
     def wrap(self, urn: str, handler: Handler) -> Handler:
         def decrypting(data: dict[str, Any], meta: object, envelope: object) -> Steps:
             call = current_call.get()
@@ -136,7 +133,7 @@ class EncryptedFields(Schemas):
             try:
                 return (yield Run(clear))
             except (Exception, SystemExit, BaseExceptionGroup) as error:
-                if (stand_in := self.safe_error(error, call)) is error:
+                if (stand_in := cleartext.safe_error(error, call)) is error:
                     raise
             except BaseException as interruption:
                 # A cancellation must stay itself, but it is chained to whatever it interrupted.

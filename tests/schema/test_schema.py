@@ -89,8 +89,8 @@ def test_formats_and_encodings_are_notes_in_every_draft():
 
 def test_a_lone_surrogate_is_one_character_and_hides_no_violation():
     assert check(PROVIDER, URN, {"id": 1, "due": "\udc80" * 10}) is None
-    assert check(PROVIDER, URN, {"id": 1, "due": "\udc80" * 11})
-    assert check(PROVIDER, URN, {"id": 1, "\udc80": 1})
+    assert check(PROVIDER, URN, {"id": 1, "due": "\udc80" * 11}) == "due: breaks_maxLength"
+    assert check(PROVIDER, URN, {"id": 1, "by_name": {"\udc80": 1}}) is None
 
 
 def test_receive_dead_letters_a_misfit_on_the_way_to_the_next_message():

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, PayloadMismatchError
+from babelqueue.schema import cleartext
 from babelqueue.schema.checker import compiled
 from babelqueue.schema.providers import DirProvider, MapProvider, Schema, SchemaProvider, written
 from babelqueue.schema.sensitive import SensitivePath, sensitive_paths
@@ -75,7 +76,7 @@ class Schemas:
 
     def safe_error(self, error: BaseException, call: Call | None) -> BaseException:
         """What to record for an error of the code that saw the payload."""
-        return error
+        return cleartext.safe_error(error, call)
 
     def wrap(self, urn: str, handler: Handler) -> Handler:
         return wrap(self.provider, urn, handler)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,8 @@ _TYPE_CODES = {
     "string": "not_a_string",
 }
 
+_SOMEWHERE = "<root>: breaks_schema"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTAINERS = (dict, list, tuple)
 _FOLLOWS_ANY_DEPTH = re.compile(rb'"(\$ref|\$dynamicRef|\$recursiveRef|uniqueItems)"')
 _BRANCHES = re.compile(rb'"(anyOf|oneOf)"')
@@ -78,19 +81,28 @@ class _Checker:
         depth = _depth(data) if self._follows_any_depth else 0
         if depth > MAX_DEPTH:
             return "<root>: nests_too_deeply"
+        locates = not self._branches or depth <= _DEEPEST_BRANCHING_SEARCH
+        with suppress(ValueError):  # It cannot read a lone surrogate, nor quote a deep value.
+            return self._violation(data, locates)
         try:
-            if self._validator.is_valid(data):
-                return None
-        except ValueError:
+            readable = json.loads(_SURROGATE.sub("\ufffd", json.dumps(data, ensure_ascii=False)))
+        except RecursionError:
+            return "<root>: nests_too_deeply"
+        except (TypeError, ValueError):
             return "<root>: not_json"
+        with suppress(ValueError):
+            return self._violation(readable, locates)
+        return _SOMEWHERE
+
+    def _violation(self, data: dict[str, Any], locates: bool) -> str | None:
+        if self._validator.is_valid(data):
+            return None
         try:
-            if not self._branches or depth <= _DEEPEST_BRANCHING_SEARCH:
+            if locates:
                 self._validator.validate(data)
         except self._error as error:
             return self._describe(_deepest(error))
-        except ValueError:  # It cannot describe every value: one with a lone surrogate, say.
-            pass
-        return "<root>: breaks_schema"
+        return _SOMEWHERE
 
     def _describe(self, error: "ValidationError") -> str:
         """The validator's own messages quote the value, so only the path and keyword are used."""
