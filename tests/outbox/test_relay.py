@@ -49,6 +49,17 @@ def test_rows_go_in_order_in_batches_and_are_removed(store, broker):
     assert store.fetch_unpublished(1) == []
 
 
+@pytest.mark.parametrize(
+    ("padding", "options", "calls"), [(0, {}, 2), (11_000, {}, 10), (0, {"batch_size": 100}, 10)]
+)
+def test_batches_grow_only_for_a_backlog_of_small_rows(broker, padding, options, calls):
+    store = InMemoryOutboxStore()
+    for _ in range(1_000):
+        Outbox(store).write(EnvelopeCodec.make(URN, {"padding": "x" * padding}))
+    assert OutboxRelay(broker, store, **options).drain().published == 1_000
+    assert broker.calls == calls
+
+
 def test_the_stored_bytes_reach_redis_unchanged(store, redis_url, queue):
     body = f'{{"job":"urn:é:\'%s?", "data":{FRAGILE_DATA.decode()},"extra":[]}}'
     store.save(body, queue)

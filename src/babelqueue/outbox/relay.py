@@ -12,10 +12,12 @@ from babelqueue.exceptions import ConfigurationError, seconds
 from babelqueue.outbox.sending import Unsent, describe, send
 from babelqueue.outbox.sources import LeasingSource, PlainSource, lock_of, log
 from babelqueue.outbox.store import LeasingStore, OutboxRecord, OutboxStore
-from babelqueue.transports.base import Transport
+from babelqueue.transports.base import BATCH_BYTES, Transport
 from babelqueue.worker.settings import check_count
 from babelqueue.worker.shutdown import Shutdown
 
+USUAL_BATCH = 100
+LARGEST_BATCH = 1_000
 REFUSED_DELAY = 300.0
 """Seconds until a row that the transport refused is offered again, in case a setting changed."""
 OUTAGE_PASSES = 3
@@ -58,7 +60,7 @@ class OutboxRelay:
         transport: Transport,
         store: OutboxStore,
         *,
-        batch_size: int = 100,
+        batch_size: int | None = None,
         backoff_step: float = 0.05,
         backoff_cap: float = 5.0,
         sleeper: Callable[[float], object] = time.sleep,
@@ -78,7 +80,11 @@ class OutboxRelay:
             LeasingSource(store) if isinstance(store, LeasingStore) else PlainSource(store)
         )
         self._lock = lock_of(store)
-        self._batch_size = check_count("batch_size", batch_size)
+        self._can_grow = batch_size is None
+        self._first_size = (
+            USUAL_BATCH if batch_size is None else check_count("batch_size", batch_size)
+        )
+        self._batch_size = self._first_size
         self._backoff_step = seconds("backoff_step", backoff_step)
         self._backoff_cap = seconds("backoff_cap", backoff_cap)
         self._sleeper = sleeper
@@ -92,6 +98,7 @@ class OutboxRelay:
 
     def drain(self, max_passes: int = 0) -> OutboxRelayResult:
         """Publish batches until the store is empty, or all that is left keeps failing."""
+        self._batch_size = self._first_size
         result = OutboxRelayResult()
         failed_before: set[str] = set()
         unconfirmed_passes = 0
@@ -165,6 +172,8 @@ class OutboxRelay:
                 _report(group)
                 delay = REFUSED_DELAY if group.is_refused else self._backoff(group.records)
                 self._source.give_back(group, delay)
+            is_backlog = self._can_grow and has_more and not unsent
+            self._batch_size = _grown_size(records) if is_backlog else self._first_size
         return _Pass(len(records) - len(failed), unsent, has_more)
 
     def _mark_confirmed(self) -> None:
@@ -175,6 +184,12 @@ class OutboxRelay:
     def _backoff(self, records: Sequence[OutboxRecord]) -> float:
         attempts = min(record.attempts for record in records) + 1
         return min(self._backoff_step * attempts, self._backoff_cap)
+
+
+def _grown_size(records: Sequence[OutboxRecord]) -> int:
+    """Each batch costs two commits, so a backlog of small rows goes faster in larger ones."""
+    largest_row = max(len(record.body) for record in records)
+    return max(USUAL_BATCH, min(BATCH_BYTES // (largest_row + 1), LARGEST_BATCH))
 
 
 def _report(unsent: Unsent) -> None:
