@@ -10,7 +10,7 @@ from django.test import TestCase, TransactionTestCase, override_settings
 
 from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.django import get_app, publish, reset
-from babelqueue.exceptions import InvalidPayloadError
+from babelqueue.exceptions import DuplicateIdError, InvalidPayloadError
 from babelqueue.testing import adrain, drain, record
 
 
@@ -73,6 +73,12 @@ class PublishingOnCommit(TransactionTestCase):
             publish("urn:3", {})
         assert [message.urn for message in self.sent] == ["urn:1", "urn:2", "urn:3"]
         assert sent_by_then == [2]
+
+    def test_a_repeated_id_costs_no_other_message(self):
+        with self.assertRaises(DuplicateIdError), transaction.atomic():
+            for urn, id in (("urn:1", None), ("urn:2", "a"), ("urn:repeat", "a"), ("urn:3", None)):
+                publish(urn, {}, id=id)
+        assert [message.urn for message in self.sent] == ["urn:1", "urn:2", "urn:3"]
 
     def test_async_code_that_a_transaction_calls_shares_its_fate(self):
         async def payloads():

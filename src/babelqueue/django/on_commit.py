@@ -1,11 +1,12 @@
 """Holds publishes back until Django's transactions commit, and then sends them in batches."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from babelqueue.exceptions import DuplicateIdError
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.publishing.stream import BATCH_ITEMS
 from babelqueue.transports.base import BATCH_BYTES
@@ -22,8 +23,8 @@ def postpone_until_commit(publisher: Publisher, messages: Sequence[Outgoing]) ->
     if not (uncommitted := open_transactions()):
         return False
     send = _Send(publisher, messages, len(uncommitted))
-    if len(uncommitted) == 1 and (previous := _previous_send(uncommitted[0])):
-        previous.offer_to(send)
+    if len(uncommitted) == 1 and (previous := _previous_send(uncommitted[0], publisher)):
+        previous.following = send
     for connection in uncommitted:
         connection.on_commit(send)
     return True
@@ -33,39 +34,55 @@ class _Send:
     """An `on_commit` callback. Each publish has its own, which a savepoint may roll back."""
 
     def __init__(self, publisher: Publisher, messages: Sequence[Outgoing], commits: int) -> None:
-        self._publisher = publisher
+        self.publisher = publisher
+        self.commits_left = commits
+        self.following: _Send | None = None
+        """The callback that is sure to run next, and so can send for both."""
         self._messages = messages
-        self._commits_left = commits
-        self._count = len(messages)
-        self._bytes = sum(len(message.body) for message in messages)
-        # A placement may fail, as a repeated id does, and would take its whole batch with it.
-        self._can_share = commits == 1 and not messages[0].placement
-        self._batch: list[Outgoing] = []
-        self._next: _Send | None = None
-
-    def offer_to(self, following: "_Send") -> None:
-        """Leave the sending to the callback that runs next, if the batch has room."""
-        count, size = self._count + following._count, self._bytes + following._bytes
-        fits = count <= BATCH_ITEMS and size <= BATCH_BYTES
-        is_same_app = self._publisher is following._publisher
-        is_waiting = self._commits_left > 0  # A test may have run the callback already.
-        if fits and is_same_app and is_waiting and self._can_share and following._can_share:
-            self._next, following._count, following._bytes = following, count, size
+        self._publishes: list[Sequence[Outgoing]] = []
 
     def __call__(self) -> None:
-        self._commits_left -= 1
-        if self._commits_left:
+        self.commits_left -= 1
+        if self.commits_left:
             return
-        self._batch += self._messages
-        if self._next:
-            self._next._batch = self._batch
+        self._publishes.append(self._messages)
+        if self.following:
+            self.following._publishes = self._publishes
+            return
+        refusal = None
+        for batch in _batches(self._publishes):
+            try:
+                self.publisher.send_now(batch)
+            except DuplicateIdError as error:  # No reason to drop the other messages.
+                refusal = refusal or error
+        if refusal:
+            raise refusal
+
+
+def _batches(publishes: list[Sequence[Outgoing]]) -> Iterator[Sequence[Outgoing]]:
+    batch: list[Outgoing] = []
+    size = 0
+    for messages in publishes:
+        # A placement may be refused, and would take its whole batch with it.
+        goes_alone = any(message.placement for message in messages)
+        if batch and (goes_alone or len(batch) >= BATCH_ITEMS or size >= BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        if goes_alone:
+            yield messages
         else:
-            self._publisher.send_now(self._batch)
+            batch += messages
+            size += sum(len(message.body) for message in messages)
+    if batch:
+        yield batch
 
 
-def _previous_send(connection: Any) -> _Send | None:
+def _previous_send(connection: Any, publisher: Publisher) -> _Send | None:
     """The latest callback, if it is ours and no rollback can spare it but drop the next one."""
     for savepoints, callback, _ in connection.run_on_commit[-1:]:
-        if isinstance(callback, _Send) and savepoints.issuperset(connection.savepoint_ids):
-            return callback
+        is_ours = isinstance(callback, _Send) and callback.publisher is publisher
+        # Otherwise it waits for another database too, or a test has run it already.
+        is_due = is_ours and callback.commits_left == 1
+        if is_due and savepoints.issuperset(connection.savepoint_ids):
+            return cast(_Send, callback)
     return None
