@@ -3,11 +3,11 @@
 import base64
 import json
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from babelqueue.codec import EnvelopeCodec
-from babelqueue.envelope import reading, records
+from babelqueue.envelope import members, reading, records
 from babelqueue.envelope.reading import Envelope, Poison, read
 from babelqueue.envelope.reemit import reemit
 from babelqueue.envelope.rules import INT64_MAX
@@ -100,15 +100,37 @@ def test_any_bytes_get_a_verdict(body):
 @given(any_body)
 def test_the_original_bytes_can_be_recovered_from_a_poison_record(body):
     record = records.poison_record(body, {"reason": "poison"})
-    members = json.loads(record.decode(), parse_int=str)
-    assert members.popitem() == ("dead_letter", {"reason": "poison"})
+    found = json.loads(record.decode(), parse_int=str)
+    assert found.popitem() == ("dead_letter", {"reason": "poison"})
     before_block = record.removesuffix(b'"dead_letter":{"reason":"poison"}}').removesuffix(b",")
     is_splice = before_block + b"}" == body.strip(b" \t\r\n")
     if not is_splice:
-        raw = members.pop("raw")
-        is_base64 = members == {"raw_encoding": "base64"}
-        assert is_base64 or not members
+        raw = found.pop("raw")
+        is_base64 = found == {"raw_encoding": "base64"}
+        assert is_base64 or not found
         assert (base64.b64decode(raw, validate=True) if is_base64 else raw.encode()) == body
+
+
+@seeded
+@given(any_body)
+@example(b'{"raw":"it looks like a wrapper"}')
+@example(b'{"raw":"AA==","raw_encoding":"base64"}')
+def test_unpacking_a_poison_record_gives_its_body(body):
+    unpacked, block = records.unpack(records.poison_record(body, {"reason": "poison"}))
+    assert (unpacked.strip(b" \t\r\n"), block) == (body.strip(b" \t\r\n"), {"reason": "poison"})
+
+
+@seeded
+@given(any_body)
+def test_the_fast_and_the_slow_split_agree(body):
+    def outcome(split):
+        try:
+            found = split(body.decode())
+        except ValueError as error:
+            return str(error)
+        return [(m.name, m.written_name, m.written_value, repr(m.value)) for m in found]
+
+    assert outcome(members.split) == outcome(members._scan_members)
 
 
 @seeded

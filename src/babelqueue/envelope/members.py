@@ -1,7 +1,7 @@
 """Splits a JSON object into its members as written, repeats included.
 
-msgspec keeps only the last of a repeated name, refuses escaped lone surrogates and gives no
-positions. The standard library's scanner has none of those limits, and is slower.
+msgspec does it for compact JSON. But it keeps only the last of a repeated name, refuses escaped
+lone surrogates and forgets how a name was spelt. The standard library's scanner does the rest.
 """
 
 import json
@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Raw, Struct
 
 JSON_SPACE = " \t\n\r"
 DOUBLE_DIGITS = 309
@@ -21,9 +22,16 @@ _PUNCTUATION = re.compile(r"[ \t\n\r]*([{}:,]?)[ \t\n\r]*")
 
 class Member(Struct, gc=False):
     name: str
-    value: Any
     written_name: str
     written_value: str
+    decoded: Any = UNSET
+
+    @property
+    def value(self) -> Any:
+        """May raise `RecursionError`."""
+        if self.decoded is UNSET:
+            self.decoded = _scan(self.written_value)[0]
+        return self.decoded
 
 
 def _refuse_constant(name: str) -> None:
@@ -36,10 +44,27 @@ def _integer(digits: str) -> int | float:
 
 
 _scan = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=_integer).raw_decode
+_skim = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def split(text: str) -> list[Member]:
     """Raises `ValueError` unless `text` is exactly one JSON object, or `RecursionError`."""
+    try:
+        skimmed = _skim(text)
+    except (msgspec.DecodeError, ValueError):
+        return _scan_members(text)
+    members = [Member(name, f'"{name}"', str(raw, "utf-8")) for name, raw in skimmed.items()]
+    # Spaces, repeats and escapes in names all make the text longer than its parts.
+    compact = 1 + sum([len(m.name) + len('"":,') + len(m.written_value) for m in members])
+    return members if len(text) == compact else _scan_members(text)
+
+
+def join(members: Iterable[Member]) -> str:
+    parts = [part for m in members for part in (",", m.written_name, ":", m.written_value)]
+    return "".join(["{", *parts[1:], "}"])
+
+
+def _scan_members(text: str) -> list[Member]:
     members: list[Member] = []
     _, at = _expect(text, 0, "{")
     if text.startswith("}", at):
@@ -52,15 +77,11 @@ def split(text: str) -> list[Member]:
         name, name_end = _scan(text, at)
         _, start = _expect(text, name_end, ":")
         value, end = _scan(text, start)
-        members.append(Member(name, value, text[at:name_end], text[start:end]))
+        members.append(Member(name, text[at:name_end], text[start:end], value))
         mark, at = _expect(text, end, ",}")
     if at != len(text):
         raise ValueError(f"there is more after the object, at character {at}")
     return members
-
-
-def join(members: Iterable[Member]) -> str:
-    return "{" + ",".join(f"{m.written_name}:{m.written_value}" for m in members) + "}"
 
 
 def _expect(text: str, at: int, marks: str) -> tuple[str, int]:

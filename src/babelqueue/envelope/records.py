@@ -66,10 +66,11 @@ def unpack(record: bytes) -> tuple[bytes, dict[str, Any]]:
     try:
         text = record.decode()
         members = split(text)
+        blocks = [member for member in members if member.name == "dead_letter"]
+        dead_letter = blocks[-1].value if blocks else None
     except (ValueError, RecursionError):
         return record, {}
-    blocks = [member for member in members if member.name == "dead_letter"]
-    if not blocks or not isinstance(dead_letter := blocks[-1].value, dict):
+    if not isinstance(dead_letter, dict):
         return record, {}
     others = [member for member in members if member.name != "dead_letter"]
     if dead_letter.get("reason") == "poison" and (wrapped := _unwrap(others)) is not None:
@@ -82,21 +83,24 @@ def unpack(record: bytes) -> tuple[bytes, dict[str, Any]]:
 
 
 def _unwrap(members: list[Member]) -> bytes | None:
+    if any(member.name not in ("raw", "raw_encoding") for member in members):
+        return None
     try:
         match {member.name: member.value for member in members}:
-            case {"raw": str(raw), "raw_encoding": "base64", **rest} if not rest:
+            case {"raw": str(raw), "raw_encoding": "base64"}:
                 return base64.b64decode(raw, validate=True)
             case {"raw": str(raw), **rest} if not rest:
                 return raw.encode()
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     return None
 
 
 def _can_splice(text: str) -> bool:
     try:
-        names = {member.name for member in split(text)}
+        members = split(text)
         msgspec.json.decode(text, type=Raw)  # refuses unpaired surrogate escapes
     except (ValueError, msgspec.DecodeError, RecursionError):
         return False
-    return "dead_letter" not in names
+    # A body that looks like a wrapper would be unwrapped by whoever reads the record.
+    return _unwrap(members) is None and all(member.name != "dead_letter" for member in members)

@@ -32,4 +32,4 @@ def _normalised(body: bytes) -> dict[str, Member]:
 
 
 def _member(name: str, written_value: str) -> Member:
-    return Member(name, None, f'"{name}"', written_value)
+    return Member(name, f'"{name}"', written_value)
