@@ -5,10 +5,12 @@ import time
 from contextlib import suppress
 
 import pytest
+from pika import BasicProperties
 
 from babelqueue.exceptions import ConfigurationError, PublishError
 from babelqueue.pika_transport import PikaTransport
 from babelqueue.testing.contract.rig import bodies, envelope
+from babelqueue.transports.amqp.projection import Parcel
 from babelqueue.transports.base import Resource
 from tests.contract.stage import URN
 from tests.servers.rabbitmq import RabbitMqServer
@@ -39,6 +41,24 @@ def test_a_queue_that_cannot_be_declared_fails_only_its_own_messages(stage):
         stage.transport.send([rig.outgoing(b"a"), forbidden.outgoing(b"b"), rig.outgoing(b"c")])
     assert raised.value.unconfirmed == [1]
     assert bodies(rig.take(2)) == [b"a", b"c"]
+
+
+def test_a_large_message_that_closes_the_channel_fails_alone(stage):
+    small = Parcel(stage.queue, b"small", BasicProperties())
+    refused = Parcel(stage.queue, b"x" * 2**20, BasicProperties(user_id="someone else"))
+    assert list(stage.transport._publisher.publish([small, refused, small])) == [1]
+    assert bodies(stage.rig.take(2)) == [b"small"] * 2
+
+
+def test_a_publish_right_after_a_timeout_gets_a_new_connection(stage, proxy):
+    app = stage.app(url=f"{proxy.url}?socket_timeout=2")
+    app.publish(URN, {"n": 1})
+    proxy.silence()
+    proxy.restore()
+    with pytest.raises(PublishError, match="did not answer"):
+        app.publish(URN, {"n": 2})
+    app.publish(URN, {"n": 3})
+    assert stage.take_numbers(2) == [1, 3]
 
 
 def test_a_name_that_is_too_long_is_refused(stage):

@@ -155,11 +155,11 @@ class AmqpConsumer(Consumer):
         suspect.lapses += self._tally.lapses
 
     def _end_run_alone(self, settled: Sequence[Settlement]) -> None:
-        for settlement in settled if self._tally else ():
-            if self._tally and settlement.delivery is self._tally.suspect:
-                stays = settlement.action is Action.RELEASE or settlement.delivery in self._refused
-                self._tally.end_run(will_run_again=stays)
-                self._tally = None
+        if not (tally := self._tally):
+            return
+        if actions := [each.action for each in settled if each.delivery is tally.suspect]:
+            self._tally = None
+            tally.end_run(will_run_again=Action.RELEASE in actions or tally.suspect in self._held)
 
     def _give_back(self, keep: int) -> None:
         """Stop the feed, and return all that waits except the first `keep`."""

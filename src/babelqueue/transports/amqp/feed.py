@@ -26,12 +26,16 @@ class Feed(Channel):
         """Set when a message arrives or the channel fails."""
         self._queue = queue
         self._wanted = self._prefetch = 0
+        """The prefetch count to change to, and that of the current subscription."""
         self._is_running = False
         self._typical_bytes = 1.0
         self._subscription: str | None = None
         self._unacked: dict[int, str] = {}
+        """Each delivery's tag, and the subscription that brought it."""
         self._outstanding = 0
+        """How many of those the current subscription brought."""
         self._spare_bytes = 0.0
+        """How much more may arrive before the excess is shed."""
         self._timer: object = None
         self._on_stopped: Reply | None = None
         super().__init__(link)
@@ -76,9 +80,7 @@ class Feed(Channel):
     def _ack(self, tags: list[int], size: int, reply: Reply) -> None:
         self._spare_bytes += size
         self._adjust()
-        self._outstanding -= [self._unacked.pop(tag) for tag in tags].count(
-            self._subscription or ""
-        )
+        self._outstanding -= sum([self._unacked.pop(tag) == self._subscription for tag in tags])
         first_kept = next(iter(self._unacked), float("inf"))
         if leading := [tag for tag in tags if tag < first_kept]:
             self.raw.basic_ack(max(leading), multiple=True)

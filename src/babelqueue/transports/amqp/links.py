@@ -7,6 +7,7 @@ connection's own thread takes over whatever is left.
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -70,7 +71,6 @@ class _Requests:
             raise type(self.error)(str(self.error), self.error.code)
 
     def fail(self, error: BrokerError) -> None:
-        """For the driver."""
         self.error = self.error or error
         for answer in self._awaited.copy():
             answer.give(error)
@@ -95,6 +95,7 @@ class Link(_Requests):
         self._driving = threading.Lock()
         self._ending = threading.RLock()  # A destructor may hang up from any thread, at any time.
         self._bell: SimpleQueue[None] = SimpleQueue()
+        self._actions: deque[Callable[[], object]] = deque()
         self._underway: set[_Answer] = set()
         self.connection = pika.SelectConnection(parameters, None, self._on_close, self._on_close)
         self.connection.add_on_connection_blocked_callback(self._on_alarm)
@@ -114,7 +115,8 @@ class Link(_Requests):
             self._underway.add(answer)
             if drives:
                 deadline = time.monotonic() + self._timeout
-                self._perform(action)
+                self._actions.append(action)
+                self._perform()
                 self._drive(lambda: not answer.is_given and time.monotonic() < deadline)
             else:
                 self.schedule(action)
@@ -129,7 +131,8 @@ class Link(_Requests):
     def schedule(self, action: Callable[[], object]) -> None:
         with self._ending:
             if not self._has_ended:
-                self._loop.add_callback_threadsafe(lambda: self._perform(action))
+                self._actions.append(action)
+                self._loop.add_callback_threadsafe(self._perform)
         if not self._listens and self._bell.empty():
             self._bell.put(None)
 
@@ -148,6 +151,7 @@ class Link(_Requests):
             channel.fail(error)
 
     def _give_up(self) -> BrokerError:
+        """Drop a connection that does not answer, unless an alarm blocks it, and say why."""
         silence = f"RabbitMQ did not answer within {self._timeout:g} s"
         if alarm := self._alarm:
             # It takes what it was sent once the alarm ends, so each new try would add a copy.
@@ -155,7 +159,8 @@ class Link(_Requests):
             self.tell(self._forget_ended_alarm)
             return BrokerError(f"{silence}, and blocks publishers: {alarm}")
         error = BrokerError(silence)
-        self.tell(lambda: self._abort(error))
+        self.error = self.error or error  # At once, so that the next request gets a new connection.
+        self.schedule(lambda: self._abort(error))
         return error
 
     def _on_alarm(self, _connection: object, frame: Any) -> None:
@@ -190,13 +195,14 @@ class Link(_Requests):
         # Its text may quote a message.
         self._abort(DisconnectedError(f"the connection was ended by {type(error).__name__}"))
 
-    def _perform(self, action: Callable[[], object]) -> None:
-        try:
-            action()
-        except BaseException as error:
-            self._abort_after(error)
-            if not isinstance(error, Exception):
-                raise
+    def _perform(self) -> None:
+        while self._actions:
+            try:
+                self._actions.popleft()()
+            except BaseException as error:
+                self._abort_after(error)
+                if not isinstance(error, Exception):
+                    raise
 
     def _drive(self, goes_on: Callable[[], object]) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
@@ -22,7 +23,11 @@ _FLIGHT_MESSAGES = 1_000
 
 
 class _Flight:
-    """Messages that are written together, and what the broker has said of them."""
+    """Messages that are written together, and what the broker has said of them.
+
+    The timeout is for one flight, so that a batch may be of any size. A large message flies alone,
+    since the broker ends the whole flight if it is too large.
+    """
 
     reply: Reply
 
@@ -31,6 +36,32 @@ class _Flight:
         self.bytes = 0
         self.answered: set[int] = set()
         self.problems: Problems = {}
+
+    def has_room_for(self, parcel: Parcel) -> bool:
+        return len(self.routed) < _FLIGHT_MESSAGES and self.bytes + len(parcel.body) <= BATCH_BYTES
+
+
+def _plan(parcels: dict[int, Parcel], topology: Topology) -> tuple[list[_Flight], Problems]:
+    """The flights, and the messages whose way could not be declared."""
+    flights: list[_Flight] = []
+    problems: Problems = {}
+    refusals: dict[tuple[str, bool], BrokerError] = {}
+    for position, parcel in parcels.items():
+        way = parcel.queue, bool(parcel.delay)
+        if way in refusals:
+            problems[position] = refusals[way]
+            continue
+        try:
+            exchange = topology.route(parcel)
+        except BrokerError as error:
+            problems[position] = refusals[way] = error
+            continue
+        if not flights or not flights[-1].has_room_for(parcel):
+            flights.append(_Flight())
+        flights[-1].routed[position] = exchange, parcel
+        flights[-1].bytes += len(parcel.body)
+    topology.wait_until_saved()
+    return flights, problems
 
 
 class _ConfirmingChannel(Channel):
@@ -104,6 +135,23 @@ class Publisher:
         before_each_attempt()
         return {at: why for at, why in problems.items() if at not in again} | self.attempt(again)
 
+    def attempt(self, parcels: dict[int, Parcel]) -> Problems:
+        """Tries once."""
+        try:
+            channel, topology = self._connect()
+        except BrokerError as error:
+            return dict.fromkeys(parcels, error)
+        flights, problems = _plan(parcels, topology)
+        for flight in flights:
+            if channel.error and not channel.link.error:
+                # The broker closed it over one flight, which must not stop the others.
+                with suppress(BrokerError):
+                    channel = self._connect()[0]
+            problems |= channel.fly(flight)
+        if problems:
+            topology.forget()
+        return problems
+
     def topology(self) -> Topology:
         return self._connect()[1]
 
@@ -117,37 +165,6 @@ class Publisher:
         # The connection's thread would otherwise keep it open for good.
         if self._session:
             self._session[0].link.hang_up()
-
-    def attempt(self, parcels: dict[int, Parcel]) -> Problems:
-        if not parcels:
-            return {}
-        try:
-            channel, topology = self._connect()
-        except BrokerError as error:
-            return dict.fromkeys(parcels, error)
-        problems: Problems = {}
-        refusals: dict[tuple[str, bool], BrokerError] = {}
-        flights = [flight := _Flight()]
-        for position, parcel in parcels.items():
-            way = parcel.queue, bool(parcel.delay)
-            try:
-                if way not in refusals:
-                    flight.routed[position] = topology.route(parcel), parcel
-                    flight.bytes += len(parcel.body)
-            except BrokerError as error:
-                refusals[way] = error
-            if way in refusals:
-                problems[position] = refusals[way]
-            # The timeout is for one flight, so that a batch may be of any size.
-            if len(flight.routed) == _FLIGHT_MESSAGES or flight.bytes >= BATCH_BYTES:
-                flights.append(flight := _Flight())
-        topology.wait_until_saved()
-        for flight in flights:
-            if flight.routed:
-                problems |= channel.fly(flight)
-        if problems:
-            topology.forget()
-        return problems
 
     def _connect(self) -> tuple[_ConfirmingChannel, Topology]:
         failure = self._failure

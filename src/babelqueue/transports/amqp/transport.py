@@ -85,7 +85,7 @@ class AmqpAdmin(Admin):
 
 
 def _send(publisher: Publisher, parcels: Sequence[projection.Parcel]) -> None:
-    if problems := publisher.publish(parcels):
+    if parcels and (problems := publisher.publish(parcels)):
         first = min(problems)
         raise PublishError(
             f"could not publish to {parcels[first].queue!r}: {problems[first]}", sorted(problems)
