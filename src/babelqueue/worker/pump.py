@@ -18,6 +18,8 @@ log = logging.getLogger("babelqueue.worker")
 
 TICK = 0.02
 """The longest that a finished message waits for the pump."""
+QUICK_HANDLER = 0.001
+"""How long the pump first waits for what it has just handed out."""
 IDLE_WAIT = 0.2
 """The longest that a request to stop does."""
 FINITE_RUN_OUTAGE = 5.0
@@ -128,6 +130,9 @@ class Pump:
         self._drained = len(reserved) < room
         if self._drained:
             tray.quiet_since = tray.quiet_since or time.monotonic()
+            if count and reserved[0].key is not None:
+                # The broker may be holding back the next of this key until this one is settled.
+                tray.wait(QUICK_HANDLER)
 
     def _has_been_idle(self) -> bool:
         timeout = self._idle_timeout
@@ -136,7 +141,7 @@ class Pump:
     def _wait(self) -> float:
         if self._tray.load:
             # Most handlers are quick, so look for their results soon, and then less often.
-            return min(max(time.monotonic() - self._reserved_at, 0.001), 2 * TICK)
+            return min(max(time.monotonic() - self._reserved_at, QUICK_HANDLER), 2 * TICK)
         return IDLE_WAIT if self._idle_timeout is None else min(self._idle_timeout / 4, IDLE_WAIT)
 
     def _recover(self, error: TransportError) -> None:
