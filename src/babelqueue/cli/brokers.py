@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,33 +10,22 @@ from babelqueue.exceptions import TransportError, UnsupportedError
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
-    from babelqueue.transports.base import Transport
     from babelqueue.transports.sqlite.storage import Storage
 
 
-def connect(
-    url: str, queue: str = "default", dead_letter_queue: str | None = None, *, create: bool = False
-) -> "BabelQueue":
-    from babelqueue import BabelQueue
-
-    transport = open_transport(url, create=create)
-    return BabelQueue(transport=transport, queue=queue, dead_letter_queue=dead_letter_queue)
-
-
-def open_transport(url: str, *, create: bool) -> "Transport":
+def connect(url: str, *, create: bool = False, **app_options: Any) -> "BabelQueue":
     """Without `create`, a mistyped path is an error and not a new, empty queue."""
-    from babelqueue.transports.sqlite import SqliteTransport
+    from babelqueue import BabelQueue
     from babelqueue.transports.sqlite.options import Options
-    from babelqueue.transports.urls import transport_for
 
-    transport = transport_for(url)
-    if isinstance(transport, SqliteTransport):
+    app = BabelQueue(url, **app_options)
+    if storage_of(app):
         path = Options(url).database().path
         if path is None:
             raise click.UsageError("memory:// would lose its messages on exit; use sqlite:///FILE")
         if not create and not os.path.exists(path):
             raise TransportError(f"there is no queue file {path}; name the broker with --url")
-    return transport
+    return app
 
 
 def storage_of(app: "BabelQueue") -> "Storage | None":

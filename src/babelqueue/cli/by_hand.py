@@ -21,11 +21,9 @@ _TIME_TO_JOIN = 15.0
 
 
 @click.command()
-@options.url_option
-@options.queue_option
+@options.one_queue
 @click.option("--ack", "then_ack", is_flag=True, help="Remove it for good, once it is printed.")
 @options.duration_option("--wait", help="For a message to arrive.")
-@options.json_option
 def pop(url: str, queue: str, then_ack: bool, wait: float | None, as_json: bool) -> None:
     """Reserve one message, and print it with a receipt.
 
@@ -60,9 +58,7 @@ def pop(url: str, queue: str, then_ack: bool, wait: float | None, as_json: bool)
 
 @click.command()
 @click.argument("receipt")
-@options.url_option
-@options.queue_option
-@options.json_option
+@options.one_queue
 def ack(receipt: str, url: str, queue: str, as_json: bool) -> None:
     """Remove a message that pop reserved.
 
@@ -76,10 +72,8 @@ def ack(receipt: str, url: str, queue: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("receipt")
-@options.url_option
-@options.queue_option
+@options.one_queue
 @options.duration_option("--delay", default="0", help="Hold it back for this long.")
-@options.json_option
 def release(receipt: str, url: str, queue: str, delay: float, as_json: bool) -> None:
     """Give back a message that pop reserved, unchanged.
 
@@ -95,7 +89,7 @@ def release(receipt: str, url: str, queue: str, delay: float, as_json: bool) -> 
 def _consumer(
     url: str, queue: str, needs_receipts: bool
 ) -> Iterator[tuple["BabelQueue", "Consumer"]]:
-    with connect(url, queue) as app:
+    with connect(url, queue=queue) as app:
         need_queue(app, queue)
         with closing(app.transport.open(queue)) as consumer:
             if needs_receipts and not consumer.has_lasting_receipts:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babelqueue.cli import options, output
+from babelqueue.cli.output import age
 from babelqueue.cli.upkeep import report_deletion
 from babelqueue.exceptions import MessageNotFoundError, TransportError
 
@@ -24,8 +25,7 @@ def _not_blank(context: click.Context, option: click.Parameter, text: str | None
 
 
 _selecting = options.together(
-    options.url_option,
-    options.queue_option,
+    options.one_queue,
     options.dead_letter_queue_option,
     click.option("--urn", metavar="URN", help="Only this URN; * matches anything."),
     click.option("--reason", metavar="WORD", help="failed, unknown_urn, poison, and so on."),
@@ -34,7 +34,6 @@ _selecting = options.together(
     ),
     options.duration_option("--older-than", help="Only those that failed this long ago: 2h, 7d."),
     options.duration_option("--newer-than", help="Only those that failed since."),
-    options.json_option,
 )
 _changing = options.together(
     click.argument("ids", metavar="[ID]...", nargs=-1),
@@ -79,7 +78,7 @@ def list_(limit: int, as_json: bool, **choice: Any) -> None:
             output.show_json_array(map(fields_of, listed))
             return
         rows = (
-            (id_of(it), (it.urn, "cyan"), output.age(it.failed_at), cause_of(it) or it.reason)
+            (id_of(it), (it.urn, "cyan"), age(it.failed_at), cause_of(it) or it.reason)
             for it in listed
         )
         headings = ["Id", "URN", "Age", "Error"]
@@ -134,16 +133,10 @@ def summary(as_json: bool, **choice: Any) -> None:
     if as_json:
         output.show_json(groups)
         return
-    rows = [
-        (
-            it["count"],
-            (it["urn"], "cyan"),
-            it["reason"],
-            output.age(it["last_failed_at"]),
-            it["error"],
-        )
+    rows = (
+        (it["count"], (it["urn"], "cyan"), it["reason"], age(it["last_failed_at"]), it["error"])
         for it in groups
-    ]
+    )
     headings = ["Count", "URN", "Reason", "Last", "Error"]
     output.show_rows(headings, rows, folding=["URN", "Error"], none=letters.none_match)
 
@@ -151,7 +144,7 @@ def summary(as_json: bool, **choice: Any) -> None:
 @dead.command()
 @_changing
 @click.option("--to", metavar="QUEUE", help="Default: the queue where each one failed.")
-@click.option("--max", "most", metavar="N", type=click.IntRange(1), help="Stop after this many.")
+@options.count_option("--max", "most", help="Stop after this many.")
 @click.option("--bypass", is_flag=True, help="Mark them as replays, for handlers to skip effects.")
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
 def redrive(

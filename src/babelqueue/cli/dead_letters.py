@@ -150,7 +150,7 @@ class DeadLetters:
 def opened(
     url: str, queue: str, dead_letter_queue: str | None, ids: Iterable[str] = (), **tests: Any
 ) -> Iterator[DeadLetters]:
-    with connect(url, queue, dead_letter_queue) as app:
+    with connect(url, queue=queue, dead_letter_queue=dead_letter_queue) as app:
         yield DeadLetters(app, Selection(ids=frozenset(ids), **tests))
 
 

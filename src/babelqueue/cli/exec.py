@@ -13,9 +13,9 @@ from babelqueue.cli import options
 @options.queues_option
 @options.dead_letter_queue_option
 @options.duration_option("--timeout", help="Kill a program that runs for longer.")
-@click.option("--max-attempts", metavar="N", type=click.IntRange(1), default=3, show_default=True)
+@options.count_option("--max-attempts", default=3)
 @options.duration_option("--retry-backoff", default="0", help="Between attempts.")
-@click.option("--concurrency", metavar="N", type=click.IntRange(1), default=1, show_default=True)
+@options.count_option("--concurrency", default=1)
 @click.option("--burst", is_flag=True, help="Stop when the queues are empty.")
 @click.option("--json", "as_json", is_flag=True, help="Log as JSON lines.")
 def exec_(
@@ -38,8 +38,7 @@ def exec_(
     """
     import shutil
 
-    from babelqueue import BabelQueue
-    from babelqueue.cli.brokers import open_transport
+    from babelqueue.cli.brokers import connect
     from babelqueue.cli.logs import log_to_stderr
     from babelqueue.cli.programs import Program
 
@@ -47,7 +46,6 @@ def exec_(
         raise click.UsageError(f"{command[0]!r} is not a program; check its path and its mode")
     if timeout == 0:
         raise click.UsageError("--timeout must be above 0; leave it out for no limit")
-    app = BabelQueue(transport=open_transport(url, create=True), **app_options)
     log_to_stderr("json" if as_json else "text")
-    with app:
+    with connect(url, create=True, **app_options) as app:
         Program(app, command, timeout).serve(queues, burst)

@@ -1,7 +1,7 @@
 """`babelqueue health`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -33,18 +33,12 @@ class Limits(NamedTuple):
 @options.url_option
 @options.any_queues_option
 @options.dead_letter_queue_option
-@click.option("--max-ready", metavar="N", type=click.IntRange(0), default=10_000, show_default=True)
-@options.duration_option("--max-age", default="15m", help="Of the oldest ready message.")
-@click.option("--max-dead", metavar="N", type=click.IntRange(0), default=0, show_default=True)
+@options.count_option("--max-ready", "ready", least=0, default=10_000)
+@options.duration_option("--max-age", "age", default="15m", help="Of the oldest ready message.")
+@options.count_option("--max-dead", "dead", least=0, default=0)
 @options.json_option
 def health(
-    url: str,
-    queues: tuple[str, ...],
-    dead_letter_queue: str | None,
-    max_ready: int,
-    max_age: float,
-    max_dead: int,
-    as_json: bool,
+    url: str, queues: tuple[str, ...], dead_letter_queue: str | None, as_json: bool, **most: Any
 ) -> None:
     """Say healthy (status 0), degraded (3) or unhealthy (1), and why.
 
@@ -55,7 +49,7 @@ def health(
     Example:
       babelqueue health --queue orders --max-ready 500 --max-age 5m --max-dead 10
     """
-    limits = Limits(max_ready, max_age, max_dead)
+    limits = Limits(**most)
     try:
         with connect(url, dead_letter_queue=dead_letter_queue) as app:
             found = {queue: _examine(app, queue, limits) for queue in chosen_queues(app, queues)}

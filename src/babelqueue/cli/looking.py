@@ -1,6 +1,6 @@
 """`babelqueue peek` and `inspect`."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -28,8 +28,7 @@ _use_attempts_option = click.option(
 
 
 @click.command()
-@options.url_option
-@options.queue_option
+@options.one_queue
 @options.limit_option
 @click.option(
     "--state",
@@ -39,7 +38,6 @@ _use_attempts_option = click.option(
     help="The others need the embedded queue.",
 )
 @_use_attempts_option
-@options.json_option
 def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_json: bool) -> None:
     """List a queue's next messages without consuming them.
 
@@ -51,7 +49,7 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
 
     if _looking_costs(url) and not use_attempts:
         raise UnsupportedError(_COSTLY)
-    with connect(url, queue) as app, closing(_in_state(app, state)) as found:
+    with connect(url, queue=queue) as app, closing(_in_state(app, state)) as found:
         messages = islice(found, limit or None)
         if as_json:
             output.show_json_array(message_fields(it.body, dict(it.headers)) for it in messages)
@@ -62,19 +60,10 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
 
 @click.command()
 @click.argument("message_id", metavar="ID")
-@options.url_option
-@options.queue_option
+@options.one_queue
 @options.dead_letter_queue_option
 @_use_attempts_option
-@options.json_option
-def inspect(
-    message_id: str,
-    url: str,
-    queue: str,
-    dead_letter_queue: str | None,
-    use_attempts: bool,
-    as_json: bool,
-) -> None:
+def inspect(message_id: str, url: str, use_attempts: bool, as_json: bool, **queues: Any) -> None:
     """Show one message or dead letter without consuming it.
 
     The embedded queue finds it in any state; other brokers, only while it is ready or dead.
@@ -85,8 +74,8 @@ def inspect(
     """
     from babelqueue.cli.bodies import show_message
 
-    with connect(url, queue, dead_letter_queue) as app:
-        need_queue(app, queue)
+    with connect(url, **queues) as app:
+        need_queue(app, queue := app.queue)
         dead_letters = app.dead_letter_queue_of(queue)
         may_look = use_attempts or not _looking_costs(url)
         fields = _find(app, queue, message_id) if may_look else None
@@ -135,7 +124,10 @@ def _find(app: "BabelQueue", queue: str, message_id: str) -> dict[str, Any] | No
     if storage := storage_of(app):
         with suppress(MessageNotFoundError):
             stored = storage.inspect(queue, message_id)
-            return fields | dict(_known_of(stored)) | message_fields(stored.body, stored.headers)
+            fields |= {name: getattr(stored, name) for name in ("state", *_STORED)}
+            for name in _STORED_TIMES:
+                fields[name] = (seconds := getattr(stored, name)) and int(seconds * 1000)
+            return fields | message_fields(stored.body, stored.headers)
         return None
     with output.progress("Searching") as advance, closing(ready_messages(app, queue)) as messages:
         for message in messages:
@@ -143,11 +135,3 @@ def _find(app: "BabelQueue", queue: str, message_id: str) -> dict[str, Any] | No
                 return fields | message_fields(message.body, dict(message.headers))
             advance(1)
     return None
-
-
-def _known_of(stored: "StoredMessage") -> Iterator[tuple[str, Any]]:
-    for name in ("state", *_STORED):
-        yield name, getattr(stored, name)
-    for name in _STORED_TIMES:
-        seconds = getattr(stored, name)
-        yield name, seconds and int(seconds * 1000)

@@ -22,9 +22,17 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def duration_option(name: str, **settings: Any) -> Callable[[F], F]:
+def count_option(
+    *names: str, least: int = 1, metavar: str = "N", **settings: Any
+) -> Callable[[F], F]:
+    return click.option(
+        *names, metavar=metavar, type=click.IntRange(least), show_default=True, **settings
+    )
+
+
+def duration_option(*names: str, **settings: Any) -> Callable[[F], F]:
     """The command gets seconds."""
-    return click.option(name, metavar="TIME", type=_seconds, show_default=True, **settings)
+    return click.option(*names, metavar="TIME", type=_seconds, show_default=True, **settings)
 
 
 def _seconds(text: str) -> float:
@@ -71,8 +79,7 @@ dead_letter_queue_option: Callable[[Any], Any] = _setting(
     "dead_letter_queue", "--dead-letter-queue", help="If the app names its own."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+one_queue: Callable[[Any], Any] = together(url_option, queue_option, json_option)
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would happen.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-limit_option = click.option(
-    "--limit", metavar="N", type=click.IntRange(0), default=20, show_default=True, help="0 is all."
-)
+limit_option: Callable[[Any], Any] = count_option("--limit", least=0, default=20, help="0 is all.")

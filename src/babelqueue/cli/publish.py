@@ -24,13 +24,9 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.command()
 @click.argument("urn", required=False)
 @click.argument("text", metavar="[JSON]", required=False)
-@options.url_option
-@options.queue_option
+@options.one_queue
 @click.option(
-    "--file",
-    metavar="F",
-    type=click.File("rb"),
-    help="JSON Lines or a JSON array; - is standard input.",
+    "--file", metavar="F", type=click.File("rb"), help="JSON Lines or an array; - is stdin."
 )
 @click.option("--raw", is_flag=True, help="Send finished envelopes unchanged. Leave URN out.")
 @options.duration_option("--delay", help="Hold it back for this long: 90, 10m, 2h.")
@@ -43,7 +39,6 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option("--dedupe-key", metavar="KEY", help="Embedded queue: one message a key at a time.")
 @click.option("--id", metavar="ID", help="Embedded queue: your own id.")
 @click.option("--on-conflict", type=click.Choice(["raise", "ignore", "replace"]), help="For --id.")
-@options.json_option
 def publish(
     urn: str | None,
     text: str | None,
@@ -80,7 +75,7 @@ def publish(
         raise click.UsageError("--id and --dedupe-key name one message, so they need JSON")
 
     chosen = cast("PublishOptions", {name: it for name, it in given.items() if it is not None})
-    with connect(url, queue, create=True) as app:
+    with connect(url, queue=queue, create=True) as app:
         maker = FromEnvelopes(app, chosen) if raw else FromPayloads(app, urn or "", chosen)
         if text is not None:
             message = maker.make(text)

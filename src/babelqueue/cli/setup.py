@@ -23,7 +23,7 @@ def setup(
     """
     outcomes = []
     for queue in queues:
-        with connect(url, queue, dead_letter_queue, create=True) as app:
+        with connect(url, queue=queue, dead_letter_queue=dead_letter_queue, create=True) as app:
             dead_letters = app.dead_letter_queue_of(queue)
             resources = app.transport.admin.setup(queue, dead_letters, dry_run=dry_run)
         for it in resources:

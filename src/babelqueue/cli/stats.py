@@ -33,12 +33,7 @@ _TREND_SAMPLES = 30
 @options.duration_option("--interval", default="1s", help="Between the readings of --watch.")
 @options.json_option
 def stats(
-    url: str,
-    queues: tuple[str, ...],
-    dead_letter_queue: str | None,
-    watch: bool,
-    interval: float,
-    as_json: bool,
+    queues: tuple[str, ...], watch: bool, interval: float, as_json: bool, **broker: Any
 ) -> None:
     """Count ready, delayed, in-flight and dead messages.
 
@@ -50,7 +45,7 @@ def stats(
     """
     if not interval:
         raise click.UsageError("--interval must be above 0")
-    with connect(url, dead_letter_queue=dead_letter_queue) as app:
+    with connect(**broker) as app:
         names = chosen_queues(app, queues)
         for queue in names:
             need_queue(app, queue)
@@ -81,13 +76,7 @@ def stats(
     help="Repeat to add several up.",
 )
 @options.json_option
-def size(
-    url: str,
-    queues: tuple[str, ...],
-    dead_letter_queue: str | None,
-    states: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def size(queues: tuple[str, ...], states: tuple[str, ...], as_json: bool, **broker: Any) -> None:
     """Print one number, for scripts and autoscalers.
 
     \b
@@ -95,14 +84,14 @@ def size(
       babelqueue size --queue orders --state ready --state in-flight
     """
     total = 0
-    with connect(url, dead_letter_queue=dead_letter_queue) as app:
+    with connect(**broker) as app:
         for queue in chosen_queues(app, queues):
             need_queue(app, queue)
             counts = sample(app, queue)
             for state in set(states):
                 if (count := counts[state.replace("-", "_")]) is None:
-                    broker = app.transport.traits.name
-                    raise UnsupportedError(f"{broker} cannot count {state} messages")
+                    name = app.transport.traits.name
+                    raise UnsupportedError(f"{name} cannot count {state} messages")
                 total += count
     output.report(as_json, {"size": total}, str(total))
 

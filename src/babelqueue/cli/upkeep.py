@@ -2,7 +2,7 @@
 
 import os
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -29,11 +29,9 @@ _MAINTENANCE = {
 
 
 @click.command()
-@options.url_option
-@options.queue_option
+@options.one_queue
 @options.dry_run_option
 @options.yes_option
-@options.json_option
 def purge(url: str, queue: str, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Delete a queue's waiting messages for good.
 
@@ -44,7 +42,7 @@ def purge(url: str, queue: str, dry_run: bool, yes: bool, as_json: bool) -> None
     Example:
       babelqueue purge --queue orders --dry-run
     """
-    with connect(url, queue) as app:
+    with connect(url, queue=queue) as app:
         need_queue(app, queue)
         total = _waiting(app, queue)
         if not dry_run and (total or yes):
@@ -71,14 +69,7 @@ def purge(url: str, queue: str, dry_run: bool, yes: bool, as_json: bool) -> None
 @options.yes_option
 @options.json_option
 def maintain(
-    url: str,
-    queue: str | None,
-    keep_expired: float,
-    keep_dead: float | None,
-    keep_retries: float | None,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
+    url: str, queue: str | None, dry_run: bool, yes: bool, as_json: bool, **keep: Any
 ) -> None:
     """Apply retention to the embedded queue, and give disk space back.
 
@@ -88,17 +79,12 @@ def maintain(
     Example:
       babelqueue maintain --keep-dead 30d --yes
     """
-    if queue is not None and keep_dead is not None:
+    if queue is not None and keep["keep_dead"] is not None:
         raise click.UsageError(
             "--keep-dead covers every queue in the file; for one, use 'dead purge --older-than'"
         )
     with connect(url) as app:
-        run = partial(
-            need_storage(app, "maintain").maintain,
-            keep_expired=keep_expired,
-            keep_dead=keep_dead,
-            keep_retries=keep_retries,
-        )
+        run = partial(need_storage(app, "maintain").maintain, **keep)
         if not (dry_run or yes):
             plan = run(dry_run=True)
             if doomed := plan.removed_finished + plan.removed_expired + plan.removed_dead:

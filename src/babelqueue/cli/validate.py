@@ -14,9 +14,7 @@ _MOST_LISTED = 1_000
 
 @click.command()
 @click.argument("file", metavar="F", type=click.File("rb"))
-@options.url_option
-@options.queue_option
-@options.json_option
+@options.one_queue
 def validate(file: io.BufferedIOBase, url: str, queue: str, as_json: bool) -> None:
     """Say whether bodies are valid envelopes, and if not, why.
 

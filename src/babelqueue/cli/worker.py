@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from babelqueue.cli.logs import log_to_stderr
+from babelqueue.cli.options import count_option
 
 if TYPE_CHECKING:
     from babelqueue.cli.production.probes import Reports
-
-_COUNT = click.IntRange(min=1)
 
 
 @click.command()
@@ -24,22 +23,13 @@ _COUNT = click.IntRange(min=1)
     "queues",
     metavar="NAME",
     multiple=True,
-    help="A queue to consume; repeat for several. Default: the app's.",
+    help="Repeat for several. Default: the app's.",
 )
-@click.option(
-    "--concurrency",
-    metavar="N",
-    type=_COUNT,
-    help="Handlers that run at once in each process. Default: the app's.",
-)
+@count_option("--concurrency", help="Handlers at once in each process. Default: the app's.")
 @click.option("--burst", is_flag=True, help="Stop when the queues are empty.")
-@click.option(
-    "--processes", metavar="N", type=_COUNT, help="Run this many, and replace any that die."
-)
-@click.option("--max-messages", metavar="N", type=_COUNT, help="Replace a process after this many.")
-@click.option(
-    "--max-memory", metavar="MB", type=_COUNT, help="Replace a process that grows past this."
-)
+@count_option("--processes", help="Run this many, and replace any that die.")
+@count_option("--max-messages", help="Replace a process after this many.")
+@count_option("--max-memory", metavar="MB", help="Replace a process that grows past this.")
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
 )
