@@ -2,10 +2,13 @@
 
 import os
 import random
+import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -103,6 +106,37 @@ for _ in range(60):
     done = run(program, url)
     assert "check that the disk" in done.stderr
     assert (done.returncode, app.storage.queues()) == (0, [])
+
+
+def test_a_message_whose_retry_is_refused_is_kept_while_others_flow(app, path, caplog):
+    runs = []
+
+    def complaints():
+        return [text for text in caplog.messages if "could not write to 'default'" in text]
+
+    def handle(data):
+        runs.append(data["n"])
+        if runs == [1]:
+            raise ValueError
+
+    app.register("urn:x", handle)
+    failing = app.publish("urn:x", {"n": 1})
+    worker = threading.Thread(target=app.run, kwargs={"max_messages": 3}, daemon=True)
+    with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:
+        database.execute(
+            "CREATE TRIGGER refuse BEFORE UPDATE OF body ON messages"
+            " BEGIN SELECT RAISE(ABORT, 'refused'); END"
+        )
+        worker.start()
+        wait_until(complaints)
+        app.publish("urn:x", {"n": 2})
+        wait_until(lambda: runs == [1, 2])
+        time.sleep(0.5)  # long enough to show a loop
+        assert len(complaints()) < 20
+        assert app.storage.inspect("default", failing).state == "in_flight"
+        database.execute("DROP TRIGGER refuse")
+    worker.join(30)
+    assert (runs, app.storage.queues()) == ([1, 2, 1], [])
 
 
 @pytest.mark.parametrize("jump", [-86_400, 86_400])
