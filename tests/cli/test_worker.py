@@ -1,5 +1,6 @@
 import json
 import signal
+import socket
 
 import pytest
 
@@ -92,6 +93,16 @@ def test_failures_are_logged_with_message_text_made_harmless(shell, send):
     assert r"\x1b[2J\x9b1m" in log
     assert log.replace("\n", "").isprintable()
     assert "\nforged record" not in log
+
+
+def test_an_outage_is_logged_once_and_without_the_password(shell, send):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"amqp://ada:hunter2@127.0.0.1:{not_listening.getsockname()[1]}/"
+        worker = shell.start("worker", "shop:app", "--url", url)
+        started, failed = worker.stderr.readline(), worker.stderr.readline()
+    assert "is unavailable" in failed
+    assert "hunter2" not in started + failed
 
 
 def test_the_apps_own_logging_is_kept(shell, send):

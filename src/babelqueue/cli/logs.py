@@ -32,7 +32,8 @@ class _JsonFormatter(logging.Formatter):
 
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
-_CHATTY = ("pika", "botocore")
+_CHATTY = {"pika": logging.CRITICAL, "botocore": logging.WARNING}
+"""pika logs seven errors for each refused connection, which the worker reports itself."""
 
 
 def log_to_stderr(log_format: str = "text") -> None:
@@ -42,5 +43,5 @@ def log_to_stderr(log_format: str = "text") -> None:
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=as_json)
     if handler in logging.root.handlers:
-        for name in _CHATTY:
-            logging.getLogger(name).setLevel(logging.WARNING)
+        for name, level in _CHATTY.items():
+            logging.getLogger(name).setLevel(level)
