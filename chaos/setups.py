@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlencode
 
 import redis
@@ -180,8 +180,9 @@ class _HidingProxy(Proxy):
     is_hiding = False
 
     def _forward(self, source, target):
-        is_request = source.getsockname() == self._listener.getsockname()
-        super()._forward(source, _Misdirected(target, self) if is_request else target)
+        with suppress(OSError):  # The connection may have been cut already.
+            is_request = source.getsockname() == self._listener.getsockname()
+            super()._forward(source, _Misdirected(target, self) if is_request else target)
 
 
 class _Misdirected:

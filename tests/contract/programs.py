@@ -1,9 +1,11 @@
 """What the tests run in other processes: `programs.py NAME OPTIONS_AS_JSON`."""
 
+import itertools
 import json
 import os
 import signal
 import sys
+import threading
 import time
 
 from babelqueue import BabelQueue
@@ -38,6 +40,19 @@ def work_at_most_once(app):
     app.run()
 
 
+def finish_only_the_first(app):
+    runs = itertools.count()
+
+    def handle_or_hang(data):
+        if next(runs):
+            note("started", data["n"])
+            threading.Event().wait()
+        handle(data | {"gated": True})
+
+    app.register(URN, handle_or_hang)
+    app.run()
+
+
 def publish_and_vanish(app):
     for n in range(35):
         app.publish(URN, {"n": n})
@@ -55,6 +70,17 @@ def publish_around_a_fork(app):
         return
     assert os.waitpid(child, 0)[1] == 0
     app.publish(URN, {"n": 201})
+
+
+def fork_while_holding(app):
+    with app.receive(timeout=30) as message:
+        if not (child := os.fork()):
+            app.publish(URN, {"n": "child"})
+            app.close()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+        message.ack()
+    app.close()
 
 
 if __name__ == "__main__":

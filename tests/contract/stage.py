@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
@@ -30,6 +31,13 @@ over_a_network = only_on([name for name, kind in BROKERS.items() if kind.server]
 
 def fail(data):
     raise RuntimeError("the handler failed")
+
+
+def assert_idle():
+    """No thread of this process spins."""
+    before = time.process_time()
+    time.sleep(2)
+    assert time.process_time() - before < 0.3
 
 
 class Stage(ExitStack):

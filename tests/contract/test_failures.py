@@ -9,6 +9,10 @@ import time
 import pytest
 
 from babelqueue.envelope.rules import INT64_MAX
+from babelqueue.redrive import redrive
+from babelqueue.testing.contract.rig import PATIENCE
+from babelqueue.testing.contract.scanning import listed
+from babelqueue.transports.urls import transport_for
 from tests.contract.stage import URN, across_processes, fail
 from tests.support import FRAGILE_DATA, wait_until
 
@@ -19,6 +23,10 @@ def body(data=b"{}", attempts=0, urn=URN):
         data,
         json.dumps(attempts).encode(),
     )
+
+
+def nested(depth):
+    return b'{"a":' * depth + b"1" + b"}" * depth
 
 
 def failing_except_when_alive(handled, error=fail):
@@ -86,13 +94,37 @@ def test_retries_and_the_dead_letter_hold_the_original_bytes(stage):
     assert seen == [repr(json.loads(FRAGILE_DATA))] * 3
 
 
-@pytest.mark.parametrize("lease", [2])
-def test_data_survives_crash_recovery_and_dead_lettering(stage):
-    stage.rig.send(body(FRAGILE_DATA))
-    stage.rig.take_one()
-    stage.rig.consumer.close()
-    stage.work(fail)
-    assert FRAGILE_DATA in stage.dead_body()
+@across_processes
+def test_data_survives_a_crash_a_retry_dead_lettering_and_a_redrive(stage):
+    data = b'{"n":1,"gated":true,"fails":true,"fragile":%b}' % FRAGILE_DATA
+    stage.rig.send(body(data))
+    crashing = stage.spawn("work", broker_url=stage.broker.url(lease=2))
+    wait_until(lambda: stage.journal("started"))
+    crashing.kill()
+    crashing.wait()
+    stop = stage.work(fail, max_attempts=4, retry_backoff=0.1)
+    wait_until(lambda: stage.publisher.stats().dead)
+    stop()
+    (letter,) = listed(stage.dead)
+    assert data in letter.body
+    assert redrive(stage.transport, stage.dead.queue).redriven == 1
+    assert data in stage.rig.take_one().body
+
+
+@across_processes
+def test_odd_messages_come_back_whole_from_a_holder_that_vanished(stage):
+    data = b'{"attempts":7,"deep":%b}' % nested(500)
+    counts = [None, -5, INT64_MAX]
+    stage.rig.send(*(body(data, attempts) for attempts in counts), body(nested(2_000)))
+    holder = stage.rig_on(stage.enter_context(transport_for(stage.broker.url(lease=2))))
+    holder.take(4)
+    holder.close()
+    stop = stage.work(fail, max_attempts=2)
+    letters = stage.dead.take(4)
+    stage.dead.ack(*letters)
+    stop()
+    assert sum(data in letter.body for letter in letters) == len(counts)
+    stage.rig.assert_empty()
 
 
 @pytest.mark.parametrize(
@@ -102,8 +134,8 @@ def test_data_survives_crash_recovery_and_dead_lettering(stage):
         pytest.param(body(attempts=-5), "failed", 3, id="negative attempts"),
         pytest.param(body(attempts=INT64_MAX), "failed", INT64_MAX, id="most attempts"),
         pytest.param(body(urn="urn:" + "x" * 296), "unknown_urn", 3, id="long urn"),
-        pytest.param(body(b'{"a":' * 512 + b"1" + b"}" * 512), "failed", 3, id="512 deep"),
-        pytest.param(body(b'{"a":' * 20_000 + b"1" + b"}" * 20_000), "poison", 0, id="too deep"),
+        pytest.param(body(nested(512)), "failed", 3, id="512 deep"),
+        pytest.param(body(nested(20_000)), "poison", 0, id="too deep"),
         pytest.param(body(b"[]"), "poison", 0, id="empty php array"),
         pytest.param(b"not json", "poison", 0, id="not json"),
     ],
@@ -116,6 +148,22 @@ def test_an_odd_message_ends_as_a_dead_letter(stage, sent, reason, attempts):
     assert (block["reason"], block["attempts"]) == (reason, attempts)
     stage.assert_consumes(handled)
     stop()
+    stage.rig.assert_empty()
+
+
+def test_a_message_with_a_300_byte_urn_is_retried_and_handled(stage):
+    urn, attempts = "urn:" + "x" * 296, []
+
+    def fail_once(data, meta, envelope):
+        attempts.append(envelope["attempts"])
+        if len(attempts) == 1:
+            fail(data)
+
+    app = stage.app()
+    app.register(urn, fail_once)
+    app.publish(urn, {})
+    app.run(max_messages=2, timeout=PATIENCE)
+    assert attempts == [0, 1]
     stage.rig.assert_empty()
 
 
@@ -150,26 +198,40 @@ def test_an_odd_exception_ends_in_a_small_readable_dead_letter(stage, misbehave)
     stage.assert_consumes(handled)
 
 
+@pytest.mark.parametrize("on_loop", [False, True], ids=["threads", "async"])
+def test_a_concurrent_handler_that_exits_costs_no_lane(stage, on_loop):
+    handled = []
+    handler = failing_except_when_alive(handled, sys.exit)
+
+    async def handle_on_loop(data):
+        handler(data)
+
+    stage.publish(*range(4))
+    stage.work(handle_on_loop if on_loop else handler, concurrency=2, max_attempts=1)
+    stage.dead.ack(*stage.dead.take(4))
+    stage.assert_consumes(handled)
+
+
 @pytest.mark.parametrize(
     ("attempts", "waits"), [(0, [2, 3]), (10_000, [3])], ids=["first attempts", "attempt 10,000"]
 )
-def test_backoff_grows_and_stays_within_its_cap(stage, attempts, waits):
+def test_backoff_grows_up_to_its_cap(stage, attempts, waits):
     times = []
 
     def note_and_fail(data):
         times.append(time.monotonic())
-        fail(data)
+        if len(times) <= len(waits):
+            fail(data)
 
     stage.rig.send(body(attempts=attempts))
     stage.work(
         note_and_fail,
-        max_attempts=attempts + len(waits) + 1,
+        max_attempts=20_000,
         retry_backoff=2,
         retry_backoff_multiplier=100,
         retry_backoff_max=3,
     )
-    stage.dead_letter()
-    assert len(times) == len(waits) + 1
+    wait_until(lambda: len(times) > len(waits))  # Without the cap, that would take minutes.
     for at, wait in enumerate(waits):
         stage.rig.assert_waited(times[at], wait, until=times[at + 1])
 

@@ -9,7 +9,7 @@ import pytest
 from babelqueue.testing.contract.rig import LONG_LEASE, PATIENCE
 from babelqueue.transports.urls import transport_for
 from babelqueue.worker.policy import FATAL_LAPSES
-from tests.contract.stage import URN, across_processes
+from tests.contract.stage import URN, across_processes, assert_idle
 from tests.support import wait_until
 
 
@@ -20,8 +20,12 @@ def compute(seconds):
 
 
 @pytest.mark.parametrize("lease", [3])
-@pytest.mark.parametrize("spend", [time.sleep, compute], ids=["asleep", "computing"])
-def test_a_handler_that_outlasts_its_lease_runs_once(stage, lease, spend):
+@pytest.mark.parametrize(
+    ("spend", "on_loop"),
+    [(time.sleep, False), (compute, False), (compute, True)],
+    ids=["asleep", "computing", "computing on the event loop"],
+)
+def test_a_handler_that_outlasts_its_lease_runs_once(stage, lease, spend, on_loop):
     events = []
 
     def slow(data):
@@ -29,7 +33,10 @@ def test_a_handler_that_outlasts_its_lease_runs_once(stage, lease, spend):
         spend(lease + 1.5)
         events.append("finished")
 
-    stops = [stage.work(slow), stage.work(slow)]
+    async def slow_on_loop(data):
+        slow(data)
+
+    stops = [stage.work(slow_on_loop if on_loop else slow) for _ in range(2)]
     stage.publish(1)
     wait_until(lambda: "finished" in events)
     for stop in stops:
@@ -40,10 +47,12 @@ def test_a_handler_that_outlasts_its_lease_runs_once(stage, lease, spend):
 
 @across_processes
 @pytest.mark.parametrize("lease", [2])
-@pytest.mark.parametrize("fails", [False, True], ids=["ack", "retry"])
-def test_a_worker_that_stalled_past_its_lease_changes_nothing(stage, fails):
+@pytest.mark.parametrize(
+    ("fails", "max_attempts"), [(False, 3), (True, 3), (True, 1)], ids=["ack", "retry", "dead"]
+)
+def test_a_worker_that_stalled_past_its_lease_changes_nothing(stage, fails, max_attempts):
     stage.publisher.publish(URN, {"n": 1, "gated": True, "fails": fails})
-    stalled = stage.spawn("work")
+    stalled = stage.spawn("work", max_attempts=max_attempts)
     wait_until(lambda: stage.journal("started"))
     with stage.broker.between_writes():
         stalled.send_signal(signal.SIGSTOP)
@@ -168,10 +177,16 @@ def test_a_delay_longer_than_the_lease_runs_once_and_not_early_across_restarts(s
     stage.rig.assert_empty()
 
 
-def test_an_idle_worker_uses_almost_no_cpu(stage):
+@pytest.mark.parametrize("on_loop", [False, True], ids=["one lane", "async, 50 lanes"])
+def test_an_idle_worker_uses_almost_no_cpu(stage, on_loop):
     handled = []
-    stage.work(lambda data: handled.append(data))
+
+    async def handle_on_loop(data):
+        handled.append(data)
+
+    if on_loop:
+        stage.work(handle_on_loop, concurrency=50)
+    else:
+        stage.work(lambda data: handled.append(data))
     stage.assert_consumes(handled)
-    before = time.process_time()
-    time.sleep(2)
-    assert time.process_time() - before < 0.3
+    assert_idle()

@@ -1,8 +1,10 @@
 """A worker outlives its connections."""
 
+import time
+
 import pytest
 
-from tests.contract.stage import over_a_network
+from tests.contract.stage import assert_idle, over_a_network
 from tests.support import wait_until
 
 pytestmark = [over_a_network, pytest.mark.parametrize("lease", [3])]
@@ -21,6 +23,7 @@ def test_a_worker_consumes_again_after_the_broker_restarts(private_stage, privat
     handled = start_worker(private_stage)
     private_server.stop()
     wait_until(lambda: "unavailable" in caplog.text)
+    assert_idle()
     private_server.start()
     private_stage.assert_consumes(handled)
 
@@ -46,6 +49,43 @@ def test_a_worker_consumes_again_after_its_queue_is_recreated(stage):
     stage.broker.delete_queue(stage.queue)
     stage.broker.create_queue(stage.queue)
     stage.assert_consumes(handled)
+
+
+def test_an_ack_from_before_a_queue_was_recreated_skips_nothing_in_the_new_one(stage):
+    started = []
+
+    def handler(data):
+        started.append(data["n"])
+        if data["n"] == "old":
+            gate.wait()
+
+    stage.work(handler)
+    gate = stage.gate()
+    stage.publish("old")
+    wait_until(lambda: started)
+    stage.broker.delete_queue(stage.queue)
+    stage.broker.create_queue(stage.queue)
+    stage.publish(*range(3))
+    gate.set()
+    wait_until(lambda: set(started) == {"old", *range(3)})
+
+
+def test_an_ack_from_before_a_cut_removes_nothing_that_came_after_it(stage, proxy, proxied_url):
+    """A broker may number the deliveries of each connection from the start."""
+    stage.publish("before")
+    worker = stage.spawn("finish_only_the_first", broker_url=proxied_url, concurrency=2)
+    wait_until(lambda: stage.journal("started"))
+    proxy.cut()
+    stage.publish("after")
+    _, unfinished = wait_until(lambda: stage.journal("started")[1:] and stage.journal("started"))
+    stage.open_gate_of_spawned_workers()
+    wait_until(lambda: stage.journal("finished"))
+    time.sleep(1)  # for the ack, which must not be seen to do anything
+    worker.kill()
+
+    handled = []
+    stage.work(lambda data: handled.append(data["n"]))
+    wait_until(lambda: {unfinished, "after"} <= set(handled))
 
 
 def test_nothing_is_lost_when_connections_are_cut_under_load(stage, proxy, proxied_url):

@@ -11,7 +11,7 @@ from babelqueue.exceptions import (
     PublishError,
     TransportError,
 )
-from babelqueue.testing.contract.rig import PATIENCE, ids
+from babelqueue.testing.contract.rig import PATIENCE, QUIET, bodies, envelope, ids
 from tests.contract.stage import URN, across_processes, over_a_network
 
 
@@ -34,6 +34,14 @@ def test_parent_and_child_both_publish_after_a_fork(stage):
     assert stage.spawn("publish_around_a_fork").wait(PATIENCE) == 0
     assert len(set(ids(stage.rig.take(202)))) == 202
     assert stage.rig.consumer.reserve(1, 0.1) == []
+
+
+@across_processes
+def test_a_child_that_closes_its_app_leaves_the_parent_its_lease(stage):
+    stage.publish("parent")
+    assert stage.spawn("fork_while_holding").wait(PATIENCE) == 0
+    assert stage.take_numbers(1) == ["child"]
+    assert stage.rig.consumer.reserve(1, QUIET) == []
 
 
 @over_a_network
@@ -89,6 +97,38 @@ def test_a_refused_publish_raises_and_the_next_one_works(stage):
     assert stage.take_numbers(1) == [2]
 
 
+@over_a_network
+def test_a_publish_to_a_deleted_queue_raises_or_can_be_consumed(stage):
+    stage.publish(1)
+    stage.broker.delete_queue(stage.queue)
+    try:
+        stage.publish(2)
+    except PublishError as error:
+        assert stage.queue in str(error)
+    else:
+        assert stage.take_numbers(1) == [2]
+
+
+@across_processes
+def test_a_batch_that_fails_in_part_names_just_what_did_not_arrive(stage):
+    stage.rig.assert_empty()
+    batch = [rig.outgoing(envelope(n)) for n, rig in enumerate([stage.rig, stage.dead] * 3)]
+    with stage.broker.refusing_writes(stage.dead.queue), pytest.raises(TransportError) as raised:
+        stage.transport.send(batch)
+    # The embedded queue commits all of a batch or none.
+    unconfirmed = range(6) if stage.transport.traits.placement else raised.value.unconfirmed
+    assert {1, 3, 5} <= set(unconfirmed)
+    arrived = [message.body for at, message in enumerate(batch) if at not in unconfirmed]
+    stage.rig.assert_same(bodies(stage.rig.take(len(arrived))), arrived)
+    assert stage.rig.consumer.reserve(1, QUIET) == []
+
+
+def assert_nothing_was_sent(stage):
+    stage.publish("next")
+    assert stage.take_numbers(1) == ["next"]
+    assert stage.rig.consumer.reserve(1, QUIET) == []
+
+
 @pytest.mark.parametrize(
     ("data", "named"),
     [
@@ -102,11 +142,11 @@ def test_a_refused_publish_raises_and_the_next_one_works(stage):
 def test_a_bad_payload_is_refused_by_name_before_anything_is_sent(stage, data, named):
     with pytest.raises(InvalidPayloadError, match=named):
         stage.publisher.publish(URN, data)
-    stage.rig.assert_counts()
+    assert_nothing_was_sent(stage)
 
 
 def test_an_oversized_message_is_refused_with_the_limit(stage):
     limit = stage.transport.traits.max_message_bytes
     with pytest.raises(MessageTooLargeError, match=f"{limit:,}"):
         stage.publisher.publish(URN, {"text": "x" * limit})
-    stage.rig.assert_counts()
+    assert_nothing_was_sent(stage)
