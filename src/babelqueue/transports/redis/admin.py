@@ -23,9 +23,8 @@ class RedisAdmin(Admin):
 
     def count(self, queue: str) -> Counts:
         with self._link_for("count", queue) as (link, keys):
-            return Counts(
-                *link.run(self._scripts.count, keys, self._settings.now(link, keys.ready))
-            )
+            now = self._settings.now(link, keys.ready)
+            return Counts(*link.run(self._scripts.count, keys, now))
 
     def scan(self, queue: str, wait: float = 1.0) -> Scan:
         self.move_due(queue)

@@ -7,12 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import redis
 
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError
-from babelqueue.transports.base import (
-    Consumer,
-    Traits,
-    Transport,
-    check_queue_name,
-)
+from babelqueue.transports.base import Consumer, Traits, Transport, check_queue_name
 from babelqueue.transports.messages import Action, Outgoing
 from babelqueue.transports.redis import cluster, options
 from babelqueue.transports.redis.admin import RedisAdmin
