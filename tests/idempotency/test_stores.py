@@ -150,3 +150,13 @@ def test_a_wrong_ttl_is_refused(make_store, ttl):
 def test_importing_does_not_import_redis():
     check = "import sys, babelqueue.idempotency, babelqueue.retries; exit('redis' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_sqlite_syncs_a_finished_record_though_not_a_claim(tmp_path):
+    with SqliteStore(f"sqlite:///{tmp_path / 'queue.db'}") as store:
+        statements = []
+        store._database.run(lambda db: db.set_trace_callback(statements.append))
+        store.claim("a", "me")
+        store.finish("a", "me", b"null")
+    steps = [each for each in statements if each.startswith(("PRAGMA synchronous =", "COMMIT"))]
+    assert steps == ["PRAGMA synchronous = NORMAL", "COMMIT", "PRAGMA synchronous = 2", "COMMIT"]
