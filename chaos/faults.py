@@ -9,8 +9,8 @@ from itertools import cycle, islice
 
 from msgspec import Struct
 
-_LOCAL = ["kill", "freeze", "refuse", "kill_producer", "kill", "freeze_producer", "kill"]
-_REMOTE = ["cut", "restart", "silence", "cut"]
+ON_PROCESSES = ("kill", "freeze", "kill_producer", "kill", "freeze_producer", "kill")
+ON_SERVERS = ("crash", "cut", "restart", "silence", "cut", "refuse")
 
 
 class Fault(Struct):
@@ -34,9 +34,7 @@ class Faults:
     def plan(self, count, seed):
         """For each fault: its method, its number, and whether it follows the last one at once."""
         chance = random.Random(seed)
-        kinds = _REMOTE + _LOCAL if self._setup.server else _LOCAL
-        kinds = ["crash", *kinds] if self._setup.survives_a_crash else kinds
-        kinds = list(islice(cycle(kinds), count))
+        kinds = list(islice(cycle(self._setup.faults), count))
         chance.shuffle(kinds)
         return [(getattr(self, kind), chance.random(), chance.random() < 0.3) for kind in kinds]
 
@@ -84,7 +82,7 @@ class Faults:
 
     def _freeze(self, kind, process, chance):
         # Without a server, a frozen process may hold the lock that every other one needs.
-        victims = [process] if self._setup.server else self._everyone
+        victims = [process] if self._setup.kind.server else self._everyone
         with process.in_fault, self._recording(kind, victims):
             process.child.send_signal(signal.SIGSTOP)
             time.sleep(self._setup.lease * (0.5 + 2.5 * (chance * 100 % 1)))

@@ -8,6 +8,8 @@ from urllib.parse import urlencode
 
 import redis
 
+from babelqueue.transports.urls import transport_for
+from chaos.faults import ON_PROCESSES, ON_SERVERS
 from tests.contract.brokers import BROKERS
 from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
@@ -15,14 +17,13 @@ from tests.servers.sqs import keep_off_aws
 
 
 class Setup(ExitStack):
-    """With `shared_url` it uses a server that is already running, which takes no faults."""
+    """With `shared_url` it uses a server that is already running, and leaves that in peace."""
 
     title = kind = None
     server = proxy = None
     messages = 100_000
     has_reinjector = False
-    survives_a_crash = True
-    """Whether the broker promises to keep what it confirmed when it is killed."""
+    faults = ON_SERVERS + ON_PROCESSES
     resends = False
     """Whether a publish whose reply is lost is sent again without the caller's knowledge."""
     copies = False
@@ -40,6 +41,7 @@ class Setup(ExitStack):
     def start(self):
         keep_off_aws()
         if self._shared_url:
+            self.faults = ON_PROCESSES
             self.broker = self.kind(self._shared_url)
             self.url = self.url_through(self.broker)
         else:
@@ -71,7 +73,7 @@ class Setup(ExitStack):
 
 class Sqlite(Setup):
     title, kind = "Embedded", BROKERS["sqlite"]
-    survives_a_crash = False  # It has no server to kill.
+    faults = ("refuse", *ON_PROCESSES)
     moves_dead_letters = True
 
     def start(self):
@@ -153,8 +155,15 @@ class KafkaTiers(Kafka):
 class Sqs(Setup):
     title, kind = "SQS, on ElasticMQ", BROKERS["sqs"]
     messages = 10_000
-    survives_a_crash = False
+    faults = tuple(kind for kind in Setup.faults if kind != "crash")
     resends = True
+
+    def prepare(self):
+        super().prepare()
+        # A cold ElasticMQ can take so long over its first message that the client sends it again.
+        with transport_for(self.url) as transport:
+            transport.publish(self.queue, "{}")
+            transport.admin.purge(self.queue)
 
     def make_proxy(self):
         return _HidingProxy(self.broker.address)

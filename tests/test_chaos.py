@@ -15,15 +15,25 @@ from chaos.setups import SETUPS
 CALM_LEASE = 60
 
 
-@pytest.mark.parametrize("name", SETUPS)
-def test_a_run_without_faults_has_no_duplicates(name, server_url, queue, tmp_path):
-    server = SETUPS[name].kind.server
-    setup = SETUPS[name](tmp_path, CALM_LEASE, queue, server and server_url(server))
-    verdict = under_faults(setup, 1_000, faults=0, seed=1)
+@pytest.fixture(params=SETUPS)
+def on_shared_server(request, server_url, queue, tmp_path):
+    setup = SETUPS[request.param]
+    url = setup.kind.server and server_url(setup.kind.server)
+    return lambda lease: setup(tmp_path, lease, queue, url)
+
+
+def test_a_run_without_faults_has_no_duplicates(on_shared_server):
+    verdict = under_faults(on_shared_server(CALM_LEASE), 1_000, faults=0, seed=1)
     assert verdict.problems == []
     assert verdict.figures["accepted"] == 1_000
     for duplicates in ("repeated", "published twice", "extra dead letters"):
         assert verdict.figures[duplicates] == 0
+
+
+def test_nothing_is_lost_or_altered_when_processes_are_killed_and_frozen(on_shared_server):
+    verdict = under_faults(on_shared_server(lease=5), 1_000, faults=4, seed=1)
+    assert verdict.problems == []
+    assert (verdict.figures["accepted"], verdict.figures["faults"]) == (1_000, 4)
 
 
 def test_nothing_is_lost_or_altered_under_every_kind_of_fault(tmp_path):
