@@ -54,10 +54,9 @@ def with_another_attempt(body):
     count = parsed(body).get("attempts")
     if type(count) is not int or not -TOP - 1 <= count < TOP:
         return body
-    wanted = max(count, 0) + 1
-    edits = (body[: m.start()] + b"%d" % wanted + body[m.end() :] for m in _INTEGER.finditer(body))
-    [edit] = (each for each in edits if repr((parsed(each) or {}).get("attempts")) == str(wanted))
-    return edit
+    places = ((body[: found.start()], body[found.end() :]) for found in _INTEGER.finditer(body))
+    [place] = (p for p in places if (parsed(b"777".join(p)) or {}).get("attempts") == 777)
+    return (b"%d" % (max(count, 0) + 1)).join(place)
 
 
 def unframed(value):
