@@ -8,9 +8,10 @@ import inspect
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -67,10 +68,23 @@ def follow(tmp_path, server_url, monkeypatch):
             else:
                 check_for(block)(block.text, server_url)
         Path("page.py").write_text(program)
-        run = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
-        assert run.returncode == 0, run.stdout[-2_000:] + run.stderr
+        run_page()
 
     return follow
+
+
+def run_page():
+    command = [sys.executable, "page.py"]
+    with (
+        open("page.log", "w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True) as page,
+    ):
+        try:
+            status = page.wait()
+        finally:  # a test that times out must leave no worker behind
+            with suppress(ProcessLookupError):
+                os.killpg(page.pid, signal.SIGKILL)
+    assert status == 0, Path("page.log").read_text()[-5_000:]
 
 
 def localised(text, server_url):
