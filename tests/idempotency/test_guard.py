@@ -122,7 +122,8 @@ def test_a_store_that_fails_after_the_handler_does_not_fail_the_message(tmp_path
 def test_a_message_that_was_acknowledged_first_waits_for_the_claim():
     runs, store = [], InMemoryStore()
     with BabelQueue("memory://") as app:
-        app.register("urn:x", wrap(store, runs.append), delivery="at-most-once")
+        guarded = wrap(store, runs.append)
+        app.register("urn:x", lambda data, meta: guarded(data, meta), delivery="at-most-once")
         key = app.publish("urn:x", {})
         store.claim(key, "rival")
         threading.Timer(0.3, store.release, (key, "rival")).start()

@@ -17,8 +17,7 @@ from babelqueue.cli import guardian
 from babelqueue.cli.terminal import printable
 from babelqueue.envelope.records import MAX_ERROR_CHARACTERS
 from babelqueue.envelope.summary import summary_of
-from babelqueue.worker.policy import Postpone
-from babelqueue.worker.routes import Call, EveryUrn, current_call
+from babelqueue.worker.routes import Call, EveryUrn, Postpone, current_call
 
 _TAIL_BYTES = MAX_ERROR_CHARACTERS // 2 - 50
 

@@ -10,8 +10,8 @@ import msgspec
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.idempotency.store import ClaimingStore, IdempotencyStore, log, new_holder
 from babelqueue.schema.cleartext import safe_key
-from babelqueue.worker.policy import MIN_RELEASE_DELAY, Postpone
-from babelqueue.worker.routes import Handler, Route, current_call
+from babelqueue.worker.policy import MIN_RELEASE_DELAY
+from babelqueue.worker.routes import Handler, Postpone, Route, current_call
 from babelqueue.worker.wrapping import Run, Steps, wrap_handler
 
 

@@ -43,7 +43,7 @@ class Publisher:
         self.room = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
         """Up to here a message is encoded, so that its transport can say by how much it is over."""
         self.postpone: Callable[[Sequence[Outgoing]], bool] | None = None
-        """Offered each batch. True if it will call `send_now` itself, later or never."""
+        """Offered each plain send. True if it will call `send_now` itself, later or never."""
         if max_pending and not transport.traits.placement:
             raise UnsupportedError(
                 f"max_pending needs the embedded queue, not {transport.traits.name}"
@@ -68,7 +68,7 @@ class Publisher:
             self.send_now(messages)
 
     async def send_async(self, messages: Sequence[Outgoing]) -> None:
-        if self.postpone or messages[0].placement or current_transaction.get():
+        if messages[0].placement or current_transaction.get():
             import asyncio
 
             # These may block, or fail for reasons of their own, so they share no batch.

@@ -14,8 +14,7 @@ from babelqueue.exceptions import (
     Retry,
     WithheldError,
 )
-from babelqueue.worker.policy import Postpone
-from babelqueue.worker.routes import Call, current_call
+from babelqueue.worker.routes import Call, Postpone, current_call
 
 
 class Guard(Protocol):

@@ -2,15 +2,13 @@
 
 import threading
 from collections.abc import Awaitable, Callable
-from functools import partial
 from types import TracebackType
 from typing import Any
 
-from babelqueue.exceptions import BabelQueueError
 from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.hooks import Hooks
-from babelqueue.worker.policy import MIN_RELEASE_DELAY, Policy, text_of
+from babelqueue.worker.policy import Policy, text_of
 from babelqueue.worker.reporting import report, summary_of
 from babelqueue.worker.routes import Call, current_call, is_unfinished
 from babelqueue.worker.throttle import Breaker
@@ -39,8 +37,6 @@ class Dispatcher:
         call = self.begin(delivery)
         if isinstance(call, Settlement):
             return call
-        if call.route.at_most_once and (refused := self.acknowledge_first(call)):
-            return refused
         observer = self._hooks.observer
         watch = observer.handling(self._policy.queue, call) if observer else None
         token = current_call.set(call)
@@ -69,10 +65,6 @@ class Dispatcher:
         call = self.begin(delivery)
         if isinstance(call, Settlement):
             return call
-        if call.route.at_most_once:
-            refused: Settlement | None = await in_thread(partial(self.acknowledge_first, call))
-            if refused:
-                return refused
         observer = self._hooks.observer
         watch = observer.handling(self._policy.queue, call) if observer else None
         token = current_call.set(call)
@@ -106,17 +98,6 @@ class Dispatcher:
             return self._announce(call) if call.error else call
         call.holdings = self._holdings
         return call
-
-    def acknowledge_first(self, call: Call) -> Settlement | None:
-        """None once the broker has confirmed it. Otherwise the handler must not run."""
-        try:
-            call.settle_now(Settlement(_ACK, call.delivery))
-        except BabelQueueError as error:
-            why = f"it could not be acknowledged first: {error}"
-            return self._announce(
-                Settlement(Action.RELEASE, call.delivery, delay=MIN_RELEASE_DELAY, error=why)
-            )
-        return None
 
     def succeeded(self, call: Call) -> Settlement:
         if call.route.timeout and self._watchdog:

@@ -16,7 +16,7 @@ from babelqueue.envelope.text import BLANK, bounded
 from babelqueue.exceptions import Reject, Retry, UnknownUrnError, seconds
 from babelqueue.transports.base import Traits
 from babelqueue.transports.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
-from babelqueue.worker.routes import Call, Route
+from babelqueue.worker.routes import Call, Postpone, Route
 from babelqueue.worker.settings import Settings, UnknownUrnStrategy
 
 log = logging.getLogger("babelqueue.worker")
@@ -25,10 +25,6 @@ FATAL_LAPSES = 5
 """A message whose holder vanished this often is taken to be the cause."""
 MIN_RELEASE_DELAY = 1.0
 """Without a delay, a worker would spin on the messages that it gives back."""
-
-
-class Postpone(Retry):
-    """Raised by a wrapper that cannot run its handler yet. It uses no attempt."""
 
 
 def _no_handler(data: object, meta: object, envelope: dict[str, Any]) -> None:

@@ -62,9 +62,7 @@ class Receiver:
             if not reserved and (not remaining or cancelled()):
                 return None
             for delivery in reserved:
-                outcome = self._open(delivery)
-                if isinstance(outcome, Message) and at_most_once and not cancelled():
-                    outcome = self.dispatcher.acknowledge_first(outcome._call) or outcome
+                outcome = self._open(delivery, at_most_once and not cancelled())
                 if isinstance(outcome, Message):
                     return outcome
                 self.settle_eventually(outcome)
@@ -76,15 +74,18 @@ class Receiver:
     def safe_error(self, error: BaseException, call: Call) -> BaseException:
         return self._rules.safe_error(error, call) if self._rules else error
 
-    def _open(self, delivery: Delivery) -> "Message | Settlement":
+    def _open(self, delivery: Delivery, acknowledge: bool) -> "Message | Settlement":
         call = self.dispatcher.begin(delivery)
         if isinstance(call, Settlement):
             return call
         urn, data = call.envelope.job, call.envelope.data
         try:
-            return Message(call, self._rules.opened(urn, data, call) if self._rules else data, self)
+            data = self._rules.opened(urn, data, call) if self._rules else data
+            if acknowledge:
+                call.acknowledge_first()
         except Exception as error:
             return self.dispatcher.failed(call, error)
+        return Message(call, data, self)
 
     def _reserve(self, wait: float, patience: float) -> list[Delivery]:
         # One caller polls at a time, so that an ack waits for one turn and not for everybody's.

@@ -10,8 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 from msgspec import Struct
 
 from babelqueue.envelope.reading import Envelope
-from babelqueue.exceptions import ConfigurationError, LeaseLostError, seconds
-from babelqueue.transports.messages import Delivery, Settlement
+from babelqueue.exceptions import (
+    BabelQueueError,
+    ConfigurationError,
+    LeaseLostError,
+    Retry,
+    seconds,
+)
+from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.settings import check_choice, check_count
 
@@ -21,6 +27,10 @@ if TYPE_CHECKING:
 Handler = Callable[..., Any]
 Errors = tuple[type[BaseException], ...]
 Guarantee = Literal["at-least-once", "at-most-once"]
+
+
+class Postpone(Retry):
+    """The handler cannot run yet. It uses no attempt."""
 
 
 class HandlerOptions(TypedDict, total=False):
@@ -38,6 +48,7 @@ class Route:
         "decoder",
         "handler",
         "is_async",
+        "is_wrapper",
         "max_attempts",
         "permanent",
         "timeout",
@@ -55,6 +66,8 @@ class Route:
         self.arity = arity_of(handler)
         self.decoder = _decoder_of(handler, self.arity)
         self.is_async = is_async(handler)
+        # By identity, since `functools.wraps` copies the attribute to the user's decorators.
+        self.is_wrapper = getattr(handler, "babelqueue_wrapper", None) is handler
         self.at_most_once = is_at_most_once(delivery)
         self.max_attempts = (
             None if max_attempts is None else check_count("max_attempts", max_attempts)
@@ -70,13 +83,24 @@ class Route:
 
     def call(self, data: Any, meta: Any, envelope: Any, is_intact: bool = False) -> Any:
         """`is_intact` says that no wrapper has had the chance to change `data`."""
+        call = current_call.get()
         if self.decoder and isinstance(data, dict):
-            call = current_call.get()
             body, plaintexts = (call.delivery.body, call.plaintexts) if call else (b"", None)
             data = self.decoder.decode(data, body, is_intact, plaintexts or {})
+        # Only now, so that a message which our wrappers or the decoder refuse is kept.
+        if call and call.route.at_most_once and not (self.is_wrapper or call.is_settled):
+            if self.is_async:
+                return self._acknowledge_then_run(call, (data, meta, envelope)[: self.arity])
+            call.acknowledge_first()
         if self.arity == 2:
             return self.handler(data, meta)
         return self.handler(data) if self.arity == 1 else self.handler(data, meta, envelope)
+
+    async def _acknowledge_then_run(self, call: "Call", arguments: tuple[Any, ...]) -> Any:
+        import asyncio
+
+        await asyncio.to_thread(call.acknowledge_first)
+        return await self.handler(*arguments)
 
 
 class EveryUrn(dict[str, Route]):
@@ -102,6 +126,12 @@ class Call(Struct, gc=False):
         return route.call(
             envelope.data, envelope.meta, route.arity == 3 and envelope.as_dict(), True
         )
+
+    def acknowledge_first(self) -> None:
+        try:
+            self.settle_now(Settlement(Action.ACK, self.delivery))
+        except BabelQueueError as error:
+            raise Postpone(f"it could not be acknowledged first: {error}") from None
 
     def settle_now(self, settlement: Settlement) -> None:
         """Before the handler ends. Returns once the broker has confirmed it."""
