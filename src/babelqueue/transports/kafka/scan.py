@@ -78,10 +78,9 @@ class KafkaScan(Scan):
             return
         self._ensure_removals_topic()
         removals = Removals(self._topic_id, (delivery.receipt for delivery in deliveries))
-        if errors := self._writer.write(
-            [Record(self._removals_topic, removals.encode(), None, {})]
-        ):
-            raise TransportError(explain("write to", self._removals_topic, errors[0]))
+        note = Record(self._removals_topic, removals.encode(), None, {})
+        if errors := self._writer.write([note]):
+            raise TransportError(explain("write to", note.topic, errors[0]))
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
         self._ensure_removals_topic()  # Or copies could go out whose removal cannot be noted.
@@ -118,11 +117,10 @@ class KafkaScan(Scan):
 
     def _ensure_removals_topic(self) -> None:
         if not self._has_removals_topic:
-            settings, configs = self._settings, {self._removals_topic: KEPT_FOR_EVER}
-            if errors := create_topics(settings, configs, settings.timeout, partitions=1):
-                raise TransportError(
-                    explain("create", self._removals_topic, errors[self._removals_topic])
-                )
+            settings, name = self._settings, self._removals_topic
+            errors = create_topics(settings, {name: KEPT_FOR_EVER}, settings.timeout, partitions=1)
+            if errors:
+                raise TransportError(explain("create", name, errors[name]))
             self._has_removals_topic = True
 
     def _read_removals(self) -> Removals:

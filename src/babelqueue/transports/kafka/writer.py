@@ -41,7 +41,7 @@ class Writer:
         deadline = self._deadline()
         if needed:
             self._create(needed)
-        errors = self._session(records[0].topic, squeezes=False).write(records, deadline)
+        errors = self._session(records[0].topic, one_by_one=False).write(records, deadline)
         if needed:
             self._written_topics.update(needed)
             self._written_topics -= {records[at].topic for at in errors}
@@ -56,7 +56,7 @@ class Writer:
         errors = self.write(records, needed)
         large = [at for at in errors if errors[at].code() == KafkaError.MSG_SIZE_TOO_LARGE]
         if large:
-            session = self._session(records[large[0]].topic, squeezes=True)
+            session = self._session(records[large[0]].topic, one_by_one=True)
             still = session.write([records[at] for at in large], self._deadline())
             for at in large:
                 del errors[at]
@@ -76,13 +76,13 @@ class Writer:
     def _deadline(self) -> float:
         return time.monotonic() + self._settings.timeout + _REPORT_GRACE
 
-    def _session(self, topic: str, *, squeezes: bool) -> "_Session":
+    def _session(self, topic: str, *, one_by_one: bool) -> "_Session":
         with self._lock:
-            session = self._sessions.get(squeezes)
+            session = self._sessions.get(one_by_one)
             if session is None or session.health.is_spent:
-                session = _Session(self._settings, _ALONE_AND_COMPRESSED if squeezes else {})
+                session = _Session(self._settings, _ALONE_AND_COMPRESSED if one_by_one else {})
                 session.connect(topic, self._brief_wait)
-                self._sessions[squeezes] = session
+                self._sessions[one_by_one] = session
             return session
 
     def _forget_sessions(self) -> None:
