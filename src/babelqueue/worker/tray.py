@@ -25,6 +25,9 @@ class Tray:
         self._finished: deque[Settlement] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
 
+    def unfinished(self) -> int:
+        return self.load - len(self._finished)
+
     def take(self) -> Delivery | None:
         """For a lane. None if the pump took the delivery back meanwhile."""
         try:

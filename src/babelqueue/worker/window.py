@@ -88,7 +88,8 @@ class Window:
             self._quota -= count
             if self._pacing:
                 self._pacing.spend(count)
-            if load < self._concurrency:
+            if sum(each.unfinished() for each in self._trays) < self._concurrency:
+                # A lane is free, so the time since the last result says nothing of handlers.
                 self._progress_at = time.monotonic()
             tray.load += count
         return count
