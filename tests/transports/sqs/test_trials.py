@@ -1,14 +1,16 @@
+import signal
 import time
 
 import pytest
 
+from babelqueue.testing.contract.rig import PATIENCE
 from babelqueue.transports.messages import SUSPECT_LAPSES, Action, Settlement
 from babelqueue.transports.sqs import SqsTransport
 from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS, Suspects
 from babelqueue.transports.sqs.trials import TAGS
 from babelqueue.worker.policy import FATAL_LAPSES
-from tests.contract import test_leases
-from tests.contract.stage import fail
+from tests.contract.stage import URN, fail
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -37,8 +39,15 @@ def die_holding(stage):
 @pytest.mark.parametrize("lease", [2])
 @pytest.mark.parametrize("fifo", [True])
 def test_a_killer_on_a_fifo_queue_is_dead_lettered_and_its_group_keeps_its_order(stage):
-    test_leases.test_a_message_that_kills_its_worker_is_dead_lettered_alone(stage, concurrency=4)
-    assert list(dict.fromkeys(stage.journal("finished"))) == list(range(200))
+    payloads = [{"n": n, "kills": n == 5} for n in range(10)]
+    stage.publisher.publish_many(URN, payloads)
+    for _ in range(FATAL_LAPSES):
+        assert stage.spawn("work", concurrency=4).wait(PATIENCE) == -signal.SIGKILL
+    rest = []
+    stage.work(lambda data: rest.append(data["n"]), concurrency=4)
+    wait_until(lambda: 9 in rest)
+    assert (stage.journal("finished"), rest) == ([0, 1, 2, 3, 4], [6, 7, 8, 9])
+    assert stage.dead_letter()["data"]["n"] == 5
 
 
 @pytest.mark.usefixtures("all_are_suspects")
@@ -51,13 +60,15 @@ class TestOnTrial:
     def test_two_deaths_make_a_dead_letter_and_leave_only_the_users_tags(self, stage, broker, tags):
         broker.client.tag_queue(QueueUrl=broker.queue_url(stage.queue), Tags={"team": "shop"})
         assert SUSPECT_LAPSES <= die_holding(stage) < die_holding(stage) < FATAL_LAPSES
-        stage.app(fail).consume(max_messages=1)
+        stop = stage.work(fail)
         assert "died" in stage.dead_letter()["dead_letter"]["error"]
+        stop()
         assert tags() == {"team": "shop"}
 
     def test_retries_are_no_deaths(self, stage, tags):
-        stage.app(fail, max_attempts=8).consume(max_messages=8)
+        stop = stage.work(fail, max_attempts=8)
         block = stage.dead_letter()["dead_letter"]
+        stop()
         assert (block["attempts"], block["error"], tags()) == (8, "the handler failed", {})
 
     @pytest.mark.parametrize("delay", [0, 0.1], ids=["at once", "delayed"])
