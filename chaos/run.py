@@ -25,6 +25,7 @@ WORKERS = [
 LOOKAHEAD = 1_000
 REINJECTOR_BATCH = 2_000
 REAL_TRANSPORT = "babelqueue.transports.urls:transport_for"
+START_SECONDS = 60
 LONGEST_GAP = 8.0
 """The next fault comes after this many seconds, even if nothing has recovered from the last."""
 
@@ -79,7 +80,7 @@ class Run(ExitStack):
             for done, (fault, chance, at_once) in enumerate(self.faults.plan(count, seed)):
                 self.permit((done + 2) * share)
                 if not done:
-                    self._wait_for_runs(share / 2, self._patience)
+                    self._wait_for_runs(share / 2, START_SECONDS)
                 elif not at_once:
                     self._wait_for_runs((done + 0.5) * share, LONGEST_GAP)
                 time.sleep(chance / 5)
@@ -89,6 +90,7 @@ class Run(ExitStack):
 
     def finish(self):
         self.permit(self.messages)
+        self._wait_for_runs(1, START_SECONDS)
         with transport_for(self.setup.url) as transport:
             problems = self._wait_for_the_end(transport)
             for process in self.producers:

@@ -1,11 +1,7 @@
 """The short form of `make chaos`, and proof that it notices a broken transport."""
 
-import json
-
 import pytest
 
-from babelqueue.transports.messages import Action, Settlement
-from babelqueue.transports.urls import transport_for
 from chaos.audit import Audit, Letter
 from chaos.faults import Fault
 from chaos.ledger import Confirmed, Ledger, Ran, Sent
@@ -42,52 +38,8 @@ def test_nothing_is_lost_or_altered_under_every_kind_of_fault(tmp_path):
     assert (verdict.figures["accepted"], verdict.figures["faults"]) == (5_000, 12)
 
 
-def number_of(message):
-    return json.loads(message.body)["data"]["n"]
-
-
-def broken_transport(url):
-    """Mistreats a few messages, each in another way. Number 23 fails once, 7 and 57 always."""
-    transport = transport_for(url)
-    send, open_consumer = transport.send, transport.open
-
-    def send_badly(messages):
-        for message in messages:
-            if number_of(message) == 2:
-                message.body = message.body.replace(b"10.0", b"10")
-        send([m for m in messages for _ in range({1: 0, 4: 2}.get(number_of(m), 1))])
-
-    def spoil(settlement):
-        delivery, copy = settlement.delivery, settlement.copy
-        match number_of(delivery), settlement.action:
-            case 7, Action.DEAD_LETTER:
-                return Settlement(Action.ACK, delivery)
-            case 23, Action.RETRY:
-                copy.body = copy.body.replace(b"9007199254740993", b"9007199254740992")
-            case 57, Action.DEAD_LETTER:
-                send([copy])
-        return settlement
-
-    def open_badly(queue):
-        consumer = open_consumer(queue)
-        reserve, settle = consumer.reserve, consumer.settle
-
-        def reserve_badly(limit, wait):
-            deliveries = reserve(limit, wait)
-            for delivery in deliveries:
-                delivery.lapses = 5 if number_of(delivery) == 90 else 0
-            return deliveries
-
-        consumer.reserve = reserve_badly
-        consumer.settle = lambda batch: settle([spoil(settlement) for settlement in batch])
-        return consumer
-
-    transport.send, transport.open = send_badly, open_badly
-    return transport
-
-
 def test_a_broken_transport_is_caught(tmp_path):
-    setup, connect = SETUPS["redis"](tmp_path, CALM_LEASE), "tests.test_chaos:broken_transport"
+    setup, connect = SETUPS["redis"](tmp_path, CALM_LEASE), "tests.broken_transport:connect"
     verdict = under_faults(setup, 200, faults=0, seed=1, connect=connect, patience=15)
     assert verdict.problems[1:] == [
         "2 lost, such as [1, 7]",
