@@ -116,7 +116,10 @@ class Window:
         return self._refund(tray, tray.take_back(None if everything else waiting - keep))
 
     def take_back_halted(self, tray: Tray) -> list[Delivery]:
-        return self._refund(tray, tray.take_back_halted())
+        taken = tray.take_back_halted()
+        if len(taken) > self._concurrency + self._lookahead() // 4:
+            self._pace *= 2  # Look less far ahead, or every failure of one key returns a window.
+        return self._refund(tray, taken)
 
     def is_spent(self) -> bool:
         with self._lock:
