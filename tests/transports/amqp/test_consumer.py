@@ -6,12 +6,10 @@ from pika.channel import Channel
 
 from babelqueue.exceptions import ConsumerLostError
 from babelqueue.pika_transport import PikaTransport
-from babelqueue.testing.contract.rig import LONG_LEASE, QUIET, bodies, envelope, ids
+from babelqueue.testing.contract.rig import QUIET, bodies, envelope, ids
 from babelqueue.transports.messages import Action, Settlement
 from babelqueue.worker.routes import current_call
-from tests.contract.brokers.amqp import QUORUM, RabbitMq
-from tests.contract.stage import Stage
-from tests.servers.rabbitmq import RabbitMqServer
+from tests.contract.brokers.amqp import QUORUM
 from tests.support import wait_until
 
 on_each_kind = pytest.mark.parametrize(
@@ -185,21 +183,16 @@ def test_a_deleted_queue_loses_its_consumer(stage):
         stage.rig.ack(held)
 
 
-def test_a_handler_that_always_passes_the_consumer_timeout_is_dead_lettered(tmp_path, queue):
-    settings = "[{rabbit, [{consumer_timeout, 500}, {channel_tick_interval, 100}]}]."
-    (tmp_path / "advanced.config").write_text(settings)
-    with (
-        RabbitMqServer(tmp_path) as server,
-        Stage(RabbitMq(server.url), queue, LONG_LEASE, tmp_path) as stage,
-    ):
-        runs = []
+def test_a_handler_that_always_passes_the_consumer_timeout_is_dead_lettered(start_private):
+    server, stage = start_private(advanced="{consumer_timeout, 500}, {channel_tick_interval, 100}")
+    runs = []
 
-        def outlast(data):
-            runs.append(data)
-            wait_until(lambda: server.log.read_text().count("has timed out") >= len(runs))
+    def outlast(data):
+        runs.append(data)
+        wait_until(lambda: server.log.read_text().count("has timed out") >= len(runs))
 
-        stage.publish(1)
-        stage.work(outlast)
-        wait_until(lambda: stage.publisher.stats().dead)
-        assert "stalled" in stage.dead_letter()["dead_letter"]["error"]
-        assert len(runs) == 5
+    stage.publish(1)
+    stage.work(outlast)
+    wait_until(lambda: stage.publisher.stats().dead)
+    assert "stalled" in stage.dead_letter()["dead_letter"]["error"]
+    assert len(runs) == 5

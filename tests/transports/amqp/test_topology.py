@@ -7,12 +7,11 @@ import pytest
 from pika import BasicProperties
 
 from babelqueue.exceptions import PublishError
-from babelqueue.testing.contract.rig import LONG_LEASE, bodies, envelope
+from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.transports.amqp.topology import LEVELS, MAX_DELAY, STEP_MS, levels_of
 from babelqueue.transports.messages import Action, Settlement
-from tests.contract.brokers.amqp import QUORUM, RabbitMq
-from tests.contract.stage import Stage, fail
-from tests.servers.rabbitmq import RabbitMqServer
+from tests.contract.brokers.amqp import QUORUM
+from tests.contract.stage import fail
 from tests.support import wait_until
 
 
@@ -69,41 +68,34 @@ def test_a_full_queue_holds_up_the_delays_of_no_other(stage):
 
 
 @pytest.mark.timeout(150)  # The broker starts twice.
-def test_what_was_confirmed_survives_a_killed_broker_and_the_absence_of_its_queue(tmp_path, queue):
-    quick_retries = "[{rabbit, [{dead_letter_worker_publisher_confirm_timeout, 1000}]}]."
-    (tmp_path / "advanced.config").write_text(quick_retries)
-    with (
-        RabbitMqServer(tmp_path) as server,
-        Stage(RabbitMq(server.url), queue, LONG_LEASE, tmp_path) as stage,
-    ):
-        classic, quorum = (stage.rig.another(f"{queue}-{kind}") for kind in ("classic", "quorum"))
-        stage.broker.replace_queue(quorum.queue, QUORUM)
-        stage.transport.publish_delayed(queue, "sooner", 0.4)
-        stage.broker.delete_queue(queue)
-        sent = [envelope(number, padding=number % 2 * 5_000) for number in range(200)]
-        messages = [rig.outgoing(body) for body in sent for rig in (classic, quorum)]
-        start = time.monotonic()
-        stage.transport.send([*messages, stage.rig.outgoing(b"later", delay=6.35)])
-        server.process.kill()
-        server.restart()
-        assert bodies(classic.take(200)) == bodies(quorum.take(200)) == sent
-        assert sorted(bodies(stage.rig.take(2))) == [b"later", b"sooner"]
-        stage.rig.assert_waited(start, 6.35)
+def test_what_was_confirmed_survives_a_killed_broker_and_the_absence_of_its_queue(start_private):
+    server, stage = start_private(advanced="{dead_letter_worker_publisher_confirm_timeout, 1000}")
+    queue = stage.queue
+    classic, quorum = (stage.rig.another(f"{queue}-{kind}") for kind in ("classic", "quorum"))
+    stage.broker.replace_queue(quorum.queue, QUORUM)
+    stage.transport.publish_delayed(queue, "sooner", 0.4)
+    stage.broker.delete_queue(queue)
+    sent = [envelope(number, padding=number % 2 * 5_000) for number in range(200)]
+    messages = [rig.outgoing(body) for body in sent for rig in (classic, quorum)]
+    start = time.monotonic()
+    stage.transport.send([*messages, stage.rig.outgoing(b"later", delay=6.35)])
+    server.process.kill()
+    server.restart()
+    assert bodies(classic.take(200)) == bodies(quorum.take(200)) == sent
+    assert sorted(bodies(stage.rig.take(2))) == [b"later", b"sooner"]
+    stage.rig.assert_waited(start, 6.35)
 
 
-def test_the_documented_permissions_are_enough(tmp_path):
+def test_the_documented_permissions_are_enough(start_private):
     page = Path(__file__).parents[3].joinpath("docs/rabbitmq.md").read_text()
     (pattern,) = re.findall(r"^\^\(orders.*", page, re.MULTILINE)
     rights = [f"default_permissions.{each} = {pattern}" for each in ("configure", "write", "read")]
-    with (
-        RabbitMqServer(tmp_path, *rights) as server,
-        Stage(RabbitMq(server.url), "orders", LONG_LEASE, tmp_path) as stage,
-    ):
-        with pytest.raises(PublishError, match="ACCESS_REFUSED"):
-            stage.transport.publish("other", "{}")
-        stage.publish(1)
-        for lapses in range(4):
-            assert stage.rig.take_one().lapses == lapses
-            stage.rig.close()
-        stage.work(fail, retry_backoff=0.1, max_attempts=2)
-        assert stage.dead_letter()["dead_letter"]["attempts"] == 2
+    _, stage = start_private(*rights)
+    with pytest.raises(PublishError, match="ACCESS_REFUSED"):
+        stage.transport.publish("other", "{}")
+    stage.publish(1)
+    for lapses in range(4):
+        assert stage.rig.take_one().lapses == lapses
+        stage.rig.close()
+    stage.work(fail, retry_backoff=0.1, max_attempts=2)
+    assert stage.dead_letter()["dead_letter"]["attempts"] == 2
