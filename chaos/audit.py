@@ -11,6 +11,7 @@ from chaos.blame import Account, Blame
 from chaos.messages import MAX_ATTEMPTS, is_doomed, is_intact
 
 FATAL_FAULTS = 5
+SLOW_CALL_SECONDS = 1
 UNREADABLE = -1
 """In place of the number of a message that became poison."""
 
@@ -85,7 +86,9 @@ class Audit:
             if self._setup.resends and self._resent[message] < self._interruptions(earlier.send):
                 self._resent[message] += 1
                 continue
-            causes = self._blame.after(earlier, later.at) + self._blame.stalls(later, earlier.at)
+            causes = self._blame.after(earlier, later.at)
+            # A worker that wakes from a stall still runs what it had started, after its successor.
+            causes += self._blame.during(later.process, earlier.at, earlier.at)
             if self._setup.copies:  # A copy and its original can both run where nothing struck.
                 causes += self._blame.anywhere(self._ledger.sent[earlier.send].at, later.at)
             account.charge(earlier.number, causes)
@@ -114,7 +117,10 @@ class Audit:
 
     def _interruptions(self, send):
         sent, confirmed = self._ledger.sent[send], self._ledger.confirmed.get(send)
-        return len(self._blame.on(sent.process, sent.at, confirmed.at if confirmed else math.inf))
+        end = confirmed.at if confirmed else math.inf
+        # Only a call that had to wait can have suffered from a fault that was already over.
+        find = self._blame.on if end - sent.at > SLOW_CALL_SECONDS else self._blame.during
+        return len(find(sent.process, sent.at, end))
 
     def _looked_guilty(self, message):
         """Whether it met five faults, three of them on a worker that held nothing else."""

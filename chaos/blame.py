@@ -45,10 +45,10 @@ class Blame:
                 held_until = max(held_until, fault.end + UNSETTLED_SECONDS)
         return self.on(run.process, run.at, min(held_until, before))
 
-    def stalls(self, run, moment):
-        """A worker that wakes from a stall still runs what it had started, after its successor."""
-        causes = self.on(run.process, moment, moment)
-        return [cause for cause in causes if moment <= self._history[cause.fault].end]
+    def during(self, process, start, end):
+        """As `on`, without the time that it can take to notice a fault."""
+        causes = self.on(process, start, end)
+        return [cause for cause in causes if start <= self._history[cause.fault].end]
 
 
 class Account:

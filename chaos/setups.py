@@ -1,7 +1,6 @@
 """Each broker, running privately behind a proxy. Refusals keep the dead letters written so far."""
 
 import json
-import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlencode
@@ -122,10 +121,8 @@ class RabbitMq(Setup):
         self._set_policy({})
 
     def _set_policy(self, limit):
-        *environment, server = self.server.command()
         policy = json.dumps({"overflow": "reject-publish", **limit})
-        command = [server.with_name("rabbitmqctl"), "set_policy", "dead", r"\.dlq$", policy]
-        subprocess.run([*environment, *command], check=True, capture_output=True)
+        self.server.control("set_policy", "dead", r"\.dlq$", policy)
 
 
 class Kafka(Setup):

@@ -93,9 +93,9 @@ def test_a_fault_explains_only_so_many_extra_dead_letters(audit):
 
 def test_an_unconfirmed_publish_that_arrived_needs_a_fault(audit):
     assert audit([ran(2, 1)], [struck(0.5, "producer")], is_confirmed=False) == []
-    assert audit([ran(2, 1)], [struck(0.5)], is_confirmed=False) == [
-        "1 published again without cause"
-    ]
+    for unrelated in (struck(0.5, "worker"), struck(-1, "producer")):
+        found = audit([ran(2, 1)], [unrelated], is_confirmed=False)
+        assert found == ["1 published again without cause"]
 
 
 @pytest.mark.parametrize(
