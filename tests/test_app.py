@@ -2,6 +2,7 @@ import asyncio
 import re
 import subprocess
 import sys
+from collections import OrderedDict
 from datetime import timedelta
 from pathlib import Path
 
@@ -45,6 +46,24 @@ def test_a_payload_that_would_fill_the_memory_is_refused_before_it_is_encoded():
     terabyte = {"rows": [["x" * 2**20] * 1000] * 1000}
     with pytest.raises(MessageTooLargeError, match="16,777,216 bytes"):
         BabelQueue("memory://").publish("urn:x", terabyte)
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+def test_publish_checks_data_and_meta_of_any_kind_of_dict(kind):
+    app, bad = BabelQueue("memory://"), kind(total=float("nan"))
+    with pytest.raises(InvalidPayloadError, match=r"^/data/total is nan"):
+        app.publish("urn:x", bad)
+    with pytest.raises(InvalidPayloadError, match=r"^/meta/ext/total is nan"):
+        app.publish("urn:x", {}, meta={"ext": bad})
+
+
+def test_publish_takes_exactly_the_documented_depth():
+    app, data = BabelQueue("memory://"), {}
+    for _ in range(511):
+        data = {"inner": data}
+    app.publish("urn:x", data)
+    with pytest.raises(InvalidPayloadError, match="512 levels"):
+        app.publish("urn:x", {"inner": data})
 
 
 def test_a_message_of_exactly_the_limit_is_accepted():

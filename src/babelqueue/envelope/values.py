@@ -63,7 +63,7 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
     room -= 2 * len(container)
     if room < 0:
         raise NoRoomError
-    is_object = type(container) is dict
+    is_object = isinstance(container, dict)
     if is_object and closely:
         for name in filter(_is_ill_formed, container):
             raise _BadValueError(_SURROGATE, name)

@@ -46,15 +46,16 @@ def make(
     return {"job": urn, "trace_id": trace_id, "data": data, "meta": meta, "attempts": 0}
 
 
-def serialise(
-    envelope: dict[str, Any], from_user: dict[str, Any] | None = None, room: int = sys.maxsize
-) -> bytes:
-    """`from_user` holds the only members that need a look, if `make` wrote the others.
+def serialise(envelope: dict[str, Any], room: int = sys.maxsize, only_data: bool = False) -> bytes:
+    """What is plainly over `room` bytes is refused before it can fill the memory.
 
-    What is plainly over `room` bytes is refused before it can fill the memory.
+    `only_data` says that `make` wrote every other member, so those need no look.
     """
     try:
-        values.inspect(from_user or envelope, room)
+        if only_data:
+            values.inspect(envelope["data"], room, 1)
+        else:
+            values.inspect(envelope, room)
         return _encode(envelope)
     except values.NoRoomError:
         raise too_large(f"the message is larger than the limit of {room:,} bytes") from None

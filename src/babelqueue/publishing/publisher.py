@@ -140,8 +140,7 @@ class Publication:
 
     def _message(self, envelope: dict[str, Any]) -> Outgoing:
         urn, trace_id, meta = envelope["job"], envelope["trace_id"], envelope["meta"]
-        from_user = None if self._meta else {"data": envelope["data"]}
-        body = writing.serialise(envelope, from_user, self.publisher.room)
+        body = writing.serialise(envelope, self.publisher.room, not self._meta)
         summary = Summary(
             urn, trace_id, meta["id"], SOURCE_LANG, SCHEMA_VERSION, meta["created_at"], 0
         )
