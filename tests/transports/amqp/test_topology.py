@@ -2,12 +2,14 @@ import random
 import re
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pika import BasicProperties
 
 from babelqueue.exceptions import PublishError
 from babelqueue.testing.contract.rig import bodies, envelope
+from babelqueue.transports.amqp.projection import Parcel
 from babelqueue.transports.amqp.topology import LEVELS, MAX_DELAY, STEP_MS, levels_of
 from babelqueue.transports.messages import Action, Settlement
 from tests.contract.brokers.amqp import QUORUM
@@ -41,6 +43,18 @@ def test_a_delay_queue_that_was_deleted_is_declared_again_and_not_skipped(stage)
     stage.transport.publish_delayed(stage.queue, "b", delay)
     wait_until(lambda: stage.transport.admin.count(name).ready == 1)
     stage.rig.assert_empty()
+
+
+def test_every_publisher_waits_for_a_new_delay_queue_until_one_has_sealed_it(stage, monkeypatch):
+    waits = []
+    creator = stage.transport._publisher.topology()
+    creator.route(Parcel(stage.queue, b"", BasicProperties(), delay=0.1))
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=waits.append)
+    monkeypatch.setattr("babelqueue.transports.amqp.topology.time", clock)
+    for must_wait in (True, False):
+        waits.clear()
+        stage.app(url=stage.url).transport.publish_delayed(stage.queue, "a", 0.1)
+        assert bool(waits) is must_wait
 
 
 def test_the_longest_delay_is_accepted(stage):

@@ -6,10 +6,12 @@ message in its queue if that bit's header is 1, and passes it down if it is 0. A
 enters its own queue's `.due` queue, so that a full or missing queue holds up no other's delays.
 """
 
+import hashlib
 import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from babelqueue.transports.amqp.errors import BrokerError
@@ -50,7 +52,8 @@ class Topology:
         self._lock = threading.Lock()
         self._channel: Channel | None = None
         self._declared: set[tuple[object, ...]] = set()
-        self._saved_at = 0.0
+        self._unsaved: dict[str, float] = {}
+        """The seals that are still to be declared, and when."""
 
     def ready_count(self, queue: str) -> int | None:
         """None if there is no such queue."""
@@ -64,8 +67,11 @@ class Topology:
     def _look_up(self, queue: str) -> Any:
         if len(queue.encode()) > SHORT_STRING_BYTES:
             raise BrokerError(f"a name has at most {SHORT_STRING_BYTES} bytes; shorten it")
+        return self._find("queue_declare", queue)
+
+    def _find(self, declare: str, name: str) -> Any:
         try:
-            return self._call("queue_declare", queue, passive=True)
+            return self._call(declare, name, passive=True)
         except BrokerError as error:
             if error.code != _NOT_FOUND:
                 raise
@@ -90,9 +96,15 @@ class Topology:
         return _name(levels[-1])
 
     def wait_until_saved(self) -> None:
-        """Call this between `route` and publishing. It waits only if a delay queue is new."""
-        if (left := self._saved_at - time.monotonic()) > 0:
-            time.sleep(left)
+        """Call this between `route` and publishing. It waits only for a new delay queue.
+
+        A queue does not tell its age, so whoever has waited declares a seal: an unused exchange.
+        """
+        for seal, saved_at in self._unsaved.copy().items():
+            time.sleep(max(saved_at - time.monotonic(), 0))
+            self._unsaved.pop(seal, None)
+            with suppress(BrokerError):  # Then the next process waits too.
+                self._call("exchange_declare", seal, "fanout", durable=True)
 
     def forget(self) -> None:
         """Something was deleted, so look at everything again."""
@@ -125,10 +137,7 @@ class Topology:
     def _declare_level(self, level: int) -> None:
         self._once(self._declare_exchange, level)
         name = _name(level)
-        is_new = self.ready_count(name) is None
         self._declare_waiting_queue(name, STEP_MS << level, _name(level - 1))
-        if is_new:
-            self._saved_at = time.monotonic() + _SAVING_SECONDS
         self._call("queue_bind", name, name, "", _bit(level, True))
 
     def _declare_due_queue(self, queue: str) -> None:
@@ -145,7 +154,12 @@ class Topology:
             "x-dead-letter-strategy": "at-least-once",
             "x-overflow": "reject-publish",
         }
+        seal = f"babelqueue.saved.{hashlib.sha256(name.encode()).hexdigest()[:32]}"
+        if self.ready_count(name) is None:
+            self._call("exchange_delete", seal)
         self._call("queue_declare", name, durable=True, arguments=arguments)
+        if self._find("exchange_declare", seal) is None:
+            self._unsaved[seal] = time.monotonic() + _SAVING_SECONDS
 
     def _once(self, declare: Callable[[Any], None], subject: object) -> None:
         key = (declare.__name__, subject)
