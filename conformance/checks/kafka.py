@@ -78,7 +78,7 @@ def _delivered(
     tiers_ms: list[int] | None = None,
     **worker: Any,
 ) -> dict[str, Any]:
-    delivery, memory = records.delivery_of(body, key, _raw(headers)), Watched()
+    delivery, memory = records.delivery_of(body, key, {**_raw(headers)}), Watched()
     memory.imitate(KafkaTransport(_URL, retry_tiers_ms=tiers_ms), delivery)
     seen = work_on(body, memory, **worker)
     (settlement,) = memory.settlements

@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 from msgspec import Struct
@@ -153,7 +154,9 @@ class BabelQueue:
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         urn = _check_urn(urn)
-        self.routes[urn] = Route(self._schemas.wrap(urn, fn) if self._schemas else fn, **options)
+        route = Route(self._schemas.wrap(urn, fn) if self._schemas else fn, **options)
+        route.open_payload = partial(self._schemas.opened, urn) if self._schemas else None
+        self.routes[urn] = route
 
     def on(self, event: Literal["published", "succeeded", "retried", "dead"]) -> Callable[[K], K]:
         """Decorate a function to be called with an `Event`. If it raises, that is only logged."""

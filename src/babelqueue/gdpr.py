@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import msgspec
 
 from babelqueue.envelope import writing
+from babelqueue.envelope.values import exact_number
 from babelqueue.exceptions import (
     ConfigurationError,
     DecryptError,
@@ -204,12 +205,7 @@ def _keys(holder: Any, name: str | None) -> Sequence[str | int]:
     return (name,) if isinstance(holder, (dict, MutableMapping)) and name in holder else ()
 
 
-def _exact_number(digits: str) -> float | msgspec.Raw:
-    number = float(digits)
-    return number if msgspec.json.encode(number).decode() == digits else msgspec.Raw(digits)
-
-
-_read_exactly = msgspec.json.Decoder(float_hook=_exact_number).decode
+_read_exactly = msgspec.json.Decoder(float_hook=exact_number).decode
 # Byte for byte what the published SDK encrypts.
 _write_sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 

@@ -1,5 +1,6 @@
 """Tests that Django's own runner runs, inside the project that `conftest` makes."""
 
+import asyncio
 import inspect
 from contextlib import suppress
 from unittest import mock
@@ -10,7 +11,7 @@ from django.test import TestCase, TransactionTestCase, override_settings
 
 from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.django import get_app, publish, reset
-from babelqueue.exceptions import DuplicateIdError, InvalidPayloadError
+from babelqueue.exceptions import InvalidPayloadError
 from babelqueue.testing import adrain, drain, record
 
 
@@ -75,9 +76,10 @@ class PublishingOnCommit(TransactionTestCase):
         assert sent_by_then == [2]
 
     def test_a_repeated_id_costs_no_other_message(self):
-        with self.assertRaises(DuplicateIdError), transaction.atomic():
+        with self.assertLogs("babelqueue.django", "ERROR"), transaction.atomic():
             for urn, id in (("urn:1", None), ("urn:2", "a"), ("urn:repeat", "a"), ("urn:3", None)):
-                publish(urn, {}, id=id)
+                with transaction.atomic():
+                    publish(urn, {}, id=id)
         assert [message.urn for message in self.sent] == ["urn:1", "urn:2", "urn:3"]
 
     def test_async_code_that_a_transaction_calls_shares_its_fate(self):
@@ -95,6 +97,17 @@ class PublishingOnCommit(TransactionTestCase):
             assert len(self.sent) == count
         async_to_sync(announce)()
         assert len(self.sent) == 4
+
+    def test_a_plain_view_under_asgi_may_run_its_own_loop(self):
+        def view():
+            asyncio.run(asyncio.wait_for(get_app().apublish("urn:a", {}), 10))
+
+        async def server():
+            await sync_to_async(view)()
+
+        asyncio.run(server())
+        async_to_sync(server)()
+        assert len(self.sent) == 2
 
     def test_every_open_database_must_commit(self):
         for undone in ("default", "other", None):

@@ -1,5 +1,6 @@
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -8,7 +9,7 @@ import msgspec
 import pydantic
 import pytest
 
-from babelqueue import EnvelopeCodec
+from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.exceptions import InvalidPayloadError
 
 
@@ -92,3 +93,14 @@ def test_fields_go_by_their_names_on_the_wire():
 def test_raw_json_is_checked_like_any_other_value(box, raw):
     with pytest.raises(InvalidPayloadError, match=r"^/data/value is"):
         written(box(value=msgspec.Raw(raw)))
+
+
+@pytest.mark.parametrize("box", [dict, Box])
+def test_a_model_that_holds_an_iterator_is_read_once_for_every_subscriber(box):
+    class Order(pydantic.BaseModel):
+        lines: Iterable[int]
+
+    app = BabelQueue("memory://", subscribers={"default": ["a", "b"]})
+    app.publish("urn:x", {"order": box(value=Order(lines=[1, 2, 3]))})
+    for queue in ("default.a", "default.b"):
+        assert '"lines":[1,2,3]' in app.transport.pop(queue).body

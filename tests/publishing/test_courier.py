@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from babelqueue import BabelQueue, InMemoryTransport
-from babelqueue.exceptions import PublishError, TransportError
+from babelqueue.exceptions import DuplicateIdError, PublishError, TransportError
 from tests.support import wait_until
 
 
@@ -68,7 +68,8 @@ def test_each_caller_hears_only_of_its_own_message(app):
     first, refused, last = outcomes(app, [{"n": 0}, {"n": 1, "bad": True}, {"n": 2}])
     assert isinstance(refused, PublishError)
     assert refused.unconfirmed == [0]
-    assert announced[1:] == [first, last]
+    assert {first, last} < set(announced)
+    assert len(announced) == 3
 
 
 @pytest.mark.parametrize("error", [TransportError("down"), PublishError("no word of which")])
@@ -114,7 +115,33 @@ def test_hooks_see_the_context_of_their_own_caller(app):
         await asyncio.gather(*map(publish, range(50)))
 
     asyncio.run(main())
-    assert seen == list(range(50))
+    assert sorted(seen) == list(range(50))
+
+
+def test_a_hook_may_wait_for_another_publish_to_its_queue(app):
+    app.transport.gate.set()
+
+    @app.on("published")
+    def follow_up(event):
+        if event.urn == "urn:x":
+            asyncio.run(asyncio.wait_for(app.apublish("urn:next", {"n": 1}), 20))
+
+    asyncio.run(app.apublish("urn:x", {"n": 0}))
+    assert app.stats().ready == 2
+
+
+def test_a_refused_placement_fails_alone_and_order_holds(app):
+    async def main():
+        await behind_a_slow_send(app, [])
+        ids = [None, "a", "a", None, None]
+        calls = [app.apublish("urn:x", {"n": n}, id=id) for n, id in enumerate(ids)]
+        all_done = asyncio.gather(*calls, return_exceptions=True)
+        await asyncio.sleep(0)
+        app.transport.gate.set()
+        return await all_done
+
+    assert [type(each) for each in asyncio.run(main())] == [str, str, DuplicateIdError, str, str]
+    assert app.transport.batches == [[-1], [0], [1], [2], [3, 4]]
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")

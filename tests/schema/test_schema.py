@@ -81,6 +81,12 @@ def test_a_deep_misfit_among_recurring_alternatives_is_refused_without_a_search(
     assert check(provider, URN, data) == "<root>: breaks_schema"
 
 
+def test_a_pattern_that_gives_up_says_so():
+    provider = schema.MapProvider({URN: {"properties": {"page": {"pattern": "^((?!<script).)*$"}}}})
+    assert schema.check(provider, URN, {"page": "<script"}) == "page: breaks_pattern"
+    assert schema.check(provider, URN, {"page": "x" * 2_000_000}) == "page: too_long_for_pattern"
+
+
 def test_formats_and_encodings_are_notes_in_every_draft():
     notes = {"format": "email", "contentEncoding": "base64", "contentMediaType": "application/json"}
     schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"a": notes}}

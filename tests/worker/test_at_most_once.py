@@ -1,4 +1,5 @@
 import functools
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -77,3 +78,26 @@ def test_without_a_confirmed_ack_nothing_runs_and_no_attempt_is_used(kind, monke
     app.publish("urn:shop:pay", {"card": "1"})
     app.run(max_messages=1)
     assert (seen, app.transport.size("default"), app.stats().dead) == ([], 1, 0)
+
+
+def test_a_slow_ack_does_not_use_up_the_handlers_timeout(app, monkeypatch):
+    settle_now, seen = Holdings.settle_now, []
+
+    def settle_slowly(self, settlement):
+        time.sleep(1.2)
+        settle_now(self, settlement)
+
+    monkeypatch.setattr(Holdings, "settle_now", settle_slowly)
+    app.register("urn:shop:pay", handlers(seen)["async"], delivery="at-most-once", timeout=1)
+    app.publish("urn:shop:pay", {"card": "1"})
+    app.run(max_messages=1)
+    assert seen == ["ran"]
+
+
+def test_the_type_inside_our_wrappers_is_tried_too(app):
+    store, seen = idempotency.InMemoryStore(), []
+    guarded = idempotency.wrap(store, handlers(seen)["plain"], key=lambda data: "one")
+    app.register("urn:shop:pay", guarded, delivery="at-most-once")
+    app.publish("urn:shop:pay", {"card": 7})
+    app.run(max_messages=1)
+    assert (seen, app.stats().dead) == ([], 1)

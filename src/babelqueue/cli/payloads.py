@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from babelqueue.envelope.rules import MAX_DEPTH
+from babelqueue.envelope.values import exact_number
 from babelqueue.exceptions import InvalidPayloadError
 
 _REMEDY = 'write an object, such as {"order_id": 7}'
@@ -42,11 +43,9 @@ def _parse_or_explain(text: str) -> dict[str, Any]:
 
 
 def _verbatim(number: str) -> float | Raw:
-    """A plain float if that is written the same, since a `Raw` costs more to check."""
-    value = float(number)
-    if math.isinf(value):
+    if math.isinf(float(number)):
         _refuse("a number too large for a double")
-    return value if msgspec.json.encode(value) == number.encode() else Raw(number)
+    return exact_number(number)
 
 
 def _refuse(what: str) -> NoReturn:

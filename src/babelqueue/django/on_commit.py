@@ -1,8 +1,10 @@
 """Holds publishes back until Django's transactions commit, and then sends them in batches."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
+from asgiref.sync import AsyncToSync, sync_to_async
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -12,15 +14,27 @@ from babelqueue.publishing.stream import BATCH_ITEMS
 from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.messages import Outgoing
 
+log = logging.getLogger("babelqueue.django")
 
-def open_transactions() -> list[BaseDatabaseWrapper]:
+
+def _open_transactions() -> list[BaseDatabaseWrapper]:
     """This thread's connections that are inside `atomic()`."""
     return [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
 
 
+async def is_called_from_a_transaction() -> bool:
+    """Under `async_to_sync`, one may be open in the thread that waits for this coroutine."""
+    if getattr(AsyncToSync.executors, "current", None) is None:
+        return False  # Asking would queue behind other code, or wait for this very thread.
+    try:
+        return bool(await sync_to_async(_open_transactions)())
+    except RuntimeError:  # That thread has stopped waiting, or is this one.
+        return False
+
+
 def postpone_until_commit(publisher: Publisher, messages: Sequence[Outgoing]) -> bool:
     """Send once every open transaction has committed. False if none is open."""
-    if not (uncommitted := open_transactions()):
+    if not (uncommitted := _open_transactions()):
         return False
     send = _Send(publisher, messages, len(uncommitted))
     if len(uncommitted) == 1 and (previous := _previous_send(uncommitted[0], publisher)):
@@ -49,14 +63,12 @@ class _Send:
         if self.following:
             self.following._publishes = self._publishes
             return
-        refusal = None
         for batch in _batches(self._publishes):
             try:
                 self.publisher.send_now(batch)
-            except DuplicateIdError as error:  # No reason to drop the other messages.
-                refusal = refusal or error
-        if refusal:
-            raise refusal
+            except DuplicateIdError as error:
+                # Raising would make Django drop the later callbacks, and their messages.
+                log.error("a message was not published at the commit: %s", error)
 
 
 def _batches(publishes: list[Sequence[Outgoing]]) -> Iterator[Sequence[Outgoing]]:

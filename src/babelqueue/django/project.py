@@ -14,7 +14,7 @@ from django.dispatch import receiver
 
 from babelqueue.app import BabelQueue
 from babelqueue.django.databases import with_sound_connections
-from babelqueue.django.on_commit import open_transactions, postpone_until_commit
+from babelqueue.django.on_commit import is_called_from_a_transaction, postpone_until_commit
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.worker.routes import Handler, HandlerOptions
@@ -33,8 +33,7 @@ class DjangoQueue(BabelQueue):
         self.publisher.postpone = partial(postpone_until_commit, self.publisher)
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
-        # Under `async_to_sync`, the caller's transaction is open in the thread that waits for us.
-        if await sync_to_async(open_transactions)():
+        if await is_called_from_a_transaction():
             return await sync_to_async(self.publish)(urn, data, **options)
         return await super().apublish(urn, data, **options)
 
@@ -44,7 +43,7 @@ class DjangoQueue(BabelQueue):
         payloads: Iterable[Any] | AsyncIterable[Any],
         **options: Unpack[PublishOptions],
     ) -> list[str]:
-        if not await sync_to_async(open_transactions)():
+        if not await is_called_from_a_transaction():
             return await super().apublish_many(urn, payloads, **options)
         if isinstance(payloads, AsyncIterable):
             payloads = [data async for data in payloads]

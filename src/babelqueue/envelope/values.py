@@ -28,6 +28,10 @@ class NoRoomError(Exception):
     """The payload is too large, even by a low estimate."""
 
 
+class NotPlainError(TypeError):
+    """The payload holds a value that `to_builtins` must convert first."""
+
+
 class _BadValueError(Exception):
     def __init__(self, problem: str, *path: object) -> None:
         self.problem = problem
@@ -96,12 +100,11 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
 def to_builtins(value: object) -> Any:
     # msgspec would take a Pydantic dataclass for a plain one, and miss its aliases.
     if _is_model(value):
-        return dump_model(value)
-    return msgspec.to_builtins(value, builtin_types=(Decimal, Raw), enc_hook=dump_model)
+        return _dump_model(value)
+    return msgspec.to_builtins(value, builtin_types=(Decimal, Raw), enc_hook=_dump_model)
 
 
-def dump_model(model: Any) -> Any:
-    """The encoder's hook for what it does not know."""
+def _dump_model(model: Any) -> Any:
     if isinstance(model, float):
         return float(model)
     if not _is_model(model):
@@ -140,22 +143,24 @@ def _is_ill_formed(text: object) -> bool:
 
 
 def _inspect_other(value: object, room: int, depth: int, closely: bool) -> int:
-    if isinstance(value, bytes):
+    if type(value) is bytes:
         return room - len(value)
     if isinstance(value, Decimal):
         if not value.is_finite():
             raise _BadValueError("is not a finite Decimal, which JSON cannot hold")
         return room
-    plain = _plainer(value, closely)
+    if not (closely or isinstance(value, Raw)):
+        raise NotPlainError
+    plain = _one_level_plainer(value)
     try:
         # The list is not written, so its two bytes are given back.
-        return inspect([plain], room + 2, depth, closely or isinstance(value, Raw))
+        return inspect([plain], room + 2, depth, closely=True)
     except _BadValueError as bad:
         bad.path.pop()
         raise
 
 
-def _plainer(value: object, field_by_field: bool) -> Any:
+def _one_level_plainer(value: object) -> Any:
     if isinstance(value, dict):
         return dict(value)
     if isinstance(value, list | tuple | set | frozenset):
@@ -163,9 +168,15 @@ def _plainer(value: object, field_by_field: bool) -> Any:
     try:
         if isinstance(value, Raw):
             return json.loads(str(value, "utf-8"))
-        fields = fields_of(value) if field_by_field else None
+        fields = fields_of(value)
         return to_builtins(value) if fields is None else fields
     except (TypeError, ValueError):
         if isinstance(value, Raw):
             raise _BadValueError("is a Raw that does not hold one JSON value") from None
         raise _BadValueError(f"is a {type(value).__name__}, which JSON cannot hold") from None
+
+
+def exact_number(digits: str) -> float | Raw:
+    """What is written as `digits` again. A float if that will do, since a `Raw` costs more."""
+    number = float(digits)
+    return number if msgspec.json.encode(number) == digits.encode() else Raw(digits)

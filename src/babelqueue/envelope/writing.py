@@ -16,7 +16,7 @@ from babelqueue.exceptions import (
     too_large,
 )
 
-_encode = msgspec.json.Encoder(enc_hook=values.dump_model).encode
+_encode = msgspec.json.Encoder().encode
 
 
 def make(
@@ -49,12 +49,17 @@ def make(
 def serialise(envelope: dict[str, Any], room: int = sys.maxsize, only_data: bool = False) -> bytes:
     """What is plainly over `room` bytes is refused before it can fill the memory.
 
-    `only_data` says that `make` wrote every other member, so those need no look.
+    `only_data` says that `make` wrote every other member, so those need no look. Typed values are
+    replaced in `envelope`, since a model may hold an iterator and can be dumped only once.
     """
     try:
-        if only_data:
-            values.inspect(envelope["data"], room, 1)
-        else:
+        try:
+            if only_data:
+                values.inspect(envelope["data"], room, 1)
+            else:
+                values.inspect(envelope, room)
+        except values.NotPlainError:
+            envelope.update(values.to_builtins(envelope))
             values.inspect(envelope, room)
         return _encode(envelope)
     except values.NoRoomError:

@@ -7,19 +7,21 @@ import asyncio
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, copy_context
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from babelqueue.exceptions import PublishError
-from babelqueue.transports.base import BATCH_BYTES, Transport
+from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.messages import Outgoing
 
-_QUEUES_AT_ONCE = 32
+if TYPE_CHECKING:
+    from babelqueue.publishing.publisher import Publisher
 
-Report = Callable[[Sequence[Outgoing], BaseException | None], None]
+_THREADS = 32
 
 
 class _Order(Struct):
@@ -34,12 +36,12 @@ class _Order(Struct):
 class Courier:
     """Each queue has its own line, so that one which refuses messages holds up no other."""
 
-    def __init__(self, transport: Transport, report: Report) -> None:
-        self._transport = transport
-        self._report = report
+    def __init__(self, publisher: "Publisher") -> None:
+        self._publisher = publisher
         self._lines: dict[str, deque[_Order]] = {}
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(_QUEUES_AT_ONCE, "babelqueue-courier")
+        self._threads = ThreadPoolExecutor(_THREADS, "babelqueue-courier")
+        self._hook_threads = ThreadPoolExecutor(_THREADS, "babelqueue-hook")
 
     async def send(self, messages: Sequence[Outgoing]) -> None:
         order = _Order(messages, copy_context(), asyncio.get_running_loop().create_future())
@@ -55,22 +57,34 @@ class Courier:
 
     def _serve(self, queue: str) -> None:
         while orders := self._next_batch(queue):
+            messages = [message for order in orders for message in order.messages]
             try:
-                self._transport.send([each for order in orders for each in order.messages])
+                self._publisher.transport.send(messages)
             except BaseException as error:
                 _share_out(error, orders)
-            for order in orders:
-                try:
-                    order.context.run(self._report, order.messages, order.error)
-                except BaseException as error:
-                    order.error = error
-            _wake(orders)
+            if "published" not in self._publisher.hooks.listeners:
+                self._finish(orders)
+                continue
+            for order in orders:  # A user's hook may block, or wait for a later publish.
+                self._hook_threads.submit(self._finish, [order])
+
+    def _finish(self, orders: list[_Order]) -> None:
+        for order in orders:
+            try:
+                order.context.run(self._publisher.announce, order.messages, order.error)
+            except BaseException as error:
+                order.error = error
+        _wake(orders)
 
     def _next_batch(self, queue: str) -> list[_Order]:
-        orders, size = [], 0
+        orders: list[_Order] = []
+        size = 0
         with self._lock:
             line = self._lines[queue]
             while line and size < BATCH_BYTES:
+                # A placement may be refused, and would take its whole batch with it.
+                if orders and (line[0].messages[0].placement or orders[0].messages[0].placement):
+                    break
                 if not (order := line.popleft()).done.cancelled():
                     orders.append(order)
                     size += len(order.messages[0].body) * len(order.messages)

@@ -68,16 +68,16 @@ class Publisher:
             self.send_now(messages)
 
     async def send_async(self, messages: Sequence[Outgoing]) -> None:
-        if messages[0].placement or current_transaction.get():
+        if current_transaction.get():
             import asyncio
 
-            # These may block, or fail for reasons of their own, so they share no batch.
+            # It may ask the file about a dedupe_key.
             await asyncio.to_thread(self.send, messages)
             return
         if not self._courier:
             from babelqueue.publishing.courier import Courier  # asyncio is slow to import
 
-            self._courier = Courier(self.transport, self.announce)
+            self._courier = Courier(self)
         await self._courier.send(messages)
 
     def announce(self, messages: Sequence[Outgoing], error: BaseException | None = None) -> None:
@@ -133,10 +133,11 @@ class Publication:
             meta["id"] = self.placement.own_id
         if self._queue not in self.publisher.fan_out:
             return [self._message(envelope)]
-        return [
-            self._message(envelope | {"meta": meta | {"queue": queue, "subscriber": name}})
-            for name, queue in self.publisher.fan_out[self._queue].items()
-        ]
+        copies = []
+        for name, queue in self.publisher.fan_out[self._queue].items():
+            envelope["meta"] = envelope["meta"] | {"queue": queue, "subscriber": name}
+            copies.append(self._message(envelope))
+        return copies
 
     def _message(self, envelope: dict[str, Any]) -> Outgoing:
         urn, trace_id, meta = envelope["job"], envelope["trace_id"], envelope["meta"]

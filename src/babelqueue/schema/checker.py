@@ -114,6 +114,8 @@ class _Checker:
         elif keyword == "additionalProperties":
             name = details["unexpected"][0]
             steps.append(name if name.isidentifier() and not self._has_secrets else "*")
+        elif keyword == "pattern" and "error" in details:
+            code = "too_long_for_pattern"
         elif keyword == "type":
             code = _TYPE_CODES.get(",".join(details["types"]), "wrong_type")
         return f"{path_of(steps) or '<root>'}: {code}"
@@ -127,7 +129,7 @@ compiled = lru_cache(maxsize=4096)(_Checker)
 
 
 def _faulty_schema(error: "ValidationError") -> ConfigurationError:
-    if error.kind.name == "$ref":
+    if error.kind.name == "$ref" and "Retrieval is disabled" in error.message:
         return ConfigurationError(
             "a schema refers to something outside it, and nothing is fetched: "
             f"copy the target into $defs ({error.message})"

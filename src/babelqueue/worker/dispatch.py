@@ -2,15 +2,17 @@
 
 import threading
 from collections.abc import Awaitable, Callable
+from functools import partial
 from types import TracebackType
 from typing import Any
 
+from babelqueue.exceptions import BabelQueueError
 from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.hooks import Hooks
 from babelqueue.worker.policy import Policy, text_of
 from babelqueue.worker.reporting import report, summary_of
-from babelqueue.worker.routes import Call, current_call, is_unfinished
+from babelqueue.worker.routes import Call, Postpone, current_call, is_unfinished
 from babelqueue.worker.throttle import Breaker
 from babelqueue.worker.watchdog import CANCELLATION_GRACE, Watchdog, timeout_error, within
 
@@ -37,6 +39,8 @@ class Dispatcher:
         call = self.begin(delivery)
         if isinstance(call, Settlement):
             return call
+        if call.route.at_most_once and (refused := self._acknowledge_first(call)):
+            return refused
         observer = self._hooks.observer
         watch = observer.handling(self._policy.queue, call) if observer else None
         token = current_call.set(call)
@@ -65,6 +69,10 @@ class Dispatcher:
         call = self.begin(delivery)
         if isinstance(call, Settlement):
             return call
+        if call.route.at_most_once:
+            refused: Settlement | None = await in_thread(partial(self._acknowledge_first, call))
+            if refused:
+                return refused
         observer = self._hooks.observer
         watch = observer.handling(self._policy.queue, call) if observer else None
         token = current_call.set(call)
@@ -117,6 +125,20 @@ class Dispatcher:
             self._watchdog.unwatch(call.delivery)
         error.with_traceback(_from_the_handler_on(error.__traceback__))
         return self._conclude(call, error)
+
+    def _acknowledge_first(self, call: Call) -> Settlement | None:
+        """None once the broker has confirmed it. A message that its handler cannot have is kept."""
+        try:
+            call.route.try_payload(call)
+        except BabelQueueError as error:
+            return self._conclude(call, error)
+        except Exception:
+            pass  # From the user's own code. It comes again, where its text can be withheld.
+        try:
+            call.acknowledge_first()
+        except Postpone as error:
+            return self._conclude(call, error)
+        return None
 
     def _guard(self, call: Call, seconds: float) -> None:
         def fail() -> Settlement:

@@ -47,9 +47,10 @@ class Route:
         "at_most_once",
         "decoder",
         "handler",
+        "inner",
         "is_async",
-        "is_wrapper",
         "max_attempts",
+        "open_payload",
         "permanent",
         "timeout",
     )
@@ -67,7 +68,10 @@ class Route:
         self.decoder = _decoder_of(handler, self.arity)
         self.is_async = is_async(handler)
         # By identity, since `functools.wraps` copies the attribute to the user's decorators.
-        self.is_wrapper = getattr(handler, "babelqueue_wrapper", None) is handler
+        is_ours = getattr(handler, "babelqueue_wrapper", None) is handler
+        self.inner: Route | None = vars(handler)["babelqueue_route"] if is_ours else None
+        """If the handler is one of our wrappers, the route inside it."""
+        self.open_payload: Callable[[dict[str, Any], Call], dict[str, Any]] | None = None
         self.at_most_once = is_at_most_once(delivery)
         self.max_attempts = (
             None if max_attempts is None else check_count("max_attempts", max_attempts)
@@ -83,24 +87,23 @@ class Route:
 
     def call(self, data: Any, meta: Any, envelope: Any, is_intact: bool = False) -> Any:
         """`is_intact` says that no wrapper has had the chance to change `data`."""
-        call = current_call.get()
         if self.decoder and isinstance(data, dict):
+            call = current_call.get()
             body, plaintexts = (call.delivery.body, call.plaintexts) if call else (b"", None)
             data = self.decoder.decode(data, body, is_intact, plaintexts or {})
-        # Only now, so that a message which our wrappers or the decoder refuse is kept.
-        if call and call.route.at_most_once and not (self.is_wrapper or call.is_settled):
-            if self.is_async:
-                return self._acknowledge_then_run(call, (data, meta, envelope)[: self.arity])
-            call.acknowledge_first()
         if self.arity == 2:
             return self.handler(data, meta)
         return self.handler(data) if self.arity == 1 else self.handler(data, meta, envelope)
 
-    async def _acknowledge_then_run(self, call: "Call", arguments: tuple[Any, ...]) -> Any:
-        import asyncio
-
-        await asyncio.to_thread(call.acknowledge_first)
-        return await self.handler(*arguments)
+    def try_payload(self, call: "Call") -> None:
+        """Raise what the app's schemas or the handler's type would, without running the handler."""
+        data, route = call.envelope.data, self
+        if self.open_payload:
+            data = self.open_payload(data, call)
+        while route.inner:
+            route = route.inner
+        if route.decoder:
+            route.decoder.decode(data, call.delivery.body, False, call.plaintexts or {})
 
 
 class EveryUrn(dict[str, Route]):

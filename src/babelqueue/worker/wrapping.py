@@ -54,7 +54,7 @@ def wrap_handler(handler: Handler, around: Around) -> Handler:
     )
     # The wrapper takes plain dicts, whatever the handler inside it is annotated with.
     delattr(wrapper, "__wrapped__")
-    vars(wrapper)["babelqueue_wrapper"] = wrapper
+    vars(wrapper).update(babelqueue_wrapper=wrapper, babelqueue_route=route)
     return wrapper
 
 
