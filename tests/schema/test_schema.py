@@ -82,9 +82,9 @@ def test_a_deep_misfit_among_recurring_alternatives_is_refused_without_a_search(
 
 
 def test_a_pattern_that_gives_up_says_so():
-    provider = schema.MapProvider({URN: {"properties": {"page": {"pattern": "^((?!<script).)*$"}}}})
-    assert schema.check(provider, URN, {"page": "<script"}) == "page: breaks_pattern"
-    assert schema.check(provider, URN, {"page": "x" * 2_000_000}) == "page: too_long_for_pattern"
+    provider = MapProvider({URN: {"properties": {"page": {"pattern": "^((?!<script).)*$"}}}})
+    assert check(provider, URN, {"page": "<script"}) == "page: breaks_pattern"
+    assert check(provider, URN, {"page": "x" * 2_000_000}) == "page: too_long_for_pattern"
 
 
 def test_formats_and_encodings_are_notes_in_every_draft():
