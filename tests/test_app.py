@@ -130,4 +130,4 @@ def test_importing_the_app_loads_no_broker_client():
 def test_a_missing_extra_names_itself(package, extra, use):
     code = f"import sys, babelqueue; sys.modules[{package!r}] = None; {use}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stderr.endswith(f"install babelqueue again with the extra [{extra}]\n")
+    assert done.stderr.endswith(f"pip install '.[{extra}]' in its clone\n")

@@ -350,3 +350,8 @@ def test_a_durable_retry_stores_no_cleartext(app, tmp_path):
         assert SECRET.encode() not in stored_in(tmp_path)
         store.reset(SECRET)
         assert store.get(SECRET) is None
+
+
+def test_a_schema_whose_only_mark_would_encrypt_nothing_is_refused():
+    with pytest.raises(ConfigurationError, match="root"):
+        EncryptedFields({URN: {**MARK, "properties": {"card": {}}}}, CIPHER)

@@ -120,7 +120,8 @@ def too_large(problem: str) -> MessageTooLargeError:
 
 def missing_extra(what: str, package: str | None, extra: str) -> ConfigurationError:
     return ConfigurationError(
-        f"{what} needs the package {package!r}; install babelqueue again with the extra [{extra}]"
+        f"{what} needs the package {package!r}; install babelqueue again with the extra [{extra}], "
+        f"from its path or git URL: pip install '.[{extra}]' in its clone"
     )
 
 

@@ -97,7 +97,7 @@ class EncryptedFields(Schemas):
         super().__init__(schemas)
         self._cipher = cipher
         for schema in self._known():
-            marks_of(schema)
+            _marks_to_encrypt(schema)
         cleartext.guards[id(self)] = self
 
     def encrypted(self, urn: str, data: Any) -> dict[str, Any]:
@@ -106,7 +106,7 @@ class EncryptedFields(Schemas):
         if schema is None:
             raise ConfigurationError(f"{urn!r} has no schema to say which fields to encrypt")
         copy: dict[str, Any] = _json_copy("data", writing.as_object(data))
-        _encrypt(_places(copy, marks_of(schema)), self._cipher)
+        _encrypt(_places(copy, _marks_to_encrypt(schema)), self._cipher)
         return copy
 
     def require_encrypted(self, urn: str, data: dict[str, Any]) -> bool:
@@ -149,7 +149,7 @@ class EncryptedFields(Schemas):
         validate(self.provider, urn, self._unsealed(urn, data, self._marks(urn)))
 
     def _marks(self, urn: str) -> Marks:
-        return marks_of(self.provider.schema_for(urn))
+        return _marks_to_encrypt(self.provider.schema_for(urn))
 
     def _unsealed(self, urn: str, data: dict[str, Any], marks: Marks) -> dict[str, Any]:
         """A decrypted copy of an outgoing payload, in which every marked field must decrypt."""
@@ -162,6 +162,15 @@ class EncryptedFields(Schemas):
             except DecryptError as error:
                 raise _in_the_clear(urn, place) from error
         return clear
+
+
+def _marks_to_encrypt(schema: Schema | None) -> Marks:
+    marks = marks_of(schema)
+    if not marks and schema and sensitive_paths(schema):
+        raise ConfigurationError(
+            "x-gdpr-sensitive on a schema's root would encrypt nothing: mark its properties"
+        )
+    return marks
 
 
 class _Place(msgspec.Struct, gc=False):

@@ -104,3 +104,29 @@ def test_a_model_that_holds_an_iterator_is_read_once_for_every_subscriber(box):
     app.publish("urn:x", {"order": box(value=Order(lines=[1, 2, 3]))})
     for queue in ("default.a", "default.b"):
         assert '"lines":[1,2,3]' in app.transport.pop(queue).body
+
+
+@pytest.mark.parametrize("box", [dict, Box])
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [({1: "a", "1": "b"}, "two keys"), ({None: 1}, "a key"), ({(1,): 1}, "a key")],
+)
+def test_keys_that_would_not_read_back_are_refused(box, keys, problem):
+    with pytest.raises(InvalidPayloadError, match=f"^/data/value has {problem}"):
+        written(box(value=keys))
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: {"login": model}])
+def test_a_secret_is_not_published_as_asterisks(wrap):
+    class Login(pydantic.BaseModel):
+        password: pydantic.SecretStr
+
+    class Revealed(Login):
+        @pydantic.field_serializer("password", when_used="json")
+        def reveal(self, password):
+            return password.get_secret_value()
+
+    with pytest.raises(InvalidPayloadError, match="SecretStr as asterisks"):
+        written(wrap(Login(password="hunter2")))
+    assert "hunter2" in written(wrap(Revealed(password="hunter2")))
+    assert "**********" in written(wrap(ModelBox(value="**********")))

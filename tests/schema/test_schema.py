@@ -223,4 +223,4 @@ from babelqueue.gdpr import AesGcmCipher
 {statement}
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.stderr.endswith(f"install babelqueue again with the extra [{extra}]\n")
+    assert run.stderr.endswith(f"pip install '.[{extra}]' in its clone\n")

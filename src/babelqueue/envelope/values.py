@@ -6,6 +6,7 @@ integers, nesting or size.
 
 import json
 import sys
+from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
 from math import isfinite
@@ -67,7 +68,11 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
     room -= 2 * len(container)
     if room < 0:
         raise NoRoomError
-    is_object = isinstance(container, dict)
+    if is_object := isinstance(container, dict):
+        try:
+            room -= len("".join(container))
+        except TypeError:
+            _check_keys_that_are_not_text(container)
     if is_object and closely:
         for name in filter(_is_ill_formed, container):
             raise _BadValueError(_SURROGATE, name)
@@ -113,7 +118,23 @@ def _dump_model(model: Any) -> Any:
     written = model.__pydantic_serializer__.to_json(model, by_alias=True, warnings=False)
     if b"null" in written or b"NaN" in written or b"Infinity" in written:
         inspect(fields_of(model), sys.maxsize)
+    if b"**********" in written:
+        _in_python(model, _refuse_a_secret)
     return msgspec.json.decode(written)
+
+
+def _in_python(model: Any, enc_hook: Callable[[object], None]) -> Any:
+    """`enc_hook` meets what only Pydantic can write, such as a URL, which holds no number."""
+    dumped = model.__pydantic_serializer__.to_python(model, by_alias=True, warnings=False)
+    return msgspec.to_builtins(dumped, builtin_types=(Decimal,), enc_hook=enc_hook)
+
+
+def _refuse_a_secret(value: object) -> None:
+    if hasattr(value, "get_secret_value"):
+        raise TypeError(
+            f"Pydantic writes a {type(value).__name__} as asterisks, so its value would be lost; "
+            "exclude that field, or give it a serializer and encrypt it"
+        )
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
@@ -121,9 +142,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     import dataclasses
 
     if _is_model(value):
-        dumped = value.__pydantic_serializer__.to_python(value, by_alias=True, warnings=False)
-        # What only Pydantic can write, such as a URL, holds no number.
-        plain = msgspec.to_builtins(dumped, builtin_types=(Decimal,), enc_hook=lambda other: None)
+        plain = _in_python(value, lambda other: None)
         return plain if isinstance(plain, dict) else {"root": plain}
     if isinstance(value, Struct):
         fields = dict(zip(value.__struct_encode_fields__, astuple(value), strict=True))
@@ -136,6 +155,15 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 def _is_model(value: object) -> bool:
     return hasattr(type(value), "__pydantic_serializer__")
+
+
+def _check_keys_that_are_not_text(members: dict[Any, Any]) -> None:
+    try:
+        written = msgspec.json.encode(to_builtins(dict.fromkeys(members)))
+    except TypeError:
+        raise _BadValueError("has a key that JSON cannot hold, such as None or a tuple") from None
+    if len(msgspec.json.decode(written)) < len(members):
+        raise _BadValueError("has two keys that JSON writes alike, such as 1 and '1'")
 
 
 def _is_ill_formed(text: object) -> bool:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from babelqueue.envelope.text import well_formed
-from babelqueue.exceptions import ConfigurationError, TransportError
+from babelqueue.exceptions import TransportError, missing_extra
 from babelqueue.idempotency.store import LEASE, TTL, ClaimingStore, Entry
 from babelqueue.transports.urls import UrlOptions
 
@@ -39,7 +39,7 @@ class RedisStore(ClaimingStore):
 
             from babelqueue.transports.redis import links, options
         except ModuleNotFoundError as error:
-            raise ConfigurationError("RedisStore needs babelqueue's extra [redis]") from error
+            raise missing_extra("RedisStore", error.name, "redis") from None
         query = UrlOptions(url)
         for only_for_queues in ("laravel", "prefix", "retry_after"):
             query.remaining.pop(only_for_queues, None)

@@ -133,3 +133,12 @@ def test_the_log_stays_bounded_with_a_reader_attached(app, path):
     reader.join()
     assert max(sizes) < 5 * wal.LIMIT
     assert query(path, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_new_file_and_its_log_are_not_for_other_users(tmp_path):
+    folder = tmp_path / "private"
+    folder.mkdir()
+    with BabelQueue(f"sqlite:///{folder}/new.db") as app:
+        app.publish("urn:x", {})
+        modes = {path.name: path.stat().st_mode & 0o007 for path in folder.iterdir()}
+    assert modes == {"new.db": 0, "new.db-wal": 0, "new.db-shm": 0}

@@ -160,9 +160,13 @@ class Database:
         return self._connection
 
     def _connect(self) -> Connection:
+        is_new = not os.path.exists(self.path or ".")
         connection = sqlite3.connect(
             self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
         )
+        if self.path and is_new:
+            with contextlib.suppress(OSError):  # Payloads are private. The log inherits the mode.
+                os.chmod(self.path, os.stat(self.path).st_mode & 0o770)
         try:
             if schema.version_of(connection, self.name) == 0:
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
