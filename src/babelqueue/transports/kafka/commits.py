@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from babelqueue.exceptions import ConsumerLostError
 from babelqueue.transports.kafka.clients import (
     CHECK_COMMITS_EVERY,
     commit_offsets,
@@ -13,28 +14,30 @@ from babelqueue.transports.kafka.clients import (
     require_commits,
 )
 from babelqueue.transports.kafka.progress import Progress
+from babelqueue.transports.kafka.topics import TopicIdentity
 
 _CHECK_BUSY_EVERY = 0.1
-"""No topic is deleted and created again this quickly."""
+"""A topic that is replaced more quickly is noticed by its id."""
 
 
 class Commits:
     """For the member's thread. `lock` guards each `Progress`, and is not held during a request."""
 
-    def __init__(self, client: Consumer, topic: str, lock: threading.Condition) -> None:
+    def __init__(self, client: Consumer, topic: TopicIdentity, lock: threading.Condition) -> None:
         self.owned: dict[int, Progress] = {}
         """By partition."""
         self.written_at = 0.0
         self._client = client
         self._topic = topic
         self._lock = lock
-        self._checked_at = 0.0
+        self._checked_at = self._identified_at = 0.0
 
     def named(self, numbers: Iterable[int]) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, number) for number in numbers]
+        return [TopicPartition(self._topic.name, number) for number in numbers]
 
     def adopt(self, numbers: Iterable[int]) -> None:
         """Carry on where each partition's last owner stopped."""
+        self._topic.remember()
         for commit in read_commits(self._client, self.named(numbers)):
             self.owned[commit.partition] = Progress(commit.offset, commit.metadata)
 
@@ -49,9 +52,22 @@ class Commits:
                 self.owned[each.partition].has_commit = True
             else:
                 self.owned[each.partition].needs_commit = True
-        if error is None:
-            self._checked_at = self.written_at
-        return error
+        if error is not None:
+            return error
+        self._checked_at = self.written_at
+        if is_last or self.written_at - self._identified_at >= CHECK_COMMITS_EVERY:
+            return self._check_the_topic_is_the_same()
+        return None
+
+    def _check_the_topic_is_the_same(self) -> KafkaError | None:
+        """A commit that was under way can land on a new topic, and would skip its first records."""
+        if not self._topic.was_replaced():
+            self._identified_at = time.monotonic()
+            return None
+        starts = [TopicPartition(self._topic.name, number, 0) for number in self.owned]
+        if (error := commit_offsets(self._client, starts)) is not None:
+            return error
+        raise ConsumerLostError("the topic was deleted and created again")
 
     def _changes(self, numbers: Iterable[int], is_last: bool) -> list[TopicPartition]:
         offsets = []
@@ -60,7 +76,7 @@ class Commits:
                 progress = self.owned[number]
                 is_needed = progress.needs_commit or (is_last and progress.entries)
                 if is_needed and (commit := progress.commit(is_last=is_last)):
-                    offsets.append(TopicPartition(self._topic, number, *commit))
+                    offsets.append(TopicPartition(self._topic.name, number, *commit))
                 progress.needs_commit = False
         return offsets
 

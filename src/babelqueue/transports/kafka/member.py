@@ -19,6 +19,7 @@ from babelqueue.transports.kafka.errors import REBALANCING, explain, is_fatal, i
 from babelqueue.transports.kafka.progress import Entry
 from babelqueue.transports.kafka.projection import delivery_of, headers_of
 from babelqueue.transports.kafka.settings import Settings, log
+from babelqueue.transports.kafka.topics import TopicIdentity
 
 _FETCH_RECORDS = 2_500
 _TICK = 0.05
@@ -44,7 +45,7 @@ class Member:
         self._settings = settings
         self._topic = topic
         self._client = settings.consumer(error_cb=self._on_error)
-        self._commits = Commits(self._client, topic, self.changed)
+        self._commits = Commits(self._client, TopicIdentity(settings, topic), self.changed)
         self._partitions = self._commits.owned
         self._unheard: set[int] = set()
         """Partitions that have given us neither a record nor their end."""

@@ -1,8 +1,8 @@
-"""Creating topics, so that the broker's defaults cannot delete a message that is still wanted."""
+"""Creates topics that keep what is still wanted, and tells a topic from its successor."""
 
 from collections.abc import Mapping
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -14,6 +14,7 @@ TopicConfigs = Mapping[str, Config]
 NOT_COMPACTED = {"cleanup.policy": "delete"}
 """Compaction would keep only the last message with each key."""
 KEPT_FOR_EVER = NOT_COMPACTED | {"retention.ms": "-1", "retention.bytes": "-1"}
+_DESCRIBE_SECONDS = 2.0
 _WEEK_MS = 7 * 24 * 3_600_000
 
 
@@ -41,3 +42,30 @@ def create_topics(
         if (failure := creation.exception())
         and failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS
     }
+
+
+class TopicIdentity:
+    """Offsets go by a topic's name. Only its id says whether it is still the same topic."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.name = name
+        self._client = settings.client(AdminClient)
+        self._first_id: str | None = None
+
+    def remember(self) -> None:
+        self._first_id = self._first_id or self._current_id()
+
+    def was_replaced(self) -> bool:
+        """False too while the broker cannot say."""
+        current = self._current_id()
+        self._first_id = self._first_id or current
+        return current not in (None, self._first_id)
+
+    def _current_id(self) -> str | None:
+        self._client.poll(0)  # or its log lines would pile up
+        topics = TopicCollection([self.name])
+        answers = self._client.describe_topics(topics, request_timeout=_DESCRIBE_SECONDS)
+        try:
+            return str(answers[self.name].result().topic_id)
+        except KafkaException:
+            return None
