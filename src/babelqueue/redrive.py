@@ -12,7 +12,8 @@ from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import bounded, has_text
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError, seconds
 from babelqueue.replay import HEADER_REPLAY_BYPASS
-from babelqueue.transports.base import Scan, Transport, check_queue_name
+from babelqueue.transports.admin import Scan
+from babelqueue.transports.base import Transport, check_queue_name
 from babelqueue.transports.messages import REASON_HEADER, Delivery, Outgoing
 from babelqueue.worker.routes import is_async
 

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ from babelqueue.exceptions import (
     LeaseLostError,
     UnsupportedError,
 )
+from babelqueue.transports.admin import Admin
 from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.messages import (
     NO_HEADERS,
@@ -53,26 +54,6 @@ class Traits(Struct, frozen=True, kw_only=True):
     """What becomes of poison when dead-lettering is off."""
     unrecorded_version: Action = Action.ACK
     """What becomes of an unsupported schema version when dead-lettering is off."""
-
-
-class Counts(Struct, frozen=True):
-    """The size of one queue; None where a broker cannot tell."""
-
-    ready: int | None
-    delayed: int | None
-    in_flight: int | None
-    expired: int = 0
-    oldest_age: float | None = None
-    """Seconds for which the first of the ready messages has been ready."""
-
-
-class Resource(Struct, frozen=True):
-    """Something that `setup` makes sure of."""
-
-    kind: str
-    """Such as "topic" or "redrive policy"."""
-    name: str
-    existed: bool
 
 
 class Consumer(ABC):
@@ -116,58 +97,6 @@ class Consumer(ABC):
     def read_receipt(self, text: str) -> Delivery:
         """The delivery, to settle. Raises `LeaseLostError`, or `ValueError` if it is no receipt."""
         raise UnsupportedError("this transport's receipts end with their connection")
-
-
-class Scan(ABC):
-    """One pass over the messages that were ready when it began, for one thread.
-
-    Whatever is not removed stays, in its order where the broker allows, even after a crash.
-    """
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[list[Delivery]]:
-        """Batches of about `BATCH_BYTES` at most. Iterate once."""
-
-    @abstractmethod
-    def remove(self, deliveries: Sequence[Delivery]) -> None:
-        """Delete some of the latest batch for good."""
-
-    def forward(self, copies: Mapping[Delivery, Outgoing], transport: "Transport") -> None:
-        """As `send`, for copies of the latest batch. Override it to keep what `Delivery` hides."""
-        transport.send(list(copies.values()))
-
-    def close(self) -> None:  # noqa: B027
-        """Give back whatever the pass holds. Never raises."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-
-class Admin(ABC):
-    """What operators need, off the hot path."""
-
-    @abstractmethod
-    def count(self, queue: str) -> Counts: ...
-
-    @abstractmethod
-    def scan(self, queue: str, wait: float = 1.0) -> Scan:
-        """Where a broker cannot say that there is no more, `wait` quiet seconds end the pass."""
-
-    def purge(self, queue: str) -> int:
-        """Delete the ready messages, and delayed ones where the broker can. Returns how many."""
-        total = 0
-        with self.scan(queue) as scan:
-            for batch in scan:
-                scan.remove(batch)
-                total += len(batch)
-        return total
-
-    def setup(self, queue: str, dead_letter_queue: str, *, dry_run: bool = False) -> list[Resource]:
-        """Create whatever the two queues need and lack. By default they need nothing."""
-        return []
 
 
 class Transport(ABC):

@@ -10,8 +10,8 @@ from pika import BasicProperties
 from babelqueue.exceptions import ConfigurationError, PublishError
 from babelqueue.pika_transport import PikaTransport
 from babelqueue.testing.contract.rig import bodies, envelope
+from babelqueue.transports.admin import Resource
 from babelqueue.transports.amqp.projection import Parcel
-from babelqueue.transports.base import Resource
 from tests.contract.stage import URN
 from tests.servers.rabbitmq import RabbitMqServer
 from tests.support import wait_until

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from babelqueue.redis_transport import RedisTransport
-from babelqueue.transports.base import Counts
+from babelqueue.transports.admin import Counts
 from tests.transports.redis.tools import acks, bodies, job, send
 
 

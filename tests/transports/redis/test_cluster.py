@@ -8,7 +8,7 @@ from babelqueue import BabelQueue
 from babelqueue.exceptions import ConfigurationError, LeaseLostError, PublishError
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract import TransportContract
-from babelqueue.transports.base import Counts
+from babelqueue.transports.admin import Counts
 from babelqueue.transports.messages import Action, Settlement
 from babelqueue.transports.redis import routing
 from babelqueue.transports.urls import reinjector_for, transport_for

@@ -2,7 +2,8 @@
 
 import pytest
 
-from babelqueue.transports.base import BATCH_BYTES, Counts
+from babelqueue.transports.admin import Counts
+from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis.tools import acks, bodies, dead_letter, drain, job, retry, send
 

@@ -6,7 +6,7 @@ import pytest
 
 from babelqueue.exceptions import LeaseLostError, PublishError, TransportError
 from babelqueue.redis_transport import RedisTransport
-from babelqueue.transports.base import Counts
+from babelqueue.transports.admin import Counts
 from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis.tools import (
     acks,

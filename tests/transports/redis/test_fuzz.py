@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from babelqueue.transports.base import MAX_MESSAGE_BYTES, Counts
+from babelqueue.transports.admin import Counts
+from babelqueue.transports.base import MAX_MESSAGE_BYTES
 from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis import fuzzing
 from tests.transports.redis.tools import acks, bodies, drain, outgoing, send

@@ -11,10 +11,11 @@ import pika
 from pika.spec import Basic
 
 from babelqueue.exceptions import TransportError
+from babelqueue.transports.admin import Scan
 from babelqueue.transports.amqp import projection
 from babelqueue.transports.amqp.errors import BrokerError, working_on
 from babelqueue.transports.amqp.links import Channel, Link, Reply
-from babelqueue.transports.base import BATCH_BYTES, Scan, Transport
+from babelqueue.transports.base import BATCH_BYTES, Transport
 from babelqueue.transports.messages import Delivery, Outgoing
 
 _BATCH_MESSAGES = 250

@@ -6,6 +6,7 @@ from functools import partial
 import pika
 
 from babelqueue.exceptions import ConfigurationError, PublishError
+from babelqueue.transports.admin import Admin, Counts, Resource
 from babelqueue.transports.amqp import projection
 from babelqueue.transports.amqp.consumer import AmqpConsumer
 from babelqueue.transports.amqp.errors import working_on
@@ -13,14 +14,7 @@ from babelqueue.transports.amqp.options import parameters_of
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.scan import AmqpScan
 from babelqueue.transports.amqp.topology import MAX_DELAY
-from babelqueue.transports.base import (
-    Admin,
-    Consumer,
-    Counts,
-    Resource,
-    Traits,
-    Transport,
-)
+from babelqueue.transports.base import Consumer, Traits, Transport
 from babelqueue.transports.messages import Outgoing
 
 _MAX_NAME_BYTES = 250

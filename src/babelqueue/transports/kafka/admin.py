@@ -3,7 +3,7 @@
 from confluent_kafka.admin import AdminClient
 
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.base import Admin, Counts, Resource, Scan
+from babelqueue.transports.admin import Admin, Counts, Resource, Scan
 from babelqueue.transports.kafka.errors import explain, working_on
 from babelqueue.transports.kafka.scan import KafkaScan
 from babelqueue.transports.kafka.settings import Settings, check_topic

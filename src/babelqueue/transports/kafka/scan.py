@@ -14,7 +14,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient
 
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.base import BATCH_BYTES, Scan, Transport
+from babelqueue.transports.admin import Scan
+from babelqueue.transports.base import BATCH_BYTES, Transport
 from babelqueue.transports.kafka.clients import commit_offsets, fetch
 from babelqueue.transports.kafka.errors import (
     MISSING_TOPIC,

@@ -7,7 +7,8 @@ from typing import Any
 
 import redis
 
-from babelqueue.transports.base import BATCH_BYTES, Admin, Counts, Scan, check_queue_name
+from babelqueue.transports.admin import Admin, Counts, Scan
+from babelqueue.transports.base import BATCH_BYTES, check_queue_name
 from babelqueue.transports.redis.layouts import Keys
 from babelqueue.transports.redis.links import Argument, Link, Links, failure
 from babelqueue.transports.redis.scan import RedisScan

@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.base import BATCH_BYTES, Scan
+from babelqueue.transports.admin import Scan
+from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.messages import Delivery
 from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.layouts import Layout

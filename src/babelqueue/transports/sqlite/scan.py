@@ -7,7 +7,8 @@ from contextlib import closing
 from functools import partial
 from sqlite3 import Connection
 
-from babelqueue.transports.base import BATCH_BYTES, Scan
+from babelqueue.transports.admin import Scan
+from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.messages import Delivery
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.database import Database

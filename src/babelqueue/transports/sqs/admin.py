@@ -2,7 +2,8 @@
 
 import json
 
-from babelqueue.transports.base import Admin, Counts, Resource, Scan, check_queue_name
+from babelqueue.transports.admin import Admin, Counts, Resource, Scan
+from babelqueue.transports.base import check_queue_name
 from babelqueue.transports.sqs.scan import SqsScan
 from babelqueue.transports.sqs.sender import Sender
 from babelqueue.transports.sqs.service import RefusedError, Service

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from babelqueue.transports.base import Scan, Transport
+from babelqueue.transports.admin import Scan
+from babelqueue.transports.base import Transport
 from babelqueue.transports.messages import Delivery, Outgoing
 from babelqueue.transports.sqs import batches, projection
 from babelqueue.transports.sqs.leases import Leases, Receipt

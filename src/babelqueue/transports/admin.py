@@ -1,0 +1,84 @@
+"""The side of a transport that operators use: counting, scanning and setting up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+from msgspec import Struct
+
+from babelqueue.transports.messages import Delivery, Outgoing
+
+if TYPE_CHECKING:
+    from babelqueue.transports.base import Transport
+
+
+class Counts(Struct, frozen=True):
+    """The size of one queue; None where a broker cannot tell."""
+
+    ready: int | None
+    delayed: int | None
+    in_flight: int | None
+    expired: int = 0
+    oldest_age: float | None = None
+    """Seconds for which the first of the ready messages has been ready."""
+
+
+class Resource(Struct, frozen=True):
+    """Something that `setup` makes sure of."""
+
+    kind: str
+    """Such as "topic" or "redrive policy"."""
+    name: str
+    existed: bool
+
+
+class Scan(ABC):
+    """One pass over the messages that were ready when it began, for one thread.
+
+    Whatever is not removed stays, in its order where the broker allows, even after a crash.
+    """
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[list[Delivery]]:
+        """Batches of about `BATCH_BYTES` at most. Iterate once."""
+
+    @abstractmethod
+    def remove(self, deliveries: Sequence[Delivery]) -> None:
+        """Delete some of the latest batch for good."""
+
+    def forward(self, copies: Mapping[Delivery, Outgoing], transport: "Transport") -> None:
+        """As `send`, for copies of the latest batch. Override it to keep what `Delivery` hides."""
+        transport.send(list(copies.values()))
+
+    def close(self) -> None:  # noqa: B027
+        """Give back whatever the pass holds. Never raises."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class Admin(ABC):
+    """What operators need, off the hot path."""
+
+    @abstractmethod
+    def count(self, queue: str) -> Counts: ...
+
+    @abstractmethod
+    def scan(self, queue: str, wait: float = 1.0) -> Scan:
+        """Where a broker cannot say that there is no more, `wait` quiet seconds end the pass."""
+
+    def purge(self, queue: str) -> int:
+        """Delete the ready messages, and delayed ones where the broker can. Returns how many."""
+        total = 0
+        with self.scan(queue) as scan:
+            for batch in scan:
+                scan.remove(batch)
+                total += len(batch)
+        return total
+
+    def setup(self, queue: str, dead_letter_queue: str, *, dry_run: bool = False) -> list[Resource]:
+        """Create whatever the two queues need and lack. By default they need nothing."""
+        return []
