@@ -11,10 +11,11 @@ from pathlib import Path
 import click
 
 from chaos.run import Verdict, under_faults
-from chaos.setups import SETUPS
+from chaos.setups import CALM_LEASE, SETUPS
 from chaos.soak import soak
 
 LEASE = 3
+"""Short, so that faults outlast it."""
 
 
 @click.command()
@@ -42,7 +43,8 @@ def main(brokers, messages, fault_counts, seed, soak_seconds):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     results = []
     for name, faults in product(brokers or SETUPS, [0] if soak_seconds else fault_counts):
-        setup = SETUPS[name](Path(tempfile.mkdtemp(prefix=f"chaos-{name}-")), LEASE)
+        lease = LEASE if faults or soak_seconds else CALM_LEASE
+        setup = SETUPS[name](Path(tempfile.mkdtemp(prefix=f"chaos-{name}-")), lease)
         try:
             if soak_seconds:
                 verdict = soak(setup, soak_seconds)

@@ -14,6 +14,9 @@ from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
 from tests.servers.sqs import keep_off_aws
 
+CALM_LEASE = 60
+"""For a run without faults, where a broker that a busy machine slows down must not be one."""
+
 
 class Setup(ExitStack):
     """With `shared_url` it uses a server that is already running, and leaves that in peace."""

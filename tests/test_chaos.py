@@ -6,9 +6,7 @@ from chaos.audit import Audit, Letter
 from chaos.faults import Fault
 from chaos.ledger import Confirmed, Ledger, Ran, Sent
 from chaos.run import under_faults
-from chaos.setups import SETUPS
-
-CALM_LEASE = 60
+from chaos.setups import CALM_LEASE, SETUPS
 
 
 @pytest.fixture(params=SETUPS)
