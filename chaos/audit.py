@@ -91,6 +91,8 @@ class Audit:
             causes += self._blame.during(later.process, earlier.at, earlier.at)
             if self._setup.copies:  # A copy and its original can both run where nothing struck.
                 causes += self._blame.anywhere(self._ledger.sent[earlier.send].at, later.at)
+            if self._setup.rebalances and earlier.failed and self._blame.was_refusing(earlier):
+                causes += self._blame.anywhere(earlier.at, later.at)
             account.charge(earlier.number, causes)
         return account
 

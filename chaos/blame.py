@@ -45,6 +45,9 @@ class Blame:
                 held_until = max(held_until, fault.end + UNSETTLED_SECONDS)
         return self.on(run.process, run.at, min(held_until, before))
 
+    def was_refusing(self, run):
+        return any(f.kind == "refuse" and f.start <= run.at <= f.end for f in self._history)
+
     def during(self, process, start, end):
         """As `on`, without the time that it can take to notice a fault."""
         causes = self.on(process, start, end)

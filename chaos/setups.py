@@ -30,6 +30,8 @@ class Setup(ExitStack):
     """Whether a publish whose reply is lost is sent again without the caller's knowledge."""
     copies = False
     """Whether a retry or a release is a copy, written in another step than the original's ack."""
+    rebalances = False
+    """Whether a fault on one worker makes the others let go of what they could not settle."""
     moves_dead_letters = False
     """Whether a dead letter is written in the same step that removes its original."""
     seconds_at_risk = 0.1
@@ -130,6 +132,7 @@ class RabbitMq(Setup):
 
 class Kafka(Setup):
     title, kind = "Kafka", BROKERS["kafka"]
+    rebalances = True
     seconds_at_risk = 0.3  # An acknowledgement waits for the next commit.
     topics = "partitions=6"
 

@@ -1,6 +1,7 @@
 """The short form of `make chaos`, and proof that it notices a broken transport."""
 
 import pytest
+from msgspec.structs import replace
 
 from chaos.audit import Audit, Letter
 from chaos.faults import Fault
@@ -80,6 +81,13 @@ def struck(at, victim="worker", may_repeat=2):
 def test_a_fault_explains_only_the_repeats_that_its_victim_could_hold(audit, fault, beyond):
     runs = [ran(100, n) for n in range(3)] + [ran(200, n, "successor") for n in range(3)]
     assert audit(runs, [fault]) == [f"{beyond} repeated beyond the bound"]
+
+
+@pytest.mark.parametrize("is_refusing", [True, False])
+def test_a_rebalance_explains_a_repeat_only_of_what_was_being_refused(audit, is_refusing):
+    runs = [replace(ran(at, 7), failed=True) for at in (100, 104)]
+    faults = [struck(101, "another")] + [Fault("refuse", {}, 99, 103)] * is_refusing
+    assert audit(runs, faults, dead=[7]) == ([] if is_refusing else ["1 repeated beyond the bound"])
 
 
 def test_a_fault_explains_only_so_many_extra_dead_letters(audit):
