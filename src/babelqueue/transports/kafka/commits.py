@@ -37,7 +37,8 @@ class Commits:
 
     def adopt(self, numbers: Iterable[int]) -> None:
         """Carry on where each partition's last owner stopped."""
-        self._topic.remember()
+        if not self.owned:
+            self._topic.remember()
         for commit in read_commits(self._client, self.named(numbers)):
             self.owned[commit.partition] = Progress(commit.offset, commit.metadata)
 
@@ -55,7 +56,8 @@ class Commits:
         if error is not None:
             return error
         self._checked_at = self.written_at
-        if is_last or self.written_at - self._identified_at >= CHECK_COMMITS_EVERY:
+        is_due = is_last or self.written_at - self._identified_at >= CHECK_COMMITS_EVERY
+        if is_due and self.owned:
             return self._check_the_topic_is_the_same()
         return None
 

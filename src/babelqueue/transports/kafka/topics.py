@@ -50,16 +50,16 @@ class TopicIdentity:
     def __init__(self, settings: Settings, name: str) -> None:
         self.name = name
         self._client = settings.client(AdminClient)
-        self._first_id: str | None = None
+        self._known_id: str | None = None
 
     def remember(self) -> None:
-        self._first_id = self._first_id or self._current_id()
+        self._known_id = self._current_id()
 
     def was_replaced(self) -> bool:
         """False too while the broker cannot say."""
         current = self._current_id()
-        self._first_id = self._first_id or current
-        return current not in (None, self._first_id)
+        self._known_id = self._known_id or current
+        return current not in (None, self._known_id)
 
     def _current_id(self) -> str | None:
         self._client.poll(0)  # or its log lines would pile up
