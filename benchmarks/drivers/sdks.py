@@ -55,7 +55,7 @@ class Ours(Sdk):
         self.app.transport.send([Outgoing(queue, body, summarize(body)) for body in encoded])
 
     def depth(self, queue: str) -> int:
-        return self.app.stats(queue).ready
+        return self.app.transport.admin.count(queue).ready
 
 
 class OursAsync(Ours):
