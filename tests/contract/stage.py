@@ -91,6 +91,19 @@ class Stage(ExitStack):
         self.callback(gate.set)
         return gate
 
+    def work_with_a_gate(self, held_up):
+        """Run a worker that holds one `n` up. Returns its handler, what started, and the gate."""
+        started = []
+
+        def handler(data):
+            started.append(data["n"])
+            if data["n"] == held_up:
+                gate.wait()
+
+        self.work(handler)
+        gate = self.gate()
+        return handler, started, gate
+
     def spawn(self, program, **options):
         """Run a function of programs.py in a process of its own."""
         settings = json.dumps({"broker_url": self.url, "queue": self.queue, **options})

@@ -97,15 +97,7 @@ def test_a_message_that_kills_its_worker_is_dead_lettered_alone(stage, concurren
 
 @pytest.mark.parametrize("quick_ones_before", [0, 500], ids=["cold", "after quick jobs"])
 def test_short_jobs_do_not_wait_for_a_long_one_on_another_worker(stage, quick_ones_before):
-    started = []
-
-    def handler(data):
-        started.append(data["n"])
-        if data["n"] == "long":
-            gate.wait()
-
-    stage.work(handler)
-    gate = stage.gate()
+    handler, started, gate = stage.work_with_a_gate("long")
     stage.publish(*["quick"] * quick_ones_before, "long", *["short"] * 5)
     wait_until(lambda: "long" in started)
     stage.work(handler)

@@ -52,15 +52,7 @@ def test_a_worker_consumes_again_after_its_queue_is_recreated(stage):
 
 
 def test_an_ack_from_before_a_queue_was_recreated_skips_nothing_in_the_new_one(stage):
-    started = []
-
-    def handler(data):
-        started.append(data["n"])
-        if data["n"] == "old":
-            gate.wait()
-
-    stage.work(handler)
-    gate = stage.gate()
+    _, started, gate = stage.work_with_a_gate("old")
     stage.publish("old")
     wait_until(lambda: started)
     stage.broker.delete_queue(stage.queue)

@@ -227,9 +227,16 @@ def test_any_other_trace_id_is_hashed(text):
     assert f"{otel.trace_id_of(text):032x}" == hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def test_a_failed_publish_does_not_record_the_error_that_its_handler_was_recovering_from(sdk):
+EMAIL = "ada@example.com"
+
+
+@pytest.fixture
+def fields():
     schemas = {"urn:a": {"properties": {"email": {"x-gdpr-sensitive": True}}}}
-    fields, email = EncryptedFields(schemas, AesGcmCipher(bytes(32))), "ada@example.com"
+    return EncryptedFields(schemas, AesGcmCipher(bytes(32)))
+
+
+def test_a_failed_publish_does_not_record_the_error_that_its_handler_had_caught(sdk, fields):
 
     def handler(data):
         try:
@@ -239,26 +246,22 @@ def test_a_failed_publish_does_not_record_the_error_that_its_handler_was_recover
 
     with sdk.instrument(BabelQueue("memory://", schemas=fields)) as app:
         app.register("urn:a", handler, max_attempts=1)
-        app.publish("urn:a", fields.encrypted("urn:a", {"email": email}))
+        app.publish("urn:a", fields.encrypted("urn:a", {"email": EMAIL}))
         run(app)
     assert not sdk.spans("send")[-1].status.is_ok
-    assert not any(email in span.to_json() for span in sdk.spans())
+    assert not any(EMAIL in span.to_json() for span in sdk.spans())
 
 
-def test_an_encrypted_field_stays_out_of_spans(sdk):
-    schemas = {"urn:a": {"properties": {"email": {"x-gdpr-sensitive": True}}}}
-    fields, email = EncryptedFields(schemas, AesGcmCipher(bytes(32))), "ada@example.com"
+def test_an_encrypted_field_stays_out_of_spans(sdk, fields):
     with sdk.instrument(BabelQueue("memory://", schemas=fields)) as app:
         app.register("urn:a", lambda data: int(data["email"]), max_attempts=1)
-        app.publish("urn:a", fields.encrypted("urn:a", {"email": email}))
+        app.publish("urn:a", fields.encrypted("urn:a", {"email": EMAIL}))
         run(app)
     assert not sdk.spans("process")[0].status.is_ok
-    assert not any(email in span.to_json() for span in sdk.spans())
+    assert not any(EMAIL in span.to_json() for span in sdk.spans())
 
 
-def test_an_encrypted_field_stays_out_of_spans_made_by_hand(sdk):
-    schemas = {"urn:a": {"properties": {"email": {"x-gdpr-sensitive": True}}}}
-    fields, email = EncryptedFields(schemas, AesGcmCipher(bytes(32))), "ada@example.com"
+def test_an_encrypted_field_stays_out_of_spans_made_by_hand(sdk, fields):
 
     def handler(data):
         try:
@@ -268,7 +271,7 @@ def test_an_encrypted_field_stays_out_of_spans_made_by_hand(sdk):
 
     with BabelQueue("memory://", schemas=fields) as app:
         app.register("urn:a", otel.wrap_handler(sdk.tracer, handler), max_attempts=1)
-        app.publish("urn:a", fields.encrypted("urn:a", {"email": email}))
+        app.publish("urn:a", fields.encrypted("urn:a", {"email": EMAIL}))
         run(app)
     assert [span.status.is_ok for span in sdk.spans()] == [False, False]
-    assert not any(email in span.to_json() for span in sdk.spans())
+    assert not any(EMAIL in span.to_json() for span in sdk.spans())

@@ -47,9 +47,9 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
     """
     from babelqueue.cli.bodies import message_fields, row_of
 
-    if _looking_costs(url) and not use_attempts:
-        raise UnsupportedError(_COSTLY)
     with connect(url, queue=queue) as app, closing(_in_state(app, state)) as found:
+        if app.transport.traits.counts_receives and not use_attempts:
+            raise UnsupportedError(_COSTLY)
         messages = islice(found, limit or None)
         if as_json:
             output.show_json_array(message_fields(it.body, dict(it.headers)) for it in messages)
@@ -77,7 +77,7 @@ def inspect(message_id: str, url: str, use_attempts: bool, as_json: bool, **queu
     with connect(url, **queues) as app:
         need_queue(app, queue := app.queue)
         dead_letters = app.dead_letter_queue_of(queue)
-        may_look = use_attempts or not _looking_costs(url)
+        may_look = use_attempts or not app.transport.traits.counts_receives
         fields = _find(app, queue, message_id) if may_look else None
         if not fields and exists(app, dead_letters) is not False:
             fields = _find(app, dead_letters, message_id)
@@ -98,10 +98,6 @@ def ready_messages(app: "BabelQueue", queue: str) -> Generator["Delivery", None,
     with app.transport.admin.scan(queue) as scan:
         for batch in scan:
             yield from batch
-
-
-def _looking_costs(url: str) -> bool:
-    return url.startswith("sqs://")
 
 
 def _in_state(app: "BabelQueue", state: str) -> Generator["Delivery | StoredMessage", None, None]:

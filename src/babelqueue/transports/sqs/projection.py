@@ -9,7 +9,7 @@ import msgspec
 
 from babelqueue.envelope.summary import Summary
 from babelqueue.envelope.text import bounded
-from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, MessageTooLargeError
+from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, too_large
 from babelqueue.transports.messages import REASON_HEADER, Delivery, Outgoing
 
 Entry = dict[str, Any]
@@ -73,9 +73,9 @@ def check(message: Outgoing) -> None:
             f"not {len(message.headers)}; use meta for the rest"
         )
     if (size := size_of(entry)) > MAX_BYTES:
-        raise MessageTooLargeError(
+        raise too_large(
             f"the message is {size:,} bytes with its attributes and the limit on SQS is "
-            f"{MAX_BYTES:,}; store the content elsewhere and send a reference"
+            f"{MAX_BYTES:,}"
         )
 
 
