@@ -58,6 +58,8 @@ class Stats(Struct, frozen=True):
     expired: int = 0
     oldest_age: float | None = None
     """Seconds for which the first of the ready messages has been ready."""
+    overdue: int = 0
+    """Delayed messages that are well past their time, because nothing has moved them back."""
 
 
 class Health(Struct, frozen=True):

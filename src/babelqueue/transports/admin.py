@@ -21,6 +21,8 @@ class Counts(Struct, frozen=True):
     expired: int = 0
     oldest_age: float | None = None
     """Seconds for which the first of the ready messages has been ready."""
+    overdue: int = 0
+    """Delayed messages that are well past their time, because nothing has moved them back."""
 
 
 class Resource(Struct, frozen=True):
@@ -81,4 +83,11 @@ class Admin(ABC):
 
     def setup(self, queue: str, dead_letter_queue: str, *, dry_run: bool = False) -> list[Resource]:
         """Create whatever the two queues need and lack. By default they need nothing."""
+        return []
+
+    def risks(self) -> list[str]:
+        """A sentence for each setting of the broker that can lose messages, with its remedy.
+
+        Empty if the broker will not say.
+        """
         return []

@@ -39,6 +39,8 @@ class Traits(Struct, frozen=True, kw_only=True):
 
     name: str
     """For errors: "Redis (Laravel layout)"."""
+    system: str = "babelqueue"
+    """The broker's name in OpenTelemetry's `messaging.system`."""
     renew_every: float | None
     """Seconds between renewals of held deliveries; None if leases never lapse."""
     max_message_bytes: int = MAX_MESSAGE_BYTES

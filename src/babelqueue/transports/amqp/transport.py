@@ -29,7 +29,9 @@ class PikaTransport(Transport):
         self._parameters = parameters_of(url)
         self._publisher = Publisher(self._parameters)
         self.admin = AmqpAdmin(self._parameters, self._publisher)
-        self.traits = Traits(name="RabbitMQ", renew_every=None, max_delay=MAX_DELAY)
+        self.traits = Traits(
+            name="RabbitMQ", system="rabbitmq", renew_every=None, max_delay=MAX_DELAY
+        )
 
     def check(self, message: Outgoing) -> None:
         super().check(message)

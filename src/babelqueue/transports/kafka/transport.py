@@ -48,6 +48,7 @@ class KafkaTransport(Transport):
         room = settings.max_record_bytes
         self.traits = Traits(
             name="Kafka",
+            system="kafka",
             # The group keeps the leases. A renewal only asks which were lost, which is free.
             renew_every=0.25,
             max_message_bytes=max(room - _OVERHEAD_BYTES, room // 2),

@@ -70,6 +70,7 @@ class RedisTransport(Transport):
         self.admin = RedisAdmin(self._settings, self._links)
         self.traits = Traits(
             name=self._layout.name,
+            system="redis",
             # Deadlines are rounded down, which can take a second off the lease.
             renew_every=None if lease is None else max((lease - 1) / 3, 0.1),
             headers=self._layout.headers,

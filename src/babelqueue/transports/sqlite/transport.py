@@ -25,6 +25,7 @@ class SqliteTransport(Transport):
         self.storage = Storage(self._database)
         self.traits = Traits(
             name="the embedded queue",
+            system="sqlite",
             renew_every=self._options.lease / 3,
             keys=True,
             placement=True,

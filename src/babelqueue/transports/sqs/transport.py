@@ -64,6 +64,7 @@ class SqsTransport(Transport):
         self.admin = SqsAdmin(self._service, self._sender)
         self.traits = Traits(
             name="SQS (FIFO)" if settings.fifo else "SQS (without fifo=1)",
+            system="aws_sqs",
             renew_every=settings.visibility_timeout / 4,
             max_message_bytes=projection.MAX_BYTES - _USUAL_ATTRIBUTE_BYTES,
             max_delay=0 if settings.fifo else MAX_DELAY,
