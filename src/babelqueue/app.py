@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
@@ -135,6 +135,8 @@ class BabelQueue:
         self._dead_letter_suffix = dead_letter_suffix
         self.dead_letter_queue_of(queue)
         self.routes: dict[str, Route] = {}
+        self.background: list[Callable[[], AbstractContextManager[object]]] = []
+        """Work that runs beside a worker. Each is entered for the length of every run."""
         self._hooks = Hooks()
         check_payload = self._schemas.check_outgoing if self._schemas else None
         self.publisher = Publisher(
@@ -362,7 +364,10 @@ class BabelQueue:
         if self._stop_first_run:
             self.stop()
         try:
-            yield worker
+            with ExitStack() as running:
+                for service in self.background:
+                    running.enter_context(service())
+                yield worker
         finally:
             workers.remove(worker)
 
