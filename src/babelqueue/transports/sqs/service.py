@@ -1,9 +1,11 @@
 """Requests to SQS: the clients, the queues' URLs, and errors that are safe to show."""
 
+import ssl
 import threading
 from typing import Any
 
 import boto3
+import botocore.httpsession
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 
@@ -65,7 +67,7 @@ class Service:
         self._request("create_queue", name, QueueName=name, Attributes=attributes)
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock():
             while self._clients:
                 self._clients.popitem()[1].close()
 
@@ -91,7 +93,7 @@ class Service:
     def _client(self, for_long_polls: bool) -> Any:
         """botocore has one timeout for each client, and only long polls may be slow."""
         settings = self.settings
-        with self._lock:
+        with self._lock():
             if for_long_polls not in self._clients:
                 config = Config(
                     connect_timeout=TIMEOUT,
@@ -100,13 +102,23 @@ class Service:
                     max_pool_connections=64,
                     parameter_validation=False,
                 )
+                # botocore keeps the class that it imported. If gevent has patched ssl since, as
+                # under `gunicorn --preload`, that class recurses without end.
+                vars(botocore.httpsession)["SSLContext"] = ssl.SSLContext
                 self._session = self._session or boto3.Session()
                 self._clients[for_long_polls] = self._session.client(
                     "sqs", settings.region, endpoint_url=settings.endpoint, config=config
                 )
             return self._clients[for_long_polls]
 
+    def _lock(self) -> threading.Lock:
+        """Made on first use, since gevent patches a gunicorn worker only after the fork.
+
+        An unpatched lock would stop every greenlet while its holder waits for credentials.
+        """
+        return self._locks.setdefault("clients", threading.Lock())
+
     def _forget_clients(self) -> None:
-        self._lock = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}
         self._session = None
         self._clients: dict[bool, Any] = {}
