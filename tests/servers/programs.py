@@ -11,8 +11,9 @@ CACHE = Path(__file__).parents[2] / ".cache"
 
 
 def find_program(name, conda_package):
-    """The path of `name`: on PATH, or else from conda-forge, kept in .cache/."""
-    if found := shutil.which(name):
+    """The path of `name`: installed, or else from conda-forge, kept in .cache/."""
+    # Debian keeps /usr/sbin off an ordinary user's PATH.
+    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
         return Path(found)
     prefix = CACHE / conda_package
     program = prefix / "bin" / name

@@ -1,9 +1,11 @@
 """A real rabbitmq-server, with an Erlang port mapper of its own."""
 
 import os
+import shutil
 import socket
 import subprocess
 
+from tests.servers import unavailable
 from tests.servers.base import LOOPBACK, Server, free_port
 from tests.servers.programs import find_program
 
@@ -34,10 +36,12 @@ class RabbitMqServer(Server):
         (home / "rabbitmq.conf").write_text("\n".join(settings) + "\n")
         environment = {
             "HOME": home,
-            "PATH": f"{_programs()}{os.pathsep}{os.environ['PATH']}",
+            "PATH": _search_path(),
             "ERL_EPMD_PORT": self._mapper_port,
             "RABBITMQ_NODENAME": f"test{self.port}@localhost",
             "RABBITMQ_DIST_PORT": free_port(),
+            # Otherwise the settings of this machine's own node would apply.
+            "RABBITMQ_CONF_ENV_FILE": home / "rabbitmq-env.conf",
             "RABBITMQ_CONFIG_FILE": home / "rabbitmq.conf",
             "RABBITMQ_ADVANCED_CONFIG_FILE": home / "advanced.config",
             "RABBITMQ_ENABLED_PLUGINS_FILE": home / "plugins",
@@ -53,12 +57,16 @@ class RabbitMqServer(Server):
             "RABBITMQ_SERVER_START_ARGS": "-noinput",
         }
         assignments = [f"{name}={value}" for name, value in environment.items()]
-        return ["env", *assignments, _programs() / "rabbitmq-server"]
+        return ["env", *assignments, _scripts() / "rabbitmq-server"]
 
     def start(self):
         # Left to itself the node would start a mapper as a daemon, which would outlive the run.
-        mapper = [_programs() / "epmd", "-address", LOOPBACK, "-port", str(self._mapper_port)]
-        self._mapper = subprocess.Popen(mapper)
+        epmd = shutil.which("epmd", path=_search_path()) or unavailable(
+            f"RabbitMQ needs Erlang's epmd, which is neither in {_installed()} nor on PATH"
+        )
+        self._mapper = subprocess.Popen(
+            [epmd, "-address", LOOPBACK, "-port", str(self._mapper_port)]
+        )
         super().start()
 
     def stop(self):
@@ -79,8 +87,23 @@ class RabbitMqServer(Server):
         return True
 
 
-def _programs():
+def _installed():
     return find_program("rabbitmq-server", "rabbitmq-server").parent
+
+
+def _search_path():
+    """Where Erlang's programs are: beside RabbitMQ's in a conda prefix, and otherwise on PATH."""
+    return f"{_installed()}{os.pathsep}{os.environ['PATH']}"
+
+
+def _scripts():
+    """The folder of RabbitMQ's own scripts.
+
+    What Debian puts on PATH are wrappers, which refuse an ordinary user and switch root to the
+    user `rabbitmq`, who cannot enter the test's folder.
+    """
+    wrapped = _installed().parent / "lib/rabbitmq/bin"
+    return wrapped if wrapped.is_dir() else _installed()
 
 
 SERVER = RabbitMqServer
