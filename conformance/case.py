@@ -17,7 +17,7 @@ class Failed(Exception):
 
 
 class Skipped(Exception):
-    """The case needs a server that is not there."""
+    """The case needs a server that is not there, or a binding that this SDK lacks."""
 
 
 class Fields:

@@ -1,14 +1,20 @@
 """The Redis server that the cases of the Redis binding run on."""
 
 import shutil
+import socket
+import subprocess
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import cached_property
-from importlib import import_module
+from pathlib import Path
 
 import redis
 
 from conformance.case import Failed, Skipped
+
+_LOOPBACK = "127.0.0.1"
+_START_TIMEOUT = 30
 
 
 class LiveRedis(ExitStack):
@@ -38,7 +44,18 @@ class LiveRedis(ExitStack):
         return client
 
     def _start(self) -> str:
-        # By name, because the tests' servers carry no annotations.
-        server = import_module("tests.servers.redis").RedisServer
+        with socket.create_server((_LOOPBACK, 0)) as probe:
+            port = probe.getsockname()[1]
         folder = self.enter_context(tempfile.TemporaryDirectory())
-        return str(self.enter_context(server(folder)).url)
+        log = Path(folder, "redis.log")
+        command = ["redis-server", "--bind", _LOOPBACK, "--port", str(port), "--save", ""]
+        with log.open("wb") as output:
+            server = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+        self.callback(server.wait)
+        self.callback(server.kill)
+        deadline = time.monotonic() + _START_TIMEOUT
+        while b"ready to accept connections" not in log.read_bytes().lower():
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise redis.ConnectionError(f"redis-server did not start: {log.read_text()[-500:]}")
+            time.sleep(0.02)
+        return f"redis://{_LOOPBACK}:{port}/0"

@@ -14,7 +14,7 @@ OUR_SUITE = Path(__file__).parent / "suite"
 
 _ABOUT_THE_SUITE = {"schema_version", "conformance_version", "description"}
 _ABOUT_A_SECTION = {"description", "schema"}
-_OTHER_BINDINGS = {"asb", "pulsar", "artemis"}
+_OTHER_BINDINGS = {"asb": "Azure Service Bus", "pulsar": "Pulsar", "artemis": "Artemis"}
 
 
 class SuiteError(Exception):
@@ -28,7 +28,6 @@ class Suite:
 
 
 def load(folder: Path) -> Suite:
-    """Every case but those of the bindings that this SDK lacks."""
     path = folder / "manifest.json"
     manifest = read_object(path)
     version = manifest.get("conformance_version", "0.0.0")
@@ -37,15 +36,20 @@ def load(folder: Path) -> Suite:
     cases = [
         case
         for name, section in manifest.items()
-        if name not in _ABOUT_THE_SUITE and _OTHER_BINDINGS.isdisjoint(name.split("_"))
-        for case in _section(folder, name, section)
+        if name not in _ABOUT_THE_SUITE
+        for case in (_unbound_section if missing_binding(name) else _section)(folder, name, section)
     ]
-    if not cases:
+    if all(missing_binding(case.section) for case in cases):
         raise SuiteError(f"{path} has no case for this SDK")
     (section, id), count = Counter((c.section, c.id) for c in cases).most_common(1)[0]
     if count > 1:
         raise SuiteError(f"section {section!r} has {count} cases called {id!r}")
     return Suite(version, cases)
+
+
+def missing_binding(section: str) -> str | None:
+    """The broker that the section is about, if this SDK has no binding for it."""
+    return next(filter(None, map(_OTHER_BINDINGS.get, section.split("_"))), None)
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -58,6 +62,14 @@ def read_object(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise SuiteError(f"{path} must hold a JSON object")
     return document
+
+
+def _unbound_section(folder: Path, name: str, section: Any) -> list[Case]:
+    """Its cases are only listed, so a layout that the runner cannot read counts as one case."""
+    try:
+        return list(_section(folder, name, section))
+    except SuiteError:
+        return [Case(folder, name, "", name, {})]
 
 
 def _section(folder: Path, name: str, section: Any) -> Iterator[Case]:

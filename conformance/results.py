@@ -64,9 +64,9 @@ def table(sections: Sections) -> Iterator[str]:
     yield f"{'section':<24}" + "".join(f"{status:>6}" for status in STATUSES)
     for name, counts in [*rows.items(), ("total", sum(rows.values(), Counter()))]:
         yield f"{name:<24}" + "".join(f"{counts[status]:>6}" for status in STATUSES)
-    outcomes = (outcome for cases in sections.values() for outcome in cases.values())
-    for reason in sorted({o["reason"] for o in outcomes if o["status"] == "skip"}):
-        yield f"skipped: {reason}"
+    for name, cases in sections.items():
+        for reason in sorted({o["reason"] for o in cases.values() if o["status"] == "skip"}):
+            yield f"skipped {name}: {reason}"
 
 
 def surprises(sections: Sections, gaps: Gaps) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from conformance.case import Case, Failed, Skipped
 from conformance.checks import Check, checks
 from conformance.live_redis import LiveRedis
+from conformance.manifest import missing_binding
 from conformance.results import Outcome, Sections
 
 
@@ -18,6 +19,8 @@ def run(cases: Iterable[Case], redis: LiveRedis) -> Sections:
 
 def _outcome(case: Case, blocks: Mapping[str, Check]) -> Outcome:
     try:
+        if broker := missing_binding(case.section):
+            raise Skipped(f"this SDK has no binding for {broker}")
         if case.block not in blocks:
             raise Failed(f"the runner does not understand {case.section}/{case.block or 'cases'}")
         blocks[case.block](case)

@@ -5,7 +5,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
-from conformance.__main__ import main
+from conformance.command import main
 from conformance.manifest import OUR_SUITE
 from conformance.schemas import violation
 
@@ -94,11 +94,23 @@ def test_a_failure_shows_the_expected_and_the_actual_value(run):
     assert done.output.splitlines()[-1].split() == ["total", "1", "1", "0"]
 
 
-def test_results_name_the_suites_version_and_leave_out_other_bindings(run):
+def test_results_name_the_suites_version(run):
     assert run({"cases": [PASSING]}).results["conformance_version"] == "0.0.0"
-    done = run({"conformance_version": "1.2.3", "cases": [PASSING], "pulsar": {"a": {}}})
+    done = run({"conformance_version": "1.2.3", "cases": [PASSING]})
     assert done.results["conformance_version"] == "1.2.3"
     assert done.results["sections"] == {"cases": {"good": {"status": "pass"}}}
+
+
+def test_sections_with_no_binding_are_listed_as_skipped(run):
+    done = run({"cases": [PASSING], "pulsar": {"a": {"cases": [FAILING]}}, "delay_asb": 7})
+    pulsar, asb = (f"this SDK has no binding for {it}" for it in ("Pulsar", "Azure Service Bus"))
+    assert done.outcomes == {
+        ("cases", "good"): {"status": "pass"},
+        ("pulsar", "a/bad"): {"status": "skip", "reason": pulsar},
+        ("delay_asb", "delay_asb"): {"status": "skip", "reason": asb},
+    }
+    assert done.output.endswith(f"skipped pulsar: {pulsar}\nskipped delay_asb: {asb}\n")
+    assert done.exit_code == 0
 
 
 def test_the_results_schema_wants_a_reason_for_a_skip(run):
@@ -141,6 +153,7 @@ def test_what_the_runner_does_not_understand_fails(run, redis_url, manifest, why
         (None, "cannot read"),
         ([], "must hold a JSON object"),
         ({}, "has no case"),
+        ({"pulsar": [PASSING]}, "has no case for this SDK"),
         ({"cases": []}, "at least one case"),
         ({"cases": [{}]}, "case 1 of cases must be an object with a name"),
         ({"cases": [PASSING, PASSING]}, "2 cases called 'good'"),
@@ -164,7 +177,7 @@ def test_a_manifest_that_is_not_json_is_an_error(run, tmp_path):
 def test_an_unreachable_redis_skips_with_a_reason(run, unreachable_redis):
     done = run(ON_REDIS, "--redis", unreachable_redis)
     assert done.outcomes["redis", "payload_identity"]["status"] == "skip"
-    assert "skipped: Redis cannot be reached" in done.output
+    assert "skipped redis: Redis cannot be reached" in done.output
     assert done.exit_code == 0
 
 
