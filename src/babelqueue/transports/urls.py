@@ -1,6 +1,7 @@
 """Broker URLs: which transport a scheme names, and its options."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from types import ModuleType
@@ -28,6 +29,9 @@ _SCHEMES = {
     "sqs": ("sqs", "SqsTransport"),
 }
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_PADDING = re.compile(r"\A[\s\ufeff\u200b]+|[\s\ufeff\u200b]+\Z")
+# Left by a secret that was put into the URL, such as a password before its @.
+_LINE_END_OF_A_PART = re.compile(r"[\r\n]+(?=[:@,/?&])")
 
 
 class Reinjector(Protocol):
@@ -38,13 +42,30 @@ class Reinjector(Protocol):
     def close(self) -> None: ...
 
 
+def clean_url(url: str) -> str:
+    """Without the padding and quotes that secrets and .env files add, and its scheme in lower case.
+
+    Left in, they would become part of a name, and so choose another file, key or group.
+    """
+    if not isinstance(url, str):
+        raise ConfigurationError(f"the URL must be text, not {type(url).__name__}")
+    url = _PADDING.sub("", url)
+    if url.startswith(("'", '"')) and url.endswith(url[0]):
+        return clean_url(url[1:-1])
+    url = _LINE_END_OF_A_PART.sub("", url)
+    if "\r" in url or "\n" in url:
+        raise ConfigurationError("the URL has a line break inside it; write it on one line")
+    scheme, separator, rest = url.partition("://")
+    return scheme.lower() + separator + rest
+
+
 def default_url() -> str:
-    return os.environ.get("BABELQUEUE_URL") or "sqlite://"
+    return clean_url(os.environ.get("BABELQUEUE_URL", "")) or "sqlite://"
 
 
 def without_secrets(url: str) -> str:
     """The scheme and the address. An unescaped password could be anywhere up to the last @."""
-    scheme, _, rest = url.partition("://")
+    scheme, _, rest = clean_url(url).partition("://")
     before, _, after = rest.rpartition("@")
     return f"{scheme}://{'' if '?' in before else after.partition('?')[0]}"
 
@@ -65,7 +86,7 @@ def reinjector_for(url: str, queues: Sequence[str]) -> Reinjector:
 
 
 def _lookup(url: str) -> tuple[ModuleType, str]:
-    scheme, separator, _ = str(url).partition("://")
+    scheme, separator, _ = clean_url(str(url)).partition("://")
     if not separator or scheme not in _SCHEMES:
         known = ", ".join(f"{name}://" for name in _SCHEMES)
         raise ConfigurationError(f"the broker URL must start with one of {known}")
@@ -74,10 +95,13 @@ def _lookup(url: str) -> tuple[ModuleType, str]:
 
 
 class UrlOptions:
-    """A URL's query string. Each option is taken once, so that leftovers can be refused."""
+    """A cleaned URL: its `base`, and its query string. Every transport and store starts here.
+
+    Each option is taken once, so that leftovers can be refused.
+    """
 
     def __init__(self, url: str) -> None:
-        self.base, _, query = url.partition("?")
+        self.base, _, query = clean_url(url).partition("?")
         self.remaining = dict(parse_qsl(query, keep_blank_values=True))
         if any("@" in name for name in self.remaining):
             # What looks like an option is the end of a password, and must not be quoted.

@@ -28,9 +28,9 @@ _DEFAULTS = {"max_inbound_message_body_size": str(512 * 2**20)}
 
 
 def parameters_of(url: str) -> pika.URLParameters:
-    if not isinstance(url, str) or not url.startswith(("amqp://", "amqps://")):
-        raise ConfigurationError("the RabbitMQ URL must start with amqp:// or amqps://")
     query = UrlOptions(url)
+    if not query.base.startswith(("amqp://", "amqps://")):
+        raise ConfigurationError("the RabbitMQ URL must start with amqp:// or amqps://")
     _parse(query.base, "the RabbitMQ URL is malformed; percent-encode its password and vhost")
     given = {name: query.take(name, str, "") for name in _PIKA_OPTIONS if name in query.remaining}
     query.refuse_the_rest(", ".join(_PIKA_OPTIONS))

@@ -43,8 +43,6 @@ class RedisTransport(Transport):
         clock: Callable[[], float] | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(url, str):
-            raise ConfigurationError(f"the Redis URL must be text, not {type(url).__name__}")
         query = UrlOptions(url)
         laravel = query.take("laravel", flag, laravel_compat)
         prefix = options.check_prefix(query.take("prefix", str, key_prefix))
@@ -56,7 +54,7 @@ class RedisTransport(Transport):
         limit = options.check_migration_batch_size(migration_batch_size)
         if client is not None:
             query.refuse_the_rest("laravel, prefix and retry_after when a client is given")
-        self._on_cluster = client is None and options.topology(url) == "cluster"
+        self._on_cluster = client is None and options.topology(query.base) == "cluster"
         self._layout = _layout(laravel, prefix, self._on_cluster)
         self._settings = Settings(
             connect=options.connect_to(query) if client is None else options.connect_like(client),

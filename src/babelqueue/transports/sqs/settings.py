@@ -68,9 +68,9 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def read_settings(url: str, region: str | None, **arguments: Any) -> Settings:
     """Options in the URL win over arguments."""
-    if not isinstance(url, str) or not url.startswith("sqs://"):
-        raise ConfigurationError("an SQS URL must be text that starts with sqs://")
     query = UrlOptions(url)
+    if not query.base.startswith("sqs://"):
+        raise ConfigurationError("an SQS URL must start with sqs://")
     options = {name: query.take(name, read, arguments[name]) for name, read in _URL_OPTIONS.items()}
     settings = Settings(region=query.base.removeprefix("sqs://").rstrip("/") or region, **options)
     query.refuse_the_rest(", ".join(_URL_OPTIONS))
