@@ -58,7 +58,8 @@ def test_a_chain_of_messages_is_one_trace(sdk, app, flavour):
 
 @pytest.mark.parametrize("broker", ["redis", "rabbitmq", "kafka", "sqs"])
 def test_traceparent_crosses_each_broker_and_survives_a_retry(sdk, server_url, queue, broker):
-    with sdk.instrument(BabelQueue(server_url(broker), queue=queue)) as app:
+    url = server_url(broker) + (f"?group_id={queue}" if broker == "kafka" else "")
+    with sdk.instrument(BabelQueue(url, queue=queue)) as app:
         app.transport.admin.setup(queue, app.dead_letter_queue_of(queue))
         app.register("urn:a", lambda data, meta, envelope: 1 / envelope["attempts"])
         app.publish("urn:a", {})

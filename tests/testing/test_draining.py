@@ -116,7 +116,8 @@ def test_drain_on_an_event_loop_points_to_adrain(app):
 
 @pytest.mark.parametrize("broker", ["redis", "rabbitmq", "kafka", "sqs"])
 def test_backoff_is_skipped_on_each_broker(server_url, queue, broker):
-    with BabelQueue(server_url(broker), queue=queue, retry_backoff=3600) as app:
+    url = server_url(broker) + (f"?group_id={queue}" if broker == "kafka" else "")
+    with BabelQueue(url, queue=queue, retry_backoff=3600) as app:
         app.transport.admin.setup(queue, app.dead_letter_queue_of(queue))
         app.register("urn:a", lambda data: 1 / 0)
         app.publish("urn:a", {})

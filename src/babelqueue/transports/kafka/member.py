@@ -44,7 +44,7 @@ class Member:
         """A rebalance waits for held records only while their holder keeps renewing them."""
         self._settings = settings
         self._topic = topic
-        self._client = settings.consumer(error_cb=self._on_error)
+        self._client = settings.consumer(settings.require_group(), error_cb=self._on_error)
         self._commits = Commits(self._client, TopicIdentity(settings, topic), self.changed)
         self._partitions = self._commits.owned
         self._unheard: set[int] = set()

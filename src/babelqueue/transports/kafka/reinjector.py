@@ -8,7 +8,7 @@ from typing import Any, Self
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.transports.kafka.errors import explain, working_on
 from babelqueue.transports.kafka.projection import reinjected
-from babelqueue.transports.kafka.settings import Settings, check_topic, log
+from babelqueue.transports.kafka.settings import REINJECTOR_GROUP, Settings, check_topic, log
 from babelqueue.transports.kafka.tier_reader import RETRY_SECONDS, TierReader
 from babelqueue.transports.kafka.writer import Writer
 
@@ -25,12 +25,12 @@ class RetryReinjector:
         *,
         work_topics: Iterable[str],
         retry_tiers_ms: Iterable[int] | None = None,
-        group_id: str = "babelqueue-retry-reinject",
+        group_id: str = REINJECTOR_GROUP,
         delivery_timeout: float = 30.0,
         **client_config: Any,
     ) -> None:
         self._settings = Settings(
-            url, group_id, delivery_timeout, retry_tiers_ms, client_config, "reinjector_group_id"
+            url, None, delivery_timeout, retry_tiers_ms, client_config, group_id
         )
         if not self._settings.tiers.delays_ms:
             raise ConfigurationError("there are no retry tiers; add ?retry_tiers_ms= to the URL")

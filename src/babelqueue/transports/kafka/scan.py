@@ -47,7 +47,7 @@ class KafkaScan(Scan):
         self._removals_topic = removals_topic(topic)
         self._has_removals_topic = False
         self._writer = Writer(settings)
-        self._client = settings.consumer()
+        self._client = settings.consumer(settings.require_group())
         try:
             with working_on(doing, topic):
                 self._unread = self._unconsumed(topic)

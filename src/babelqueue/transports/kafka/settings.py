@@ -19,6 +19,13 @@ log = logging.getLogger("babelqueue.kafka")
 # Every client gets all of the user's settings, and would warn about those meant for another.
 log.addFilter(lambda record: "and will be ignored by this" not in record.getMessage())
 
+REINJECTOR_GROUP = "babelqueue-retry-reinject"
+
+_NO_GROUP = (
+    "reading from Kafka needs a consumer group: add group_id=NAME to the URL, with one name for "
+    "each service. To carry on where workers with no group_id stopped, use group_id=babelqueue; "
+    "a new name starts again at the earliest record"
+)
 _OPTIONS = (
     "group_id, reinjector_group_id, retry_tiers_ms, delivery_timeout, partitions, replicas "
     "and librdkafka's dotted settings"
@@ -62,6 +69,8 @@ _CLASSIC_GROUP = {
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1_000,
 }
+_BROKERS_SESSION_MS = 45_000
+"""Under `group.protocol=consumer` the brokers set the session, and this is their default."""
 _PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
@@ -78,21 +87,20 @@ class Settings:
     def __init__(
         self,
         url: str,
-        group_id: str,
+        group_id: str | None,
         delivery_timeout: float,
         retry_tiers_ms: Iterable[int] | None,
         client_config: Mapping[str, Any],
-        group_option: str = "group_id",
+        reinjector_group_id: str = REINJECTOR_GROUP,
     ) -> None:
         query = UrlOptions(str(url))
         self._connection = _connection(query.base)
         # One URL serves workers and reinjectors, which must never share a group.
-        groups = {
-            name: query.take(name, str, group_id) for name in ("group_id", "reinjector_group_id")
-        }
-        self.group_id = groups[group_option]
-        if not isinstance(self.group_id, str) or not self.group_id:
-            raise ConfigurationError("group_id must be text, and not empty")
+        self.group_id = query.take("group_id", str, group_id)
+        self.reinjector_group_id = query.take("reinjector_group_id", str, reinjector_group_id)
+        if self.group_id is not None:
+            _check_group("group_id", self.group_id)
+        _check_group("reinjector_group_id", self.reinjector_group_id)
         timeout = query.take("delivery_timeout", float, delivery_timeout)
         self.timeout = seconds("delivery_timeout", timeout)
         if not 0.01 <= self.timeout <= 86_400:
@@ -104,7 +112,9 @@ class Settings:
         query.refuse_the_rest(_OPTIONS)
         self._given = {**client_config, **dotted}
         self.max_record_bytes = self._number("message.max.bytes", 1_000_000)
-        self.session_timeout = self._number("session.timeout.ms", 10_000) / 1000
+        self._is_classic = str(self._given.get("group.protocol")).lower() != "consumer"
+        session_ms = 10_000 if self._is_classic else _BROKERS_SESSION_MS
+        self.session_timeout = self._number("session.timeout.ms", session_ms) / 1000
         self.max_poll_interval = self._number("max.poll.interval.ms", 300_000) / 1000
         self.creates_topics = str(self._given.get("allow.auto.create.topics")).lower() not in _OFF
         self._check_given()
@@ -118,10 +128,16 @@ class Settings:
         except KafkaException as error:
             raise ConfigurationError(f"a Kafka setting is wrong: {error.args[0].str()}") from None
 
-    def consumer(self, **callbacks: object) -> Consumer:
+    def require_group(self) -> str:
+        """There is no default, since services that shared one would each get part of a topic."""
+        if self.group_id is None:
+            raise ConfigurationError(_NO_GROUP)
+        return self.group_id
+
+    def consumer(self, group_id: str, **callbacks: object) -> Consumer:
         # Under the newer protocol the broker decides these, and the client refuses them.
-        group = {} if self._given.get("group.protocol") == "consumer" else _CLASSIC_GROUP
-        return self.client(Consumer, _CONSUMER | group, {"group.id": self.group_id, **callbacks})
+        group = _CLASSIC_GROUP if self._is_classic else {}
+        return self.client(Consumer, _CONSUMER | group, {"group.id": group_id, **callbacks})
 
     def producer(self, fixed: Config) -> Producer:
         # New messages are checked beforehand, and only the broker may refuse a copy for its size.
@@ -153,6 +169,11 @@ def check_topic(topic: str) -> str:
             f"a Kafka topic's name is 1 to 249 letters, digits, '.', '_' and '-', not {topic!r}"
         )
     return topic
+
+
+def _check_group(option: str, name: str) -> None:
+    if not isinstance(name, str) or not name:
+        raise ConfigurationError(f"{option} must be text, and not empty")
 
 
 def _connection(url: str) -> Config:

@@ -57,7 +57,7 @@ class TierReader:
         self._has_joined = False
         self._outage: KafkaError | None = None
         self._checked_at = 0.0
-        self._client = settings.consumer(error_cb=self._on_error)
+        self._client = settings.consumer(settings.reinjector_group_id, error_cb=self._on_error)
         self._client.subscribe(list(delays), self._on_assign, self._on_revoke, self._on_revoke)
 
     def is_healthy(self) -> bool:

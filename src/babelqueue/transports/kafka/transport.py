@@ -27,6 +27,7 @@ _HEADER_FRAMING_BYTES = 10
 class KafkaTransport(Transport):
     """Queues as Kafka topics. Options in the URL win over arguments.
 
+    Everything that reads a topic needs `group_id`; publishing does not.
     `client_config` holds librdkafka's own settings, such as `**{"ssl.ca.location": path}`.
     """
 
@@ -34,7 +35,7 @@ class KafkaTransport(Transport):
         self,
         url: str,
         *,
-        group_id: str = "babelqueue",
+        group_id: str | None = None,
         delivery_timeout: float = 30.0,
         retry_tiers_ms: Iterable[int] | None = None,
         **client_config: Any,
@@ -47,7 +48,7 @@ class KafkaTransport(Transport):
         self.admin = KafkaAdmin(settings)
         room = settings.max_record_bytes
         self.traits = Traits(
-            name="Kafka",
+            name=f"Kafka (group {settings.group_id!r})" if settings.group_id else "Kafka",
             system="kafka",
             # The group keeps the leases. A renewal only asks which were lost, which is free.
             renew_every=0.25,
