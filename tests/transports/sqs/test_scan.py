@@ -55,3 +55,25 @@ def test_a_listing_warns_of_what_a_group_hides(stage, caplog):
     stage.dead.fill(25)
     assert len(listed(stage.dead)) < 25
     assert "may not have been seen" in caplog.text
+
+
+@pytest.mark.parametrize("fifo", [False, True], ids=["standard", "fifo"])
+def test_empty_polls_do_not_end_a_scan_while_messages_are_counted(stage, spied, spy):
+    stage.dead.send(record(envelope(), stage.queue))
+    empty = [{}] * 4
+    receive = spy.client.receive_message
+    spy.receive_message = lambda **asked: empty.pop() if empty else receive(**asked)
+    assert redrive(spied.transport, stage.dead.queue, timeout=0).redriven == 1
+
+
+def test_a_scan_gives_up_on_messages_that_never_come_and_says_so(stage, spied, spy, caplog):
+    stage.dead.fill(1)
+    spy.receive_message = lambda **asked: {}
+    assert redrive(spied.transport, stage.dead.queue, timeout=0).items == []
+    assert "about 1 messages" in caplog.text
+
+
+def test_a_scan_needs_no_permission_to_count(stage, spied, spy):
+    stage.dead.send(record(envelope(), stage.queue))
+    spy.denied.add("get_queue_attributes")
+    assert redrive(spied.transport, stage.dead.queue, timeout=0).redriven == 1

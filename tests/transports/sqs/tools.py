@@ -2,11 +2,12 @@
 
 import json
 import re
+from unittest.mock import patch
 
 from botocore.exceptions import ClientError
 from botocore.validate import validate_parameters
 
-from babelqueue.transports.sqs import SqsTransport
+from babelqueue.transports.sqs import SqsTransport, admin
 from tests.contract.brokers.sqs import Sqs
 
 LEGAL_TEXT = re.compile(r"[\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]+")
@@ -21,7 +22,8 @@ class SetUpSqs(Sqs):
         return super().url(lease) + self.extra_options
 
     def create_queue(self, queue):
-        with SqsTransport(self.url(60)) as transport:
+        # An emulator's queues are ready at once.
+        with SqsTransport(self.url(60)) as transport, patch.object(admin, "NEW_QUEUE_SECONDS", 0):
             transport.admin.setup(queue, transport.dead_letter_queue(queue))
 
     def queue_url(self, name):
@@ -77,8 +79,8 @@ def assert_aws_would_take(entries):
         attributes = entry.get("MessageAttributes", {})
         assert len(attributes) <= 10
         texts += [text for name, parts in attributes.items() for text in (name, *parts.values())]
-    are_legal = all(map(LEGAL_TEXT.fullmatch, texts))
-    size = sum(len(text.encode()) for text in texts)
+    are_legal = all(isinstance(text, bytes) or LEGAL_TEXT.fullmatch(text) for text in texts)
+    size = sum(len(text if isinstance(text, bytes) else text.encode()) for text in texts)
     assert are_legal
     assert size <= 2**20
 

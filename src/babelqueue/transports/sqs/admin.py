@@ -1,6 +1,7 @@
 """Counts the messages of SQS queues, and creates the queues."""
 
 import json
+import time
 
 from babelqueue.transports.admin import Admin, Counts, Resource, Scan
 from babelqueue.transports.base import check_queue_name
@@ -10,6 +11,8 @@ from babelqueue.transports.sqs.service import RefusedError, Service
 
 MAX_RECEIVE_COUNT = 1_000
 """The most that SQS allows, since retries and releases count too."""
+NEW_QUEUE_SECONDS = 1.0
+"""AWS requires this wait between creating a queue and using it."""
 _LONGEST_RETENTION = 14 * 24 * 3600
 _COUNTS = [f"ApproximateNumberOfMessages{state}" for state in ("", "Delayed", "NotVisible")]
 
@@ -37,6 +40,8 @@ class SqsAdmin(Admin):
                 self._create(dead_letter_queue)
             if not work:
                 self._create(queue)
+            if not (dead and work):
+                time.sleep(NEW_QUEUE_SECONDS)
             if not has_policy:
                 self._redrive(queue, dead_letter_queue)
         return [

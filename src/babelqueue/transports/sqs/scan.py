@@ -13,12 +13,16 @@ from babelqueue.transports.sqs import batches, projection
 from babelqueue.transports.sqs.leases import Leases, Receipt
 from babelqueue.transports.sqs.projection import Message
 from babelqueue.transports.sqs.sender import Sender
-from babelqueue.transports.sqs.service import Service
+from babelqueue.transports.sqs.service import RefusedError, Service
 
 log = logging.getLogger("babelqueue.sqs")
 
 HIDDEN_SECONDS = 600
 """Also how long messages stay hidden after a crash."""
+_EMPTY_POLLS = 10
+"""How many in a row end a scan while SQS still counts messages, since its count can be stale."""
+_EMPTY_POLLS_BEHIND_A_GROUP = 3
+"""Fewer, because SQS counts the rest of a FIFO group whose first message the scan keeps."""
 
 
 class SqsScan(Scan):
@@ -34,15 +38,20 @@ class SqsScan(Scan):
         self._kept: dict[str, Receipt] = {}
 
     def __iter__(self) -> Iterator[list[Delivery]]:
-        quiet_until = time.monotonic() + self._wait
+        quiet_until, empty_polls = time.monotonic() + self._wait, 0
         while True:
             messages = self._receive()
             if batch := [found for message in messages if (found := self._hold(message))]:
                 yield batch
-                quiet_until = time.monotonic() + self._wait
+                quiet_until, empty_polls = time.monotonic() + self._wait, 0
             elif len(messages) < batches.MAX_ENTRIES and time.monotonic() >= quiet_until:
-                break
-        self._warn_of_the_unseen()
+                # A poll can come back empty from a queue that is not.
+                if not (unseen := self._count_visible()):
+                    return
+                empty_polls += 1
+                if empty_polls >= self._most_empty_polls():
+                    self._warn_of_the_unseen(unseen)
+                    return
 
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         errors = self._leases.delete(dict(enumerate(each.receipt for each in deliveries)))
@@ -72,15 +81,26 @@ class SqsScan(Scan):
             return None
         return projection.delivery_of(message, replace(receipt, message=message))
 
-    def _warn_of_the_unseen(self) -> None:
-        if not self._kept:
-            return
+    def _count_visible(self) -> int:
+        """0 if SQS will not say, since a scan needs no permission to count."""
         name = "ApproximateNumberOfMessages"
-        answer = self._service.call("get_queue_attributes", self._queue, AttributeNames=[name])
-        if unseen := int(answer["Attributes"][name]):
-            log.warning(
-                "about %d messages on %r may not have been seen: SQS shows nothing behind a kept "
-                "message of a FIFO group, nor beyond 120,000 kept ones; move those away first",
-                unseen,
-                self._queue,
-            )
+        try:
+            answer = self._service.call("get_queue_attributes", self._queue, AttributeNames=[name])
+        except RefusedError as error:
+            if error.code.startswith("AccessDenied"):
+                return 0
+            raise
+        return int(answer["Attributes"][name])
+
+    def _most_empty_polls(self) -> int:
+        is_blocking_a_group = self._service.settings.fifo and self._kept
+        return _EMPTY_POLLS_BEHIND_A_GROUP if is_blocking_a_group else _EMPTY_POLLS
+
+    def _warn_of_the_unseen(self, count: int) -> None:
+        log.warning(
+            "about %d messages on %r may not have been seen: SQS's count can be a minute old, and "
+            "it shows nothing behind a kept message of a FIFO group, nor beyond 120,000 kept "
+            "ones; move those away first, or try again",
+            count,
+            self._queue,
+        )

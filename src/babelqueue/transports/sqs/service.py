@@ -27,9 +27,12 @@ class RefusedError(TransportError):
         text = f"SQS refused {operation} on {name!r}: {code}"
         if self.is_missing:
             text = (
-                f"the SQS queue {name!r} does not exist; "
-                "create it with `babelqueue setup --url URL --queue NAME`"
+                f"the SQS queue {name!r} does not exist, or these credentials have no access to "
+                "it; check the region, the account and the permissions, or create it with "
+                "`babelqueue setup --url URL --queue NAME`"
             )
+        elif code.lower().startswith("kms") and "AccessDenied" in code:
+            text += "; allow kms:Decrypt, and kms:GenerateDataKey to send, on that queue's KMS key"
         elif code.startswith("AccessDenied"):
             action = operation.removesuffix("_batch").title().replace("_", "")
             text += f"; allow sqs:{action} on that queue"
