@@ -8,7 +8,7 @@ from babelqueue.envelope import records
 from babelqueue.envelope.reading import Envelope, Poison, read
 from babelqueue.envelope.reemit import reemit
 from babelqueue.envelope.rules import SCHEMA_VERSION
-from babelqueue.envelope.summary import summarize
+from babelqueue.envelope.summary import Summary, summarize
 from babelqueue.envelope.text import bounded, has_text
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError, seconds
 from babelqueue.replay import HEADER_REPLAY_BYPASS
@@ -20,6 +20,8 @@ from babelqueue.worker.routes import is_async
 MAX_ITEMS = 10_000
 NOT_SELECTED = "not selected"
 DRY_RUN = "dry run"
+UNREADABLE = "no handler could read it"
+_NAME_IN_USE = "its queue already has a message with its id or dedupe_key"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -193,7 +195,7 @@ def _copy(
 ) -> Outgoing | str:
     """The message to send, or why there is none."""
     if letter.envelope is None:
-        return f"no handler could read it: {letter.error or letter.reason}"
+        return f"{UNREADABLE}: {letter.error or letter.reason}"
     queue = to_queue or letter.original_queue
     if queue in ("", dlq):
         return "it does not say which queue it came from; name one to send it to"
@@ -207,11 +209,12 @@ def _copy(
     try:
         body = reemit(letter.body, 0)
         key = delivery.key if transport.traits.keys else None
-        copy = Outgoing(queue, body, summarize(body), headers, key)
-        transport.check(copy)
+        # With no summary, so that a broker saves no room for it. Another producer may have used
+        # that room for headers, and those come first.
+        transport.check(Outgoing(queue, body, Summary(), headers, key))
+        return Outgoing(queue, body, summarize(body), headers, key)
     except (ValueError, RecursionError) as refusal:
         return str(refusal)
-    return copy
 
 
 def _move(
@@ -231,7 +234,10 @@ def _move(
         confirmed = [delivery for at, delivery in enumerate(copies) if at not in unconfirmed]
         for delivery in copies.keys() - confirmed:
             items[delivery].why_skipped = "its copy was not confirmed"
-    if confirmed:
+    for delivery in confirmed:
+        if copies[delivery].is_repeat:
+            items[delivery].why_skipped = _NAME_IN_USE
+    if confirmed := [delivery for delivery in confirmed if not copies[delivery].is_repeat]:
         scan.remove(confirmed)
     for delivery in confirmed:
         items[delivery].redriven, items[delivery].bypassed = True, bypass

@@ -165,7 +165,7 @@ def redrive(
       babelqueue dead redrive --queue orders --error timeout --max 100 --dry-run
     """
     from babelqueue.cli.dead_letters import opened
-    from babelqueue.redrive import NOT_SELECTED, iter_redrive
+    from babelqueue.redrive import NOT_SELECTED, UNREADABLE, iter_redrive
 
     moved: Counter[str] = Counter()
     left: Counter[str] = Counter()
@@ -201,6 +201,8 @@ def redrive(
         letters.selection.need_every_id(letters.queue)
     if left and letters.selection.ids:
         raise click.ClickException("not every dead letter that you named can be redriven")
+    if refused := left.total() - left[UNREADABLE]:
+        raise click.ClickException(f"{output.plural(refused, 'dead letter')} cannot be redriven")
 
 
 @dead.command()

@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from sqlite3 import Connection
 
 from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.messages import Delivery
+from babelqueue.transports.base import BATCH_BYTES, Transport
+from babelqueue.transports.messages import Delivery, Outgoing
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.database import Database
 from babelqueue.transports.sqlite.inserting import decode_headers
+from babelqueue.transports.sqlite.redriving import restore_placements
 from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, READY
 
 _WAITING = f"state IN ({READY}, {DELAYED}, {BEHIND})"
@@ -57,6 +58,10 @@ class SqliteScan(Scan):
             clock.unblock(connection, self._queue, [delivery.key for delivery in deliveries])
 
         self._database.write(delete)
+
+    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
+        self._database.run(partial(restore_placements, copies))
+        super().forward(copies, transport)
 
     def _page(self, state: int, rank: float, seq: int, connection: Connection) -> list[Delivery]:
         arguments = {

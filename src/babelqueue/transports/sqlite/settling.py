@@ -8,6 +8,7 @@ from sqlite3 import Connection
 from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.inserting import encode_headers, insert, to_json
+from babelqueue.transports.sqlite.redriving import SET_NAMES_ASIDE
 from babelqueue.transports.sqlite.schema import DELAYED, FINISHED, READY
 
 LISTED = "seq IN (SELECT value FROM json_each(?))"
@@ -24,7 +25,7 @@ _CHANGES = {
     # A dead letter never expires, and nothing that the dead-letter queue holds can refuse it.
     Action.DEAD_LETTER: f"""
         {_REWRITE}, queue = :queue, lease = NULL, state = {READY}, rank = 0, died_at = :now,
-        due_at = :now, expires_at = NULL, own_id = NULL, dedupe_key = NULL
+        due_at = :now, expires_at = NULL, {SET_NAMES_ASIDE}
     """,
 }
 _KEEP = f"""

@@ -91,14 +91,22 @@ def dead_letter_entries(copy: Outgoing, original: Message, reason: str | None) -
 
 
 def forwarded_entry(copy: Outgoing, original: Message) -> Entry:
-    """Headers are only text, so the original gives back their types, and its binary attributes."""
-    kept = {
+    """With every header, and as many of the envelope's attributes as there is room for.
+
+    Headers are only text, so the original gives back their types, and its binary attributes.
+    """
+    sent = _attributes_as_sent(original)
+    own = _header_attributes(copy.headers) | {
         name: attribute
-        for name, attribute in _attributes_as_sent(original).items()
+        for name, attribute in sent.items()
         if attribute.get("StringValue") == copy.headers.get(name)
     }
-    attributes = _filled(kept, _header_attributes(copy.headers) | attributes_of(copy.summary))
-    return _entry(_escaped(copy.body.decode()), attributes)
+    projected = attributes_of(copy.summary)
+    # Those that the original had come first, since its consumers may rely on them.
+    projected = {name: projected[name] for name in sent if name in projected} | projected
+    body = _escaped(copy.body.decode())
+    entry = _entry(body, own | _filled(own, projected))
+    return entry if size_of(entry) <= MAX_BYTES else _entry(body, own)
 
 
 def size_of(entry: Entry) -> int:

@@ -6,7 +6,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 
 from babelqueue.envelope.summary import summarize
-from babelqueue.exceptions import PublishError
+from babelqueue.exceptions import PublishError, TransportError
 from babelqueue.transports.messages import Delivery, Outgoing, Settlement
 from babelqueue.transports.sqs import batches, projection
 from babelqueue.transports.sqs.batches import Errors
@@ -29,17 +29,25 @@ class Sender:
         if self._settings.fifo:
             for at, message in enumerate(messages):
                 entries[at] |= self._fifo_ids(message, self._deduplication_id(message))
-        self._write_all(messages, entries)
+        self._write_all(messages, entries, {})
 
     def forward(self, copies: Mapping[Delivery, Outgoing]) -> None:
         """Under the envelope's id, a FIFO queue would swallow a copy as a repeat of itself."""
-        entries = {}
+        entries: dict[int, Entry] = {}
+        refused: Errors = {}
         for at, (delivery, copy) in enumerate(copies.items()):
             original = delivery.receipt.message
-            entries[at] = projection.forwarded_entry(copy, original)
-            if self._settings.fifo:
-                entries[at] |= self._fifo_ids(copy, original["MessageId"])
-        self._write_all(list(copies.values()), entries)
+            entry = projection.forwarded_entry(copy, original)
+            if len(entry.get("MessageAttributes", ())) > projection.MAX_ATTRIBUTES:
+                refused[at] = TransportError(
+                    f"the message {copy.summary.id!r} uses all ten of SQS's attributes, so it has "
+                    "no room for the header that marks a replay; leave bypass out"
+                )
+            elif self._settings.fifo:
+                entries[at] = entry | self._fifo_ids(copy, original["MessageId"])
+            else:
+                entries[at] = entry
+        self._write_all(list(copies.values()), entries, refused)
 
     def dead_letter(self, settlements: Mapping[int, Settlement]) -> Errors:
         """A queue may have its own size limit, so a refused form gives way to the next."""
@@ -79,8 +87,10 @@ class Sender:
         ids = {"MessageGroupId": group, "MessageDeduplicationId": deduplication_id}
         return {name: value for name, value in ids.items() if value}
 
-    def _write_all(self, messages: Sequence[Outgoing], entries: Mapping[int, Entry]) -> None:
-        if errors := self._write(dict(enumerate(messages)), entries, self._settings.fifo):
+    def _write_all(
+        self, messages: Sequence[Outgoing], entries: Mapping[int, Entry], refused: Errors
+    ) -> None:
+        if errors := refused | self._write(dict(enumerate(messages)), entries, self._settings.fifo):
             raise PublishError(
                 f"{len(errors):,} of {len(messages):,} not confirmed: {errors[min(errors)]}",
                 sorted(errors),
