@@ -1,6 +1,5 @@
 """Retries for any function, with a count of attempts that survives a restart."""
 
-import asyncio
 import functools
 import inspect
 import time
@@ -15,6 +14,7 @@ from tenacity import RetryCallState
 
 from babelqueue.envelope.text import bounded, well_formed
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, seconds
+from babelqueue.publishing.threads import helpers, in_thread
 from babelqueue.schema.cleartext import digest, safe_error, safe_key
 from babelqueue.transports.sqlite.options import Options
 from babelqueue.worker.policy import text_of
@@ -198,7 +198,7 @@ def durable_retry(
 
 def _in_thread(callback: Callable[[RetryCallState], Any]) -> Callable[..., Awaitable[Any]]:
     async def call(state: RetryCallState) -> Any:
-        return await asyncio.to_thread(callback, state)
+        return await in_thread(helpers, callback, state)
 
     return call
 

@@ -2,12 +2,20 @@ import asyncio
 import contextvars
 import json
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
 
 from babelqueue import BabelQueue, InMemoryTransport
-from babelqueue.exceptions import DuplicateIdError, PublishError, TransportError
+from babelqueue.exceptions import (
+    BusyError,
+    DuplicateIdError,
+    PublishError,
+    QueueFull,
+    TransportError,
+)
 from tests.support import wait_until
 
 
@@ -155,3 +163,83 @@ def test_a_forked_child_has_threads_of_its_own(tmp_path):
                 os._exit(0)
         os.waitpid(child, 0)
         assert app.stats().ready == 2
+
+
+def test_a_short_timeout_does_not_wait_behind_a_long_one():
+    async def main():
+        patient = asyncio.create_task(app.apublish("urn:x", {}, timeout=600))
+        hasty = [app.apublish("urn:x", {}, timeout=0.5) for _ in range(100)]
+        hasty += [app.apublish_many("urn:x", [{}], timeout=0.5) for _ in range(20)]
+        # One after another, they would need a minute.
+        errors = await asyncio.wait_for(asyncio.gather(*hasty, return_exceptions=True), 20)
+        assert {type(error) for error in errors} == {QueueFull}
+        assert not patient.done()
+        app.transport.ack(app.transport.pop("default"))
+        await patient
+
+    with BabelQueue("memory://", max_pending=1) as app:
+        app.publish("urn:x", {})
+        asyncio.run(main())
+        assert app.stats().ready == 1
+
+
+def test_a_publish_that_is_cancelled_while_it_waits_for_room_is_not_sent():
+    async def main():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(app.apublish("urn:x", {}, timeout=600), 0.05)
+        with pytest.raises(QueueFull):
+            await app.apublish("urn:x", {}, timeout=0.3)
+        app.transport.ack(app.transport.pop("default"))
+        await app.apublish("urn:x", {}, timeout=0)
+
+    with BabelQueue("memory://", max_pending=1) as app:
+        app.publish("urn:x", {})
+        asyncio.run(main())
+
+
+def test_calls_that_waited_out_a_locked_file_together_fail_together(app):
+    app.transport.error = BusyError("locked")
+    calls = [app.apublish("urn:x", {"n": n}, priority=1) for n in range(20)]
+
+    async def main():
+        slow = await behind_a_slow_send(app, [])
+        all_done = asyncio.gather(*slow, *calls, return_exceptions=True)
+        await asyncio.sleep(0)
+        app.transport.gate.set()
+        return await all_done
+
+    assert asyncio.run(main()) == [app.transport.error] * 21
+    assert app.transport.batches == [[-1], [0]]
+
+
+AFTER_MAIN = """
+import asyncio, threading
+from babelqueue import BabelQueue
+from babelqueue.retries import RetryStore, durable_retry
+
+app = BabelQueue("memory://")
+app.on("published")(lambda event: None)
+
+async def payloads():
+    yield {}
+
+@durable_retry(key="k", store=RetryStore("memory://"), max_attempts=1)
+async def publish():
+    await app.apublish("urn:x", {})
+    await app.apublish_many("urn:x", [{}])
+    await app.apublish_many("urn:x", payloads())
+    async with app.transaction():
+        await app.apublish("urn:x", {})
+
+def later():
+    threading.main_thread().join()
+    asyncio.run(publish())
+    print(app.stats().ready)
+
+threading.Thread(target=later).start()
+"""
+
+
+def test_async_publishes_work_after_the_main_thread_has_returned():
+    run = subprocess.run([sys.executable, "-c", AFTER_MAIN], capture_output=True, text=True)
+    assert (run.stderr, run.stdout) == ("", "4\n")

@@ -5,23 +5,29 @@ It has threads of its own, so that a silent broker cannot use up the event loop'
 
 import asyncio
 import contextlib
+import math
 import threading
+import time
 from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from babelqueue.exceptions import PublishError
+from babelqueue.exceptions import BusyError, PublishError, QueueFull
+from babelqueue.publishing.threads import ThreadPool, senders
 from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.messages import Outgoing
 
 if TYPE_CHECKING:
     from babelqueue.publishing.publisher import Publisher
 
-_THREADS = 32
+_ROOM_CHECK = 0.1
+"""Seconds that one call waits for room before the timeouts of those behind it are checked."""
+
+_hook_threads = ThreadPool("babelqueue-hook", 32)
 
 
 class _Order(Struct):
@@ -30,7 +36,13 @@ class _Order(Struct):
     messages: Sequence[Outgoing]
     context: Context
     done: "asyncio.Future[None]"
+    started: float
     error: BaseException | None = None
+
+    def time_left(self) -> float:
+        """Of its `timeout` for room in the queue."""
+        placement = self.messages[0].placement
+        return self.started + placement.timeout - time.monotonic() if placement else math.inf
 
 
 class Courier:
@@ -40,15 +52,14 @@ class Courier:
         self._publisher = publisher
         self._lines: dict[str, deque[_Order]] = {}
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(_THREADS, "babelqueue-courier")
-        self._hook_threads = ThreadPoolExecutor(_THREADS, "babelqueue-hook")
 
     async def send(self, messages: Sequence[Outgoing]) -> None:
-        order = _Order(messages, copy_context(), asyncio.get_running_loop().create_future())
+        done = asyncio.get_running_loop().create_future()
+        order = _Order(messages, copy_context(), done, time.monotonic())
         queue = messages[0].queue
         with self._lock:
             if queue not in self._lines:
-                self._threads.submit(self._serve, queue)
+                senders.submit(self._serve, queue)
                 self._lines[queue] = deque()
             self._lines[queue].append(order)
         await order.done
@@ -57,16 +68,70 @@ class Courier:
 
     def _serve(self, queue: str) -> None:
         while orders := self._next_batch(queue):
-            messages = [message for order in orders for message in order.messages]
-            try:
-                self._publisher.transport.send(messages)
-            except BaseException as error:
-                _share_out(error, orders)
-            if "published" not in self._publisher.hooks.listeners:
-                self._finish(orders)
-                continue
-            for order in orders:  # A user's hook may block, or wait for a later publish.
-                self._hook_threads.submit(self._finish, [order])
+            began = time.monotonic()
+            if self._publisher.max_pending:
+                self._send_when_room(queue, *orders)
+            else:
+                self._send(orders)
+            if isinstance(orders[0].error, BusyError):
+                self._fail_older(queue, began, orders[0].error)
+            self._report(orders)
+
+    def _send(self, orders: list[_Order]) -> None:
+        messages = [message for order in orders for message in order.messages]
+        try:
+            self._publisher.transport.send(messages)
+        except BaseException as error:
+            _share_out(error, orders)
+
+    def _send_when_room(self, queue: str, order: _Order) -> None:
+        while True:
+            time_left = order.time_left()
+            self._try_for_room(order, max(0, min(time_left, _ROOM_CHECK)))
+            is_last_try = time_left <= _ROOM_CHECK
+            if is_last_try or not isinstance(order.error, QueueFull):
+                return
+            for overdue in self._take(queue, lambda each: each.time_left() <= 0):
+                self._try_for_room(overdue, 0)
+                self._report([overdue])
+            if order.done.cancelled():
+                return
+
+    def _try_for_room(self, order: _Order, timeout: float) -> None:
+        order.error = None
+        attempt = [
+            replace(each, placement=each.placement and replace(each.placement, timeout=timeout))
+            for each in order.messages
+        ]
+        try:
+            self._publisher.transport.send(attempt)
+        except BaseException as error:
+            order.error = error
+        for message, sent in zip(order.messages, attempt, strict=True):
+            message.is_repeat = sent.is_repeat
+
+    def _fail_older(self, queue: str, began: float, error: BusyError) -> None:
+        """Calls that were waiting when a send began have now waited out the busy timeout too."""
+        older = self._take(queue, lambda order: order.started <= began)
+        _share_out(error, older)
+        self._report(older)
+
+    def _take(self, queue: str, is_wanted: Callable[[_Order], bool]) -> list[_Order]:
+        taken: list[_Order] = []
+        left: deque[_Order] = deque()
+        with self._lock:
+            for order in self._lines[queue]:
+                if not order.done.cancelled():
+                    (taken if is_wanted(order) else left).append(order)
+            self._lines[queue] = left
+        return taken
+
+    def _report(self, orders: list[_Order]) -> None:
+        if "published" not in self._publisher.hooks.listeners:
+            self._finish(orders)
+            return
+        for order in orders:  # A user's hook may block, or wait for a later publish.
+            _hook_threads.submit(self._finish, [order])
 
     def _finish(self, orders: list[_Order]) -> None:
         for order in orders:

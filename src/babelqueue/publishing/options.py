@@ -5,8 +5,9 @@ from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
 from babelqueue.envelope.rules import INT64_MAX
-from babelqueue.envelope.text import has_text, to_bytes, well_formed
-from babelqueue.exceptions import ConfigurationError, seconds
+from babelqueue.envelope.text import has_text, to_bytes
+from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, seconds
+from babelqueue.transports.base import check_text
 from babelqueue.transports.messages import Placement
 from babelqueue.worker.settings import check_choice
 
@@ -49,17 +50,17 @@ def refuse_unknown(options: PublishOptions) -> None:
 def key_bytes(key: str | bytes) -> bytes:
     if not isinstance(key, str | bytes):
         raise ConfigurationError(f"key must be text or bytes, not {type(key).__name__}")
-    return to_bytes(key)
+    try:
+        return to_bytes(key)
+    except InvalidPayloadError:
+        raise ConfigurationError("key has a lone surrogate, which UTF-8 cannot hold") from None
 
 
 def placement_of(options: PublishOptions, max_pending: int | None) -> Placement | None:
     if max_pending is None and all(options.get(name) is None for name in _PLACING):
         return None
-    priority, ttl, timeout = (
-        options.get("priority") or 0,
-        options.get("ttl"),
-        options.get("timeout"),
-    )
+    priority, ttl, timeout = options.get("priority"), options.get("ttl"), options.get("timeout")
+    priority = 0 if priority is None else priority
     own_id, on_conflict = _text("id", options.get("id")), options.get("on_conflict")
     if not isinstance(priority, int) or abs(priority) > _MOST_PRIORITY:
         raise ConfigurationError(f"priority must be a 32-bit whole number, not {priority!r}")
@@ -85,6 +86,6 @@ def placement_of(options: PublishOptions, max_pending: int | None) -> Placement 
 
 
 def _text(name: str, value: str | None) -> str | None:
-    if value is not None and not (has_text(value) and value == well_formed(value)):
-        raise ConfigurationError(f"{name} must be text that is not blank, with no lone surrogate")
+    if value is not None and not has_text(value := check_text(name, value)):
+        raise ConfigurationError(f"{name} must not be blank; leave it out, or pass None")
     return value

@@ -68,11 +68,12 @@ class Publisher:
             self.send_now(messages)
 
     async def send_async(self, messages: Sequence[Outgoing]) -> None:
-        if current_transaction.get():
-            import asyncio
+        transaction = current_transaction.get()
+        if transaction is not None and transaction.decides_for(self):
+            from babelqueue.publishing.threads import helpers, in_thread
 
             # It may ask the file about a dedupe_key.
-            await asyncio.to_thread(self.send, messages)
+            await in_thread(helpers, self.send, messages)
             return
         if not self._courier:
             from babelqueue.publishing.courier import Courier  # asyncio is slow to import

@@ -30,10 +30,14 @@ class Stream:
         self._ids: list[str] = []
         self._batch: list[Outgoing] = []
         self._items = self._bytes = 0
+        self._is_abandoned = False
+        """Set when `apublish_many` is cancelled, since its thread cannot be."""
 
     def send_all(self, payloads: Iterable[Any]) -> list[str]:
         try:
             for data in payloads:
+                if self._is_abandoned:
+                    break
                 if self._add(data):
                     self._flush()
             self._flush()
@@ -43,15 +47,18 @@ class Stream:
         return self._ids
 
     async def send_all_async(self, payloads: Iterable[Any] | AsyncIterable[Any]) -> list[str]:
-        import asyncio
+        from babelqueue.publishing.threads import in_thread, senders
 
         if not isinstance(payloads, AsyncIterable):
-            return await asyncio.to_thread(self.send_all, payloads)
+            try:
+                return await in_thread(senders, self.send_all, payloads)
+            finally:
+                self._is_abandoned = True
         try:
             async for data in payloads:
                 if self._add(data):
-                    await asyncio.to_thread(self._flush)
-            await asyncio.to_thread(self._flush)
+                    await in_thread(senders, self._flush)
+            await in_thread(senders, self._flush)
         except Exception as error:
             self._note_progress(error)
             raise
@@ -66,7 +73,7 @@ class Stream:
         return self._items >= self._batch_items or self._bytes >= BATCH_BYTES
 
     def _flush(self) -> None:
-        if not self._items:
+        if not self._items or self._is_abandoned:
             return
         batch, copies = self._batch, len(self._batch) // self._items
         self._batch, self._items, self._bytes = [], 0, 0

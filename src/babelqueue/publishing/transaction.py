@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from babelqueue.exceptions import ConfigurationError, UnsupportedError
+from babelqueue.exceptions import BabelQueueError, ConfigurationError, UnsupportedError
 from babelqueue.transports.messages import Action, Outgoing, Settlement
 from babelqueue.worker.routes import current_call
 
@@ -32,7 +32,7 @@ class Transaction:
         if ack and not (call and call.holdings and call.holdings.transport is transport):
             raise ConfigurationError("ack=True is for a message that this app is handling")
         self._lock = threading.Lock()
-        self._is_open = False
+        self._is_open = self._has_failed = False
         self._messages: list[Outgoing] = []
         self._dedupe: dict[tuple[str, str], str] = {}
 
@@ -41,34 +41,46 @@ class Transaction:
         if self._acknowledging and self._outer:
             raise ConfigurationError("only the outermost transaction can have ack=True")
         self._token = current_transaction.set(self)
-        self._is_open = True
+        self._is_open, self._has_failed = True, False
+        self._messages, self._dedupe = [], {}
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._close()
-        if kind is None:
-            self._commit()
+        current_transaction.reset(self._token)
+        self._end(commits=kind is None)
 
     async def __aenter__(self) -> None:
         self.__enter__()
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        import asyncio
+        from babelqueue.publishing.threads import in_thread, senders
 
-        self._close()
-        if kind is None:
-            await asyncio.to_thread(self._commit)
+        current_transaction.reset(self._token)
+        if kind is not None:
+            self._end(commits=False)
+            return
+        try:
+            await in_thread(senders, self._end, True)
+        except BaseException:  # A cancellation may have come before the commit began.
+            self._has_failed = True
+            raise
+
+    def decides_for(self, publisher: "Publisher") -> bool:
+        """False if what `publisher` sends now is sure to pass this block and those around it."""
+        if publisher is self._publisher and (self._is_open or self._has_failed):
+            return True
+        return self._outer is not None and self._outer.decides_for(publisher)
 
     def keep(self, publisher: "Publisher", messages: Sequence[Outgoing]) -> bool:
         """False if no open transaction is that publisher's. A task may outlive the block."""
         with self._lock:
-            if self._is_open and publisher is self._publisher:
+            if self._accepts(publisher):
                 self._messages += map(self._copy_to_keep, messages)
                 return True
         return self._outer is not None and self._outer.keep(publisher, messages)
 
     def adopt(self, inner: "Transaction") -> bool:
         with self._lock:
-            if self._is_open and inner._publisher is self._publisher:
+            if self._accepts(inner._publisher):
                 self._messages += inner._messages
                 self._dedupe |= inner._dedupe
                 return True
@@ -92,10 +104,29 @@ class Transaction:
             return outer._kept_with(key)
         return self._dedupe.get(key)
 
-    def _close(self) -> None:
-        current_transaction.reset(self._token)
+    def _accepts(self, publisher: "Publisher") -> bool:
+        if publisher is not self._publisher:
+            return False
+        if self._has_failed:
+            raise BabelQueueError(
+                "the message was not published, because its transaction has failed; a task that "
+                "must publish anyway has to be started outside the block"
+            )
+        return self._is_open
+
+    def _end(self, commits: bool) -> None:
+        # Under the lock, so that a publish which is still under way learns the outcome.
         with self._lock:
-            self._is_open = False
+            try:
+                if commits:
+                    self._commit()
+            except BaseException:
+                commits = False
+                raise
+            finally:
+                if not commits:
+                    self._has_failed = True
+                self._is_open = False
 
     def _commit(self) -> None:
         if call := self._acknowledging:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from babelqueue import exceptions
 from babelqueue.envelope.summary import summarize
-from babelqueue.envelope.text import BLANK, to_bytes
+from babelqueue.envelope.text import BLANK, to_bytes, well_formed
 from babelqueue.exceptions import (
     ConfigurationError,
     ConsumerLostError,
@@ -228,11 +228,20 @@ def check_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """A copy of `headers`, whose names and values must be well-formed text."""
     if not isinstance(headers, Mapping):
         raise ConfigurationError(f"headers must be a mapping, not {type(headers).__name__}")
+    checked = {}
     for name, value in headers.items():
-        try:
-            str.encode(name), str.encode(value)
-        except (TypeError, UnicodeEncodeError):
-            raise ConfigurationError(
-                f"header {name!r}: names and values must be text without lone surrogates"
-            ) from None
-    return dict(headers)
+        if type(name) is type(value) is str and name.isascii() and value.isascii():
+            checked[name] = value
+        else:
+            plain_name = check_text(f"the name of header {name!r}", name)
+            checked[plain_name] = check_text(f"the value of header {name!r}", value)
+    return checked
+
+
+def check_text(what: str, value: object) -> str:
+    """`value` as a plain `str`, if it is text that UTF-8 can hold."""
+    if not isinstance(value, str):
+        raise ConfigurationError(f"{what} must be text, not {type(value).__name__}")
+    if (plain := well_formed(value)) != value:
+        raise ConfigurationError(f"{what} has a lone surrogate, which UTF-8 cannot hold")
+    return plain

@@ -1,9 +1,19 @@
 import asyncio
+import contextlib
+import math
+import threading
+from functools import partial
 
 import pytest
 
 from babelqueue import BabelQueue
-from babelqueue.exceptions import ConfigurationError, DuplicateIdError, LeaseLostError
+from babelqueue.exceptions import (
+    BabelQueueError,
+    ConfigurationError,
+    DuplicateIdError,
+    InvalidPayloadError,
+    LeaseLostError,
+)
 
 
 def ids_in(app, queue="default"):
@@ -111,3 +121,76 @@ def test_a_handler_can_reschedule_itself_under_its_own_dedupe_key(app):
 
     assert app.run(max_messages=3) == 3
     assert ids_in(app) == ids[3:]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_publishes_under_way_in_a_block_that_raised_are_refused(app, is_nested):
+    async def publish(data):
+        async with app.transaction() if is_nested else contextlib.nullcontext():
+            await app.apublish("urn:x", data)
+
+    async def main():
+        with pytest.raises(InvalidPayloadError):
+            async with app.transaction():
+                tasks = [asyncio.create_task(publish({})) for _ in range(50)]
+                tasks.append(asyncio.create_task(publish({"n": math.nan})))
+                late = asyncio.create_task(after(ended := asyncio.Event(), publish))
+                await asyncio.gather(*tasks)
+        ended.set()
+        await asyncio.wait(tasks)
+        with pytest.raises(BabelQueueError, match="transaction has failed"):
+            await late
+        return await app.apublish("urn:x", {})
+
+    assert [asyncio.run(main())] == ids_in(app)
+
+
+async def after(event, publish):
+    await event.wait()
+    await publish({})
+
+
+def test_a_task_that_outlives_a_refused_commit_publishes_nothing(app):
+    taken = app.publish("urn:x", {}, id="a")
+
+    async def main():
+        ended = asyncio.Event()
+        with pytest.raises(DuplicateIdError):
+            async with app.transaction():
+                await app.apublish("urn:x", {}, id="a")
+                late = asyncio.create_task(after(ended, partial(app.apublish, "urn:x")))
+        ended.set()
+        with pytest.raises(BabelQueueError, match="transaction has failed"):
+            await late
+
+    asyncio.run(main())
+    assert ids_in(app) == [taken]
+
+
+@pytest.mark.parametrize("in_transaction", [True, False])
+def test_a_cancelled_apublish_many_stops(app, in_transaction):
+    reached, resumed, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def payloads():
+        try:
+            yield {}
+            reached.set()
+            assert resumed.wait(30)
+            yield from [{}] * 3_000
+        finally:
+            ended.set()
+
+    async def publish():
+        async with app.transaction() if in_transaction else contextlib.nullcontext():
+            await app.apublish_many("urn:x", payloads())
+
+    async def main():
+        task = asyncio.create_task(publish())
+        await asyncio.to_thread(reached.wait, 30)
+        task.cancel()
+        await asyncio.wait([task])
+        resumed.set()
+
+    asyncio.run(main())
+    assert ended.wait(30)
+    assert ids_in(app) == []
