@@ -19,6 +19,7 @@ from msgspec import UNSET, Raw, Struct
 from msgspec.structs import astuple
 
 from babelqueue.envelope.rules import MAX_DEPTH
+from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.text import bounded, pointer_to, well_formed
 
 _HARMLESS = frozenset({bool, NoneType, date, datetime, UUID})
@@ -106,14 +107,14 @@ def to_builtins(value: object) -> Any:
     # msgspec would take a Pydantic dataclass for a plain one, and miss its aliases.
     if _is_model(value):
         return _dump_model(value)
-    return msgspec.to_builtins(value, builtin_types=(Decimal, Raw), enc_hook=_dump_model)
+    return msgspec.to_builtins(value, builtin_types=(Decimal, Raw), enc_hook=_convert)
+
+
+def _convert(value: object) -> Any:
+    return _dump_model(value) if _is_model(value) else as_base(value)
 
 
 def _dump_model(model: Any) -> Any:
-    if isinstance(model, float):
-        return float(model)
-    if not _is_model(model):
-        raise TypeError(f"JSON cannot hold a {type(model).__name__}")
     # Pydantic's warnings quote values.
     written = model.__pydantic_serializer__.to_json(model, by_alias=True, warnings=False)
     if b"null" in written or b"NaN" in written or b"Infinity" in written:
@@ -123,8 +124,19 @@ def _dump_model(model: Any) -> Any:
     return msgspec.json.decode(written)
 
 
-def _in_python(model: Any, enc_hook: Callable[[object], None]) -> Any:
-    """`enc_hook` meets what only Pydantic can write, such as a URL, which holds no number."""
+def _in_python(model: Any, meet_other: Callable[[object], None]) -> Any:
+    """What only Pydantic can write, such as a URL, holds no number and becomes None.
+
+    `meet_other` gets each value that msgspec does not know.
+    """
+
+    def enc_hook(value: object) -> object:
+        meet_other(value)
+        try:
+            return as_base(value)
+        except TypeError:
+            return None
+
     dumped = model.__pydantic_serializer__.to_python(model, by_alias=True, warnings=False)
     return msgspec.to_builtins(dumped, builtin_types=(Decimal,), enc_hook=enc_hook)
 

@@ -8,6 +8,7 @@ import msgspec
 
 from babelqueue.envelope import rules, values
 from babelqueue.envelope.ids import new_id
+from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.text import BLANK, pointer_to
 from babelqueue.exceptions import (
     ConfigurationError,
@@ -16,7 +17,7 @@ from babelqueue.exceptions import (
     too_large,
 )
 
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=as_base).encode
 
 
 def make(

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 
 import msgspec
 
+from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import DuplicateIdError, QueueFull
 from babelqueue.transports.messages import NO_HEADERS, Outgoing, Placement
@@ -84,7 +85,7 @@ def decode_headers(written: str | None) -> Mapping[str, str]:
 
 
 def to_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    return msgspec.json.encode(value, enc_hook=as_base).decode()
 
 
 def _earlier_id(connection: Connection, message: Outgoing, placement: Placement) -> str | None:
