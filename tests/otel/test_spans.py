@@ -46,7 +46,7 @@ def test_a_chain_of_messages_is_one_trace(sdk, app, flavour):
     assert handlings[0].kind == SpanKind.CONSUMER
     for span, operation in ((sends[0], "send"), (handlings[0], "process")):
         assert dict(span.attributes).items() >= {
-            ("messaging.system", "babelqueue"),
+            ("messaging.system", "sqlite"),
             ("messaging.operation.type", operation),
             ("messaging.destination.name", "orders"),
             ("messaging.message.id", message_id),
@@ -209,7 +209,7 @@ def test_spans_made_by_hand_are_named_as_in_the_other_sdks(sdk, app, is_async):
     assert_chain(producer, consumer, inside)
     assert (producer.name, consumer.name) == ("publish urn:a", "process urn:a")
     assert dict(consumer.attributes) == {
-        "messaging.system": "babelqueue",
+        "messaging.system": "sqlite",
         "messaging.operation": "process",
         "messaging.destination.name": "orders",
         "messaging.message.id": message_id,

@@ -5,7 +5,7 @@ from typing import Any
 
 from babelqueue.envelope.text import bounded
 
-SYSTEM = {"messaging.system": "babelqueue"}
+SYSTEM = "messaging.system"
 QUEUE = "messaging.destination.name"
 MESSAGE_ID = "messaging.message.id"
 TRACE_ID = "messaging.message.conversation_id"
@@ -16,9 +16,9 @@ ERROR_TYPE = "error.type"
 Attributes = dict[str, str | int]
 
 
-def operation(name: str, queue: str) -> Attributes:
+def operation(system: str, name: str, queue: str) -> Attributes:
     return {
-        **SYSTEM,
+        SYSTEM: system,
         "messaging.operation.name": name,
         "messaging.operation.type": name,
         QUEUE: queue,

@@ -20,7 +20,7 @@ def wrap_handler(tracer: Tracer, handler: Handler) -> Handler:
             f"process {attributes.text(envelope.get('job'))}",
             propagation.consumer_parent(headers_from_context(), trace_id),
             SpanKind.CONSUMER,
-            _operation("process", meta.get("queue"))
+            _operation(_current_system(), "process", meta.get("queue"))
             | attributes.of_delivery(meta, trace_id, envelope.get("attempts")),
         )
         with spans.as_current(span):
@@ -39,7 +39,7 @@ def publish(
         f"publish {attributes.text(urn)}",
         propagation.producer_parent(trace_id),
         SpanKind.PRODUCER,
-        _operation("publish", urn),
+        _operation(app.transport.traits.system, "publish", urn),
     )
     with spans.as_current(span):
         message_id = app.publish(
@@ -53,9 +53,15 @@ def publish(
         return message_id
 
 
-def _operation(name: str, destination: object) -> attributes.Attributes:
+def _current_system() -> str:
+    """A wrapped handler that is called directly, as in a test, has no broker."""
+    call = current_call.get()
+    return call.holdings.transport.traits.system if call and call.holdings else "babelqueue"
+
+
+def _operation(system: str, name: str, destination: object) -> attributes.Attributes:
     return {
-        **attributes.SYSTEM,
+        attributes.SYSTEM: system,
         "messaging.operation": name,
         attributes.QUEUE: attributes.text(destination),
     }

@@ -50,7 +50,8 @@ def also_measure(app: BabelQueue, meter_provider: MeterProvider | None) -> None:
     if not isinstance(hooks.observer, _Telemetry):
         instrument(app, tracer_provider=NoOpTracerProvider(), meter_provider=meter_provider)
         return
-    metrics = Metrics(get_meter("babelqueue", __version__, meter_provider), app.routes)
+    meter = get_meter("babelqueue", __version__, meter_provider)
+    metrics = Metrics(meter, app.transport.traits.system, app.routes)
     hooks.observer.metrics.append(metrics)
     hooks.add("retried", metrics.retried)
     hooks.add("dead", metrics.dead)
@@ -85,13 +86,15 @@ class _Telemetry:
         self._tracer = tracer
         self.metrics: list[Metrics] = []
         self._transport = transport
+        self._system = transport.traits.system
 
     def publishing(self, urn: str, queue: str, trace_id: str | None, make: Make) -> list[Outgoing]:
         span = self._tracer.start_span(
             f"send {queue}",
             propagation.producer_parent(trace_id),
             SpanKind.PRODUCER,
-            attributes.operation("send", queue) | {attributes.URN: attributes.text(urn)},
+            attributes.operation(self._system, "send", queue)
+            | {attributes.URN: attributes.text(urn)},
         )
         try:
             messages = make(propagation.envelope_trace_id(trace_id, span))
@@ -123,7 +126,7 @@ class _Telemetry:
             f"process {queue}",
             propagation.consumer_parent(call.delivery.headers, envelope.trace_id),
             SpanKind.CONSUMER,
-            attributes.operation("process", queue)
+            attributes.operation(self._system, "process", queue)
             | attributes.of_delivery(envelope.meta, envelope.trace_id, envelope.attempts)
             | {attributes.URN: attributes.text(envelope.job)},
         )

@@ -18,7 +18,8 @@ _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 
 class Metrics:
     """Anyone can put any URN in a queue, so only those that the app knows become labels."""
 
-    def __init__(self, meter: Meter, handled_urns: Container[str]) -> None:
+    def __init__(self, meter: Meter, system: str, handled_urns: Container[str]) -> None:
+        self._system = system
         self._handled_urns = handled_urns
         self._sent_urns: set[str] = set()
         self._sent = meter.create_counter(
@@ -72,7 +73,7 @@ class Metrics:
     def _labels(
         self, operation: str, queue: str, urn: str, error: BaseException | None = None
     ) -> attributes.Attributes:
-        labels = attributes.operation(operation, queue)
+        labels = attributes.operation(self._system, operation, queue)
         is_known = urn in self._handled_urns or urn in self._sent_urns
         labels[attributes.URN] = urn if is_known else OTHER
         if error is not None:
