@@ -1,8 +1,11 @@
 """The `babelqueue` command. Commands import the library when they run, so that --help is quick."""
 
+import sys
+
 import click
 
 from babelqueue import __version__
+from babelqueue.cli import output
 from babelqueue.cli.by_hand import ack, pop, release
 from babelqueue.cli.config import config
 from babelqueue.cli.dead import dead
@@ -31,7 +34,8 @@ from babelqueue.cli.worker import worker
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Exchange jobs with services in any language, over the broker you already run.
 
     \b
@@ -40,3 +44,6 @@ def main() -> None:
       babelqueue worker shop:app --burst
       babelqueue dead summary
     """
+    if sys.stdout is None and context.invoked_subcommand == "pop":
+        raise click.ClickException("standard output is closed, so the message would be lost")
+    output.discard_closed_streams()

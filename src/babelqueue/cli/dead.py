@@ -194,9 +194,10 @@ def redrive(
     verb, count = "Would redrive" if dry_run else "Redrove", moved.total()
     sentence = f"{verb} {output.plural(count, 'dead letter')} from {letters.queue}"
     destinations = f" to {', '.join(moved)}" if moved else ""
-    output.report(as_json, outcome | {"to": moved, "left": left}, sentence + destinations)
-    for why in () if as_json else left:
-        output.say(f"Left {left[why]:,}: {why}")
+    with output.optional():
+        output.report(as_json, outcome | {"to": moved, "left": left}, sentence + destinations)
+        for why in () if as_json else left:
+            output.say(f"Left {left[why]:,}: {why}")
     if count != most:
         letters.selection.need_every_id(letters.queue)
     if left and letters.selection.ids:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from babelqueue.cli.shadowing import clash_behind
 from babelqueue.cli.terminal import printable
 from babelqueue.exceptions import (
     BabelQueueError,
@@ -33,7 +34,7 @@ class OneLineErrors(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _reported():
+        with _reported(), _blaming_name_clashes():
             return super().invoke(ctx)
 
 
@@ -59,6 +60,17 @@ def _reported() -> Iterator[None]:
         raise  # as in `| head`, which click ends quietly
     except OSError as error:
         raise _exit(FAILURE, str(error)) from None
+
+
+@contextmanager
+def _blaming_name_clashes() -> Iterator[None]:
+    """Around the whole command, because libraries import some modules only when first used."""
+    try:
+        yield
+    except Exception as error:
+        if clash := clash_behind(error):
+            raise clash from None
+        raise
 
 
 def _exit(status: int, message: str) -> click.exceptions.Exit:

@@ -9,6 +9,7 @@ from types import ModuleType
 import click
 
 from babelqueue import BabelQueue
+from babelqueue.cli import shadowing
 
 
 def load_app(target: str) -> BabelQueue:
@@ -20,6 +21,7 @@ def load_app(target: str) -> BabelQueue:
     members = vars(_import(module_name))
     app = members.get(name)
     if not isinstance(app, BabelQueue):
+        shadowing.refuse_if_hidden(module_name.partition(".")[0])
         apps = [f"{module_name}:{key}" for key, it in members.items() if isinstance(it, BabelQueue)]
         remedy = f"use {' or '.join(apps)}" if apps else f"add {name} = BabelQueue(...) to it"
         raise click.UsageError(f"{module_name} has no BabelQueue named {name!r}; {remedy}")
@@ -52,7 +54,9 @@ def _place(error: Exception, module_name: str) -> str:
     for frame, line in traceback.walk_tb(error.__traceback__):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         path = frame.f_code.co_filename
-        library = package in {*sys.stdlib_module_names, "babelqueue"} or "site-packages" in path
+        is_beside = path.startswith(os.path.join(os.getcwd(), package))
+        is_standard = package in sys.stdlib_module_names and not is_beside
+        library = is_standard or package == "babelqueue" or "site-packages" in path
         if package == own_package or not library:
             place = f" at {path}:{line}"
     return place

@@ -1,9 +1,10 @@
 """Tables, JSON, progress and questions. rich loads only when something is drawn."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,31 @@ Cell = str | int | tuple[str, str] | None
 UNKNOWN = "-"
 _UNFOLDED_WIDTH = 10_000
 MOST_DRAWN_ROWS = 200
+
+
+def discard_closed_streams() -> None:
+    """After `>&-` or `2>&-`, Python has None for the stream."""
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        if getattr(sys, name) is None:
+            _discard(descriptor)
+            setattr(sys, name, os.fdopen(descriptor, "w", errors="backslashreplace", closefd=False))
+
+
+@contextmanager
+def optional(failure: type[OSError] = OSError) -> Iterator[None]:
+    """For output about work that is done. If the command failed now, a script might repeat it."""
+    try:
+        yield
+    except failure as error:
+        _discard(sys.stdout.fileno())  # or Python would fail on what is buffered, as it exits
+        if not isinstance(error, BrokenPipeError):
+            with suppress(OSError):
+                note(f"Done, but the outcome could not be printed: {error}")
+
+
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    os.set_inheritable(descriptor, True)
 
 
 def console() -> "Console":
@@ -133,10 +159,11 @@ def show_json_array(values: Iterable[object]) -> None:
 
 
 def report(as_json: bool, outcome: object, sentence: str) -> None:
-    if as_json:
-        show_json(outcome)
-    else:
-        say(sentence)
+    with optional(BrokenPipeError):
+        if as_json:
+            show_json(outcome)
+        else:
+            say(sentence)
 
 
 def confirm(question: str) -> None:

@@ -81,11 +81,13 @@ def publish(
             message = maker.make(text)
             app.transport.send([message])
             outcome = {"queue": queue, "published": int(not message.is_repeat)}
-            output.report(as_json, outcome | {"id": message.summary.id}, message.summary.id)
+            with output.optional():
+                output.report(as_json, outcome | {"id": message.summary.id}, message.summary.id)
             return
         source = file or cast(io.BufferedIOBase, sys.stdin.buffer)
         sent = send_file(app.transport, maker, source)
     if not (sent or file):
         raise click.UsageError(_NOTHING_TO_SEND)
     sentence = f"Published {output.plural(sent, 'message')} to {queue}"
-    output.report(as_json, {"queue": queue, "published": sent, "id": None}, sentence)
+    with output.optional():
+        output.report(as_json, {"queue": queue, "published": sent, "id": None}, sentence)
