@@ -211,6 +211,25 @@ def test_a_mark_that_cannot_be_honoured_raises(schema):
 
 
 @pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ('{"type": "object"}', "must be a mapping, not str"),
+        (None, "must be a mapping, not NoneType"),
+        ([MARK], "must be a mapping, not list"),
+        ({"properties": ["email"]}, "at its root: properties must map names to schemas"),
+        ({"properties": {"a": {"properties": None}}}, "at a: properties must map"),
+        ({"properties": {"email": "x-gdpr-sensitive"}}, "at email: a property's schema must"),
+        ({"$ref": 7}, "ref must be text"),
+        ({"default": object()}, "only what JSON can, not object"),
+        ({"title": "\udc80"}, "cannot be written as JSON"),
+    ],
+)
+def test_a_malformed_schema_has_its_fault_named(schema, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        sensitive_paths(schema)
+
+
+@pytest.mark.parametrize(
     ("statement", "extra"),
     [("BabelQueue('memory://', schemas={'u': {}})", "schema"), ("AesGcmCipher(bytes(32))", "gdpr")],
 )

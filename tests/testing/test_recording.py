@@ -1,3 +1,7 @@
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
 import pytest
 
 from babelqueue import BabelQueue
@@ -41,3 +45,21 @@ def test_anything_but_one_match_fails_and_lists_what_there_is(app, urn, data, qu
         app.publish_many("urn:a", [{"n": 1}, {"n": 2}])
     with pytest.raises(AssertionError, match=r"'urn:a' to 'default': {'n': 2}"):
         published.assert_published(urn, data, queue=queue)
+
+
+@dataclass
+class Order:
+    total: Decimal
+    days: tuple[date, ...]
+
+
+@pytest.mark.parametrize("kind", [Order, dict])
+def test_a_typed_payload_matches_what_it_was_written_as(app, kind):
+    days = (date(2027, 1, 2),)
+    with record(app) as published:
+        app.publish("urn:a", Order(Decimal("1.10"), days))
+        app.publish("urn:a", Order(Decimal("2.20"), days))
+    found = published.assert_published("urn:a", kind(total=Decimal("1.10"), days=days))
+    assert found.data == {"total": "1.10", "days": ["2027-01-02"]}
+    with pytest.raises(AssertionError, match="0 messages match"):
+        published.assert_published("urn:a", kind(total=Decimal(3), days=days))

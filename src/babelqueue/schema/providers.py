@@ -7,11 +7,24 @@ from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 
+from babelqueue.envelope.subclasses import as_base
 from babelqueue.exceptions import ConfigurationError
 
 Schema = Mapping[str, Any]
 
-written = msgspec.json.Encoder(enc_hook=dict).encode
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    try:
+        return as_base(value)
+    except TypeError:
+        raise ConfigurationError(
+            f"a schema can hold only what JSON can, not {type(value).__name__}"
+        ) from None
+
+
+written = msgspec.json.Encoder(enc_hook=_plain).encode
 """What caches know a schema by, since a provider may make a new mapping each time."""
 
 

@@ -26,12 +26,21 @@ class SensitivePath(NamedTuple):
 
 def sensitive_paths(schema: Schema) -> list[SensitivePath]:
     """The marked fields, such as `lines[].email`, in order of their paths."""
-    found = _categories(written(schema)).items()
+    found = _categories(_checked(schema)).items()
     return sorted(SensitivePath(path_of(steps), category) for steps, category in found)
 
 
 def marks_of(schema: Schema | None) -> Marks:
-    return _as_tree(written(schema))
+    return {} if schema is None else _as_tree(_checked(schema))
+
+
+def _checked(schema: Schema) -> bytes:
+    if not isinstance(schema, (dict, Mapping, bool)):
+        raise ConfigurationError(f"a schema must be a mapping, not {type(schema).__name__}")
+    try:
+        return written(schema)
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise ConfigurationError(f"a schema cannot be written as JSON: {error}") from None
 
 
 @lru_cache(maxsize=4096)
@@ -70,12 +79,14 @@ def _categories(text: bytes) -> dict[Field, str]:
                 if value:
                     yield at, "" if value is True else value
             elif keyword == "properties":
-                for name, inner in value.items():
+                for name, inner in _properties(value, at).items():
                     yield from marks(inner, (*at, name), inside)
             elif keyword == "items" and isinstance(value, dict):
                 yield from marks(value, (*at, None), inside)
             elif keyword in _SAME_PLACE:
                 yield from marks(value, at, inside)
+            elif keyword in _REFERENCES and not isinstance(value, str):
+                raise _malformed(at, f"{keyword} must be text")
             elif keyword in _REFERENCES and value in inside:
                 cycles.add(value)
             elif keyword in _REFERENCES:
@@ -87,6 +98,19 @@ def _categories(text: bytes) -> dict[Field, str]:
                 raise _unplaced(keyword)
 
     return dict(marks(root, (), ()))
+
+
+def _properties(value: object, at: Field) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise _malformed(at, "properties must map names to schemas")
+    for name, inner in value.items():
+        if not isinstance(inner, dict | bool):
+            raise _malformed((*at, name), "a property's schema must be a mapping")
+    return value
+
+
+def _malformed(at: Field, problem: str) -> ConfigurationError:
+    return ConfigurationError(f"a schema is wrong at {path_of(at) or 'its root'}: {problem}")
 
 
 def _target(node: Any, reference: str) -> Any:

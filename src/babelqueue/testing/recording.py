@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from babelqueue.app import BabelQueue
+from babelqueue.envelope import writing
 from babelqueue.transports.messages import Outgoing
 
 
@@ -26,10 +27,15 @@ class Published(Struct, frozen=True, kw_only=True):
 
 class Recording(list[Published]):
     def assert_published(
-        self, urn: str, data: dict[str, Any] | None = None, *, queue: str | None = None
+        self, urn: str, data: object = None, *, queue: str | None = None
     ) -> Published:
-        """Return the one message that matches, or fail with a list of what there is."""
+        """Return the one message that matches, or fail with a list of what there is.
+
+        `data` is anything that `publish` takes, and is compared as a consumer would decode it.
+        """
         __tracebackhide__ = True
+        if data is not None:
+            data = msgspec.json.decode(writing.serialise({"data": writing.as_object(data)}))["data"]
         on_queue = [message for message in self if queue in (None, message.queue)]
         found = [each for each in on_queue if each.urn == urn and data in (None, each.data)]
         if len(found) != 1:

@@ -142,3 +142,10 @@ def test_a_new_file_and_its_log_are_not_for_other_users(tmp_path):
         app.publish("urn:x", {})
         modes = {path.name: path.stat().st_mode & 0o007 for path in folder.iterdir()}
     assert modes == {"new.db": 0, "new.db-wal": 0, "new.db-shm": 0}
+
+
+def test_an_sqlite_that_is_too_old_is_named_before_a_file_is_made(url, path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(ConfigurationError, match=r"needs SQLite 3\.35 .* has 3\.34\.1"):
+        BabelQueue(url).publish("urn:a", {})
+    assert not path.exists()

@@ -17,6 +17,9 @@ from babelqueue.transports.sqlite import schema, wal
 
 T = TypeVar("T")
 
+OLDEST_SQLITE = (3, 35)
+"""The first with RETURNING."""
+
 BUSY_PAUSE = 0.001
 """SQLite's own busy handler backs off to 100 ms, which starves a writer among many."""
 
@@ -160,6 +163,7 @@ class Database:
         return self._connection
 
     def _connect(self) -> Connection:
+        _check_version()
         is_new = not os.path.exists(self.path or ".")
         connection = sqlite3.connect(
             self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
@@ -224,6 +228,17 @@ class Database:
         remedy = f"; {_REMEDIES[code]}" if code in _REMEDIES else ""
         kind = ConfigurationError if code == sqlite3.SQLITE_NOTADB else TransportError
         return kind(f"cannot use {self.name}: {error}{remedy}")
+
+
+def _check_version() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        needed, found = (
+            ".".join(map(str, version)) for version in (OLDEST_SQLITE, sqlite3.sqlite_version_info)
+        )
+        raise ConfigurationError(
+            f"the embedded queue needs SQLite {needed} or newer, and this Python has {found}; "
+            "use a Python that brings a newer one, such as uv's or conda's, or another broker"
+        )
 
 
 def _code_of(error: sqlite3.Error) -> int:
