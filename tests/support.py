@@ -2,6 +2,9 @@
 
 import time
 
+QUICK_RETRIES = {"max_attempts": 3, "retry_backoff": 0}
+"""For tests that follow a message to its dead letter, which by default takes minutes."""
+
 
 def wait_until(condition, timeout=30):
     """Poll `condition` until it gives something true, and return that."""

@@ -13,6 +13,8 @@ from conformance.checks.watching import Watched
 
 QUEUE = "orders"
 URN = "urn:x"
+SUITE_DEFAULTS: dict[str, Any] = {"max_attempts": 3, "retry_backoff": 0}
+"""The other SDKs' defaults, which the cases take for granted."""
 
 
 def deliver(case: Case) -> None:
@@ -91,7 +93,7 @@ def consume(
         if handler != "ok":
             raise TimeoutError("boom")
 
-    app = BabelQueue(transport=transport, queue=queue, **options)
+    app = BabelQueue(transport=transport, queue=queue, **{**SUITE_DEFAULTS, **options})
     app.register(urn, wrap(handle) if wrap else handle)
     app.consume(max_messages=deliveries, timeout=5, handle_signals=False)
     return {

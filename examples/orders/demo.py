@@ -47,7 +47,7 @@ def main(path=SAMPLE):
     # Change the URL to redis://… and the same code shares a queue with the real services.
     with (
         tempfile.TemporaryDirectory() as folder,
-        BabelQueue(f"sqlite:///{folder}/demo.db", queue="orders") as app,
+        BabelQueue(f"sqlite:///{folder}/demo.db", queue="orders", retry_backoff=0.2) as app,
     ):
         app.register("urn:shop:orders:created", charge)
         app.register("urn:shop:orders:shipped", notify)

@@ -20,6 +20,7 @@ from babelqueue.publishing.transaction import Transaction
 from babelqueue.transports.base import Transport, check_queue_name
 from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.urls import default_url, transport_for, without_secrets
+from babelqueue.worker.backoff import BackoffFunction, BackoffOptions, backoff_of
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.hooks import Hook, Hooks
@@ -33,7 +34,9 @@ from babelqueue.worker.routes import (
     Route,
     is_at_most_once,
 )
-from babelqueue.worker.settings import Backoff, CustomBackoff, Settings, check_count
+from babelqueue.worker.settings import Settings, check_count
+from babelqueue.worker.signatures import describe
+from babelqueue.worker.stopping import PendingStop
 from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -80,14 +83,14 @@ class BabelQueue:
         queue: str = "default",
         concurrency: int = 1,
         on_unknown_urn: str = "fail",
-        max_attempts: int = 3,
+        max_attempts: int = 10,
         dead_letter: bool = True,
         dead_letter_queue: str | None = None,
         dead_letter_suffix: str | None = None,
-        retry_backoff: Duration | CustomBackoff = 0.0,
-        retry_backoff_multiplier: float = 1.0,
-        retry_backoff_max: Duration = 0.0,
-        retry_jitter: str = "none",
+        retry_backoff: Duration | BackoffFunction | None = None,
+        retry_backoff_multiplier: float | None = None,
+        retry_backoff_max: Duration | None = None,
+        retry_jitter: str | None = None,
         unknown_urn_release_delay: Duration = 0.0,
         shutdown_timeout: Duration = 30.0,
         rate_limit: float | None = None,
@@ -96,26 +99,25 @@ class BabelQueue:
         subscribers: Subscribers | None = None,
         max_pending: int | None = None,
         schemas: "Mapping[str, Schema] | SchemaProvider | Schemas | None" = None,
+        empty_array_as_object: bool = False,
     ) -> None:
-        shape = retry_backoff_multiplier, retry_backoff_max, retry_jitter
-        if callable(retry_backoff) and shape != (1, 0, "none"):
-            raise ConfigurationError("a retry_backoff function takes no multiplier, max or jitter")
+        self._backoff_options = BackoffOptions(
+            retry_backoff=retry_backoff,
+            retry_backoff_multiplier=retry_backoff_multiplier,
+            retry_backoff_max=retry_backoff_max,
+            retry_jitter=retry_jitter,
+        )
+        self._backoff = backoff_of(self._backoff_options, {})
         self._settings = Settings(
             concurrency=concurrency,
             on_unknown_urn=on_unknown_urn,
             max_attempts=max_attempts,
             dead_letter=dead_letter,
-            backoff=Backoff(
-                0 if callable(retry_backoff) else seconds("retry_backoff", retry_backoff),
-                retry_backoff_multiplier,
-                seconds("retry_backoff_max", retry_backoff_max),
-                retry_jitter,
-            ),
+            empty_array_as_object=empty_array_as_object,
             unknown_urn_release_delay=seconds(
                 "unknown_urn_release_delay", unknown_urn_release_delay
             ),
             shutdown_timeout=seconds("shutdown_timeout", shutdown_timeout),
-            custom_backoff=retry_backoff if callable(retry_backoff) else None,
             rate_limit=rate_limit,
             breaker_failures=breaker_failures,
             breaker_pause=seconds("breaker_pause", breaker_pause),
@@ -142,7 +144,7 @@ class BabelQueue:
         self.publisher = Publisher(
             self.transport, self._hooks, subscribers or {}, max_pending, check_payload
         )
-        self._has_run = self._stop_first_run = False
+        self._pending_stop = PendingStop()
         self._forget_consumers()
         reset_after_fork(self._forget_consumers)
 
@@ -158,7 +160,26 @@ class BabelQueue:
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         urn = _check_urn(urn)
-        route = Route(self._schemas.wrap(urn, fn) if self._schemas else fn, **options)
+        if unknown := options.keys() - HandlerOptions.__optional_keys__:
+            raise ConfigurationError(
+                f"a handler has no option {min(unknown)!r}; "
+                f"its options are {', '.join(sorted(HandlerOptions.__optional_keys__))}"
+            )
+        present = self.routes.get(urn)
+        if present and present.registered != fn and not options.get("replace"):
+            raise ConfigurationError(
+                f"{urn!r} is handled by {describe(present.registered)}, so {describe(fn)} cannot "
+                "handle it too; pass replace=True if it is meant to take its place"
+            )
+        route = Route(
+            self._wrap(urn, fn),
+            options.get("max_attempts"),
+            options.get("permanent", ()),
+            options.get("delivery", "at-least-once"),
+            options.get("timeout"),
+            backoff_of(options, self._backoff_options),
+        )
+        route.registered = fn
         route.open_payload = partial(self._schemas.opened, urn) if self._schemas else None
         self.routes[urn] = route
 
@@ -225,7 +246,9 @@ class BabelQueue:
         with self._receivers_lock:
             if queue not in self._receivers:
                 holdings = Holdings(self.transport, queue)
-                policy = self._policy(queue, EveryUrn(lambda data: None))
+                policy = self._policy(
+                    queue, EveryUrn(Route(lambda data: None, backoff=self._backoff))
+                )
                 dispatcher = Dispatcher(policy, holdings, self._hooks)
                 self._receivers[queue] = Receiver(holdings, dispatcher, self._hooks, self._schemas)
             receiver = self._receivers[queue]
@@ -269,8 +292,7 @@ class BabelQueue:
 
     def stop(self) -> None:
         """Ask the running workers to finish their handlers and return. Safe from anywhere."""
-        # A thread that was started to run the app may not have got there yet.
-        self._stop_first_run = not self._has_run
+        self._pending_stop.request()
         for worker in list(self._workers):
             worker.stop()
 
@@ -323,6 +345,9 @@ class BabelQueue:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _wrap(self, urn: str, handler: Handler) -> Handler:
+        return self._schemas.wrap(urn, handler) if self._schemas else handler
+
     def _forget_consumers(self) -> None:
         self._workers: list[Worker] = []
         self._receivers: dict[str, Receiver] = {}
@@ -348,21 +373,26 @@ class BabelQueue:
         ]
         if burst and timeout is None:
             raise ConfigurationError("burst ends after `timeout` idle seconds, so it needs one")
+        if not self.routes:
+            raise ConfigurationError(
+                "the app has no handlers, so its worker could only fail messages; import the "
+                "modules that register them before you start it"
+            )
         is_finite = burst or max_messages is not None
         idle_timeout = seconds("timeout", timeout) if is_finite and timeout is not None else None
         worker = Worker(self.transport, policies, settings, self._hooks, max_messages, idle_timeout)
         log.info(
-            "consuming %s from %s, %d at a time; handling %s",
+            "consuming %s from %s (%s), %d at a time; handling %s",
             ", ".join(repr(policy.queue) for policy in policies),
             self.broker,
+            self.transport.traits.name,
             settings.concurrency,
-            ", ".join(sorted(self.routes)) or "no URN",
+            ", ".join(sorted(self.routes)),
         )
         workers = self._workers
         workers.append(worker)
-        self._has_run = True
-        if self._stop_first_run:
-            self.stop()
+        if self._pending_stop.applies(has_company=len(workers) > 1):
+            worker.stop()
         try:
             with ExitStack() as running:
                 for service in self.background:
@@ -377,7 +407,9 @@ class BabelQueue:
             raise ConfigurationError(
                 f"{queue!r} cannot be its own dead-letter queue: failures would loop for ever"
             )
-        return Policy(queue, dead_letter_queue, routes, self._settings, self.transport.traits)
+        return Policy(
+            queue, dead_letter_queue, routes, self._settings, self.transport.traits, self._backoff
+        )
 
 
 def _check_urn(urn: str) -> str:

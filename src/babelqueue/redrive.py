@@ -73,7 +73,7 @@ class RedriveResult:
 def describe(delivery: Delivery) -> DeadLetter:
     """Never raises, whatever the body holds."""
     body, block = records.unpack(delivery.body)
-    found = read(body)
+    found = read(body, empty_array_as_object=True)
     members = found.as_dict() if isinstance(found, Envelope) else found.members or {}
     meta = members["meta"] if isinstance(members.get("meta"), dict) else {}
     noted = delivery.headers.get(REASON_HEADER, "")
@@ -87,7 +87,7 @@ def describe(delivery: Delivery) -> DeadLetter:
         error = f"schema version {bounded(version, 40)!r} is not supported"
     elif isinstance(found, Poison):
         reason, error = "poison", error or found.cause
-    is_readable = reason not in ("poison", "unsupported_version")
+    is_readable = isinstance(found, Envelope) and reason != "unsupported_version"
     return DeadLetter(
         id=_text(meta, "id"),
         trace_id=_text(members, "trace_id"),

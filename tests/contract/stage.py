@@ -16,7 +16,7 @@ from babelqueue.testing.contract.rig import PATIENCE, Rig
 from babelqueue.transports.urls import transport_for
 from tests.contract.brokers import BROKERS
 from tests.contract.programs import URN
-from tests.support import wait_until
+from tests.support import QUICK_RETRIES, wait_until
 
 PROGRAMS = Path(__file__).with_name("programs.py")
 
@@ -59,7 +59,7 @@ class Stage(ExitStack):
     def app(self, handler=None, *, url=None, **options):
         """An app on this queue. With `url`, it has connections of its own."""
         transport = self.enter_context(transport_for(url)) if url else self.transport
-        app = BabelQueue(transport=transport, queue=self.queue, **options)
+        app = BabelQueue(transport=transport, queue=self.queue, **QUICK_RETRIES | options)
         if handler:
             app.register(URN, handler)
         return app
@@ -106,7 +106,9 @@ class Stage(ExitStack):
 
     def spawn(self, program, **options):
         """Run a function of programs.py in a process of its own."""
-        settings = json.dumps({"broker_url": self.url, "queue": self.queue, **options})
+        settings = json.dumps(
+            {"broker_url": self.url, "queue": self.queue, **QUICK_RETRIES, **options}
+        )
         command = [sys.executable, PROGRAMS, program, settings]
         process = self.enter_context(subprocess.Popen(command, cwd=self.directory))
         self.callback(process.kill)

@@ -8,7 +8,7 @@ from babelqueue import BabelQueue
 
 @pytest.fixture
 def app():
-    with BabelQueue("memory://") as app:
+    with BabelQueue("memory://", max_attempts=3, retry_backoff=0) as app:
         yield app
 
 

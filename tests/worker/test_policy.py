@@ -5,19 +5,30 @@ import pytest
 from babelqueue import Reject, Retry
 from babelqueue.transports.base import Traits
 from babelqueue.transports.messages import REASON_HEADER, Action, Delivery
+from babelqueue.worker.backoff import Backoff
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.routes import Call, Route
-from babelqueue.worker.settings import Backoff, Settings
+from babelqueue.worker.settings import Settings
 
 KNOWN = b'{"job":"urn:known","data":{"n":1.50},"attempts":0}'
 UNKNOWN = b'{"job":"urn:other","attempts":1}'
 NEWER = b'{"job":"urn:known","meta":{"schema_version":2}}'
+AT_ONCE = Backoff(0)
 
 
-def policy(route=None, traits=None, **settings):
-    routes = {"urn:known": route or Route(lambda data: None)}
+def policy(route=None, traits=None, backoff=AT_ONCE, **settings):
+    routes = {"urn:known": route or Route(lambda data: None, backoff=backoff)}
     traits = Traits(name="test", renew_every=None, **(traits or {}))
-    return Policy("q", "q.dlq", routes, Settings(**settings), traits, lambda: 1000.0, lambda: 0.25)
+    return Policy(
+        "q",
+        "q.dlq",
+        routes,
+        Settings(**{"max_attempts": 3, **settings}),
+        traits,
+        backoff,
+        lambda: 1000.0,
+        lambda: 0.25,
+    )
 
 
 def fail(rules, body, error):
@@ -80,7 +91,7 @@ def test_retry_chooses_the_delay_and_still_uses_an_attempt():
 @pytest.mark.parametrize(
     ("backoff", "failures", "delay"),
     [
-        (Backoff(), 5, 0),
+        (Backoff(0), 5, 0),
         (Backoff(0, 2), 10_000, 0),
         (Backoff(3, 2), 1, 3),
         (Backoff(3, 2), 4, 24),

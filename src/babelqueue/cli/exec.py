@@ -13,8 +13,10 @@ from babelqueue.cli import options
 @options.queues_option
 @options.dead_letter_queue_option
 @options.duration_option("--timeout", help="Kill a program that runs for longer.")
-@options.count_option("--max-attempts", default=3)
-@options.duration_option("--retry-backoff", default="0", help="Between attempts.")
+@options.count_option("--max-attempts", default=10)
+@options.duration_option(
+    "--retry-backoff", help="A fixed wait between attempts. Default: about 1s, doubling."
+)
 @options.count_option("--concurrency", default=1)
 @click.option("--burst", is_flag=True, help="Stop when the queues are empty.")
 @click.option("--json", "as_json", is_flag=True, help="Log as JSON lines.")
@@ -39,6 +41,7 @@ def exec_(
     import shutil
 
     from babelqueue.cli.brokers import connect
+    from babelqueue.cli.init_process import run_under_an_init
     from babelqueue.cli.logs import log_to_stderr
     from babelqueue.cli.programs import Program
 
@@ -46,6 +49,7 @@ def exec_(
         raise click.UsageError(f"{command[0]!r} is not a program; check its path and its mode")
     if timeout == 0:
         raise click.UsageError("--timeout must be above 0; leave it out for no limit")
+    run_under_an_init()
     log_to_stderr("json" if as_json else "text")
     with connect(url, create=True, **app_options) as app:
         Program(app, command, timeout).serve(queues, burst)

@@ -35,7 +35,8 @@ class Program:
         self._cannot_start = ""
 
     def serve(self, queues: Sequence[str], burst: bool) -> None:
-        self._app.routes = EveryUrn(self._handle)
+        self._app.register("*", self._handle)
+        self._app.routes = EveryUrn(self._app.routes["*"])
         watch = [sys.executable, "-I", "-S", guardian.__file__]
         with subprocess.Popen(
             watch, stdin=subprocess.PIPE, bufsize=0, start_new_session=True

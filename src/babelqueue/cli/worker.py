@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from babelqueue.cli.init_process import run_under_an_init
 from babelqueue.cli.logs import log_to_stderr
 from babelqueue.cli.options import count_option
 
@@ -64,6 +65,7 @@ def worker(
     Example:
       babelqueue worker shop:app --queue orders --processes 4 --concurrency 8
     """
+    run_under_an_init()
     if supervisor is None and (processes or max_messages or max_memory):
         from babelqueue.cli.production.supervisor import Supervisor
 

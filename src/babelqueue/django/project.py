@@ -50,8 +50,11 @@ class DjangoQueue(BabelQueue):
         return await sync_to_async(self.publish_many)(urn, payloads, **options)
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
-        super().register(urn, with_sound_connections(fn), **options)
-        self.registrations[urn] = fn, options
+        super().register(urn, fn, **options)
+        self.registrations[urn] = fn, options | {"replace": True}
+
+    def _wrap(self, urn: str, handler: Handler) -> Handler:
+        return super()._wrap(urn, with_sound_connections(handler))
 
 
 _lock = threading.RLock()

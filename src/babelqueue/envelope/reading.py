@@ -87,10 +87,10 @@ _check_types = msgspec.json.Decoder(_typed_as(rules.MEMBER_TYPES)).decode
 _UNUSUAL = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
-def read(body: bytes) -> Envelope | Poison:
+def read(body: bytes, empty_array_as_object: bool = False) -> Envelope | Poison:
     """Never raises. msgspec reads what is sound; the rest is read slowly, to name the cause."""
     if rules.may_hold_huge_integer(body):
-        return _read_slowly(body)
+        return _read_slowly(body, empty_array_as_object)
     try:
         wire = _decode_canonical(body)
         if wire.job.strip(BLANK):
@@ -101,7 +101,7 @@ def read(body: bytes) -> Envelope | Poison:
         _check_types(body)
         members = msgspec.json.decode(body)
     except _UNUSUAL:
-        return _read_slowly(body)
+        return _read_slowly(body, empty_array_as_object)
     return _verdict(members, None)
 
 
@@ -110,9 +110,12 @@ def identity(members: dict[str, Any]) -> str:
     return next((urn for urn in (members.get("job"), members.get("urn")) if has_text(urn)), "")
 
 
-def _read_slowly(body: bytes) -> Envelope | Poison:
+def _read_slowly(body: bytes, empty_array_as_object: bool) -> Envelope | Poison:
     try:
         written = split(body.decode())
+        for at, member in enumerate(written if empty_array_as_object else ()):
+            if member.name == "data" and member.value == []:
+                written[at] = Member("data", member.written_name, "{}")
         cause = _first_fault(written)
     except UnicodeDecodeError as error:
         return Poison(f"the body is not valid UTF-8 at byte {error.start}")
@@ -139,7 +142,7 @@ def _verdict(members: dict[str, Any], cause: str | None) -> Envelope | Poison:
 
 _TYPE_NAMES = {str: "a string", dict: "an object", int: "an integer that fits 64 bits"}
 _PHP_HINT = (
-    '; PHP writes an empty array as [], so make the producer cast it: "data" => (object) $data'
+    "; PHP writes an empty payload as [], which an app with empty_array_as_object=True reads as {}"
 )
 
 

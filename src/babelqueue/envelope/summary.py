@@ -19,7 +19,7 @@ class Summary(Struct, gc=False):
 
 
 def summarize(body: bytes) -> Summary:
-    envelope = read(body)
+    envelope = read(body, empty_array_as_object=True)
     return summary_of(envelope) if isinstance(envelope, Envelope) else Summary()
 
 

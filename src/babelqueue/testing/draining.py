@@ -13,6 +13,7 @@ from babelqueue.transports.base import check_queue_name
 from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.transports.sqlite import SqliteTransport
 from babelqueue.transports.sqlite.schema import DELAYED
+from babelqueue.worker.bridges import in_own_context
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.routes import Call, is_unfinished
@@ -41,7 +42,7 @@ def drain(
 
     with closing(runner), closing(_Drain(app, queue, raise_errors, max_messages, timeout)) as run:
         for line, delivery in run.deliveries:
-            line.finish(line.run(delivery, wait_for))
+            line.finish(contextvars.copy_context().run(line.run, delivery, wait_for))
     return run.count
 
 
@@ -61,7 +62,8 @@ async def adrain(
 
     with closing(_Drain(app, queue, raise_errors, max_messages, timeout)) as run:
         for line, delivery in run.deliveries:
-            line.finish(await line.run_on_loop(delivery, asyncio.to_thread, is_cancelled))
+            running = line.run_on_loop(delivery, asyncio.to_thread, is_cancelled)
+            line.finish(await in_own_context(running))
     return run.count
 
 

@@ -45,6 +45,8 @@ class Traits(Struct, frozen=True, kw_only=True):
     """Seconds between renewals of held deliveries; None if leases never lapse."""
     max_message_bytes: int = MAX_MESSAGE_BYTES
     max_delay: float = math.inf
+    retry_delays: tuple[float, ...] = ()
+    """Seconds after each failure, if the broker sets them and ignores the app's backoff."""
     headers: bool = True
     keys: bool = False
     """Whether messages may have keys. The worker runs those that share one in order."""
@@ -158,7 +160,9 @@ class Transport(ABC):
     def close(self) -> None:
         with self._raw_lock:
             while self._raw_consumers:
-                self._raw_consumers.popitem()[1].close()
+                consumer, lock = self._raw_consumers.popitem()[1]
+                with lock:
+                    consumer.close()
         self.disconnect()
 
     def __enter__(self) -> Self:
@@ -180,12 +184,14 @@ class Transport(ABC):
         """Reserve one message. Its lease is not renewed, so `ack` it before that lapses."""
         with self._raw_lock:
             if queue not in self._raw_consumers:
-                self._raw_consumers[queue] = self.open(check_queue_name(queue))
-            consumer = self._raw_consumers[queue]
+                self._raw_consumers[queue] = self.open(check_queue_name(queue)), threading.Lock()
+            consumer, lock = self._raw_consumers[queue]
+        with lock:
             try:
                 reserved = consumer.reserve(1, timeout)
             except ConsumerLostError:
-                self._raw_consumers.pop(queue).close()
+                self._raw_consumers.pop(queue, None)
+                consumer.close()
                 raise
         if not reserved:
             return None
@@ -197,8 +203,9 @@ class Transport(ABC):
         """Remove a popped message. A late or repeated call changes nothing."""
         consumer: Consumer
         consumer, delivery = message.handle
-        with self._raw_lock:
-            if self._raw_consumers.get(message.queue) is not consumer:
+        current, lock = self._raw_consumers.get(message.queue, (None, self._raw_lock))
+        with lock:
+            if current is not consumer:
                 return
             for failure in consumer.settle([Settlement(Action.ACK, delivery)]):
                 if not isinstance(failure.error, LeaseLostError):
@@ -215,7 +222,7 @@ class Transport(ABC):
 
     def _forget_raw_consumers(self) -> None:
         self._raw_lock = threading.Lock()
-        self._raw_consumers: dict[str, Consumer] = {}
+        self._raw_consumers: dict[str, tuple[Consumer, threading.Lock]] = {}
 
 
 def check_queue_name(queue: str) -> str:

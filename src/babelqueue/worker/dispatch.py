@@ -11,7 +11,7 @@ from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.hooks import Hooks
 from babelqueue.worker.policy import Policy, text_of
-from babelqueue.worker.reporting import report, summary_of
+from babelqueue.worker.reporting import WaitingRetries, report, summary_of
 from babelqueue.worker.routes import Call, Postpone, current_call, is_unfinished
 from babelqueue.worker.throttle import Breaker
 from babelqueue.worker.watchdog import CANCELLATION_GRACE, Watchdog, timeout_error, within
@@ -28,8 +28,10 @@ class Dispatcher:
         hooks: Hooks,
         breaker: Breaker | None = None,
         watchdog: Watchdog | None = None,
+        waiting: WaitingRetries | None = None,
     ) -> None:
         self._watchdog = watchdog
+        self._waiting = waiting
         self._policy = policy
         self._holdings = holdings
         self._hooks = hooks
@@ -49,7 +51,8 @@ class Dispatcher:
                 self._guard(call, call.route.timeout)
             result = call.start()
             if result is not None and is_unfinished(result):
-                wait_for(result)
+                timeout = call.route.timeout
+                wait_for(self._cancellable(call, timeout, result) if timeout else result)
         except BaseException as error:
             if watch:
                 watch.failed(error)
@@ -80,8 +83,8 @@ class Dispatcher:
             if timeout := call.route.timeout:
                 self._guard(call, timeout + CANCELLATION_GRACE * call.route.is_async)
             result = call.start() if call.route.is_async else await in_thread(call.start)
-            if timeout and call.route.is_async:
-                result = await within(timeout, result)
+            if timeout and is_unfinished(result):
+                result = self._cancellable(call, timeout, result)
             while result is not None and is_unfinished(result):
                 result = await result
         except BaseException as error:
@@ -104,6 +107,8 @@ class Dispatcher:
             self._hooks.observer.delivered(self._policy.queue, call)
         if isinstance(call, Settlement):
             return self._announce(call) if call.error else call
+        if call.envelope.attempts and self._waiting:
+            self._waiting.came_back(call.envelope.meta.get("id") or "")
         call.holdings = self._holdings
         return call
 
@@ -147,6 +152,12 @@ class Dispatcher:
         if self._watchdog:
             self._watchdog.watch(call.delivery, seconds, fail)
 
+    def _cancellable(self, call: Call, timeout: float, running: Awaitable[Any]) -> Awaitable[Any]:
+        """Cancel `running` at the call's deadline. Until now only the watchdog could end it."""
+        if call.route.is_async or not self._watchdog:
+            return within(timeout, timeout, running)
+        return within(self._watchdog.extend(call.delivery, CANCELLATION_GRACE), timeout, running)
+
     def _conclude(self, call: Call, error: BaseException) -> Settlement:
         breaker, was_open = self._breaker, False
         if breaker and not self._policy.blames_the_message(call, error):
@@ -165,6 +176,8 @@ class Dispatcher:
     def _announce(self, settlement: Settlement, error: BaseException | None = None) -> Settlement:
         queue, event = self._policy.queue, _EVENTS.get(settlement.action, "")
         report(queue, settlement, error)
+        if self._waiting and settlement.action is Action.RETRY:
+            self._waiting.add(summary_of(settlement).id, settlement.delay)
         if event in self._hooks.listeners:
             summary = summary_of(settlement)
             self._hooks.fire(event, queue, summary, settlement.error, error, settlement.delay)

@@ -1,5 +1,6 @@
 """One consumer, and everything reserved through it that is not yet settled."""
 
+import itertools
 import logging
 import threading
 import time
@@ -55,7 +56,9 @@ class Holdings:
         self.transport = transport
         self._lock = _FairLock()
         self._consumer: Consumer | None = None
-        self._held: set[Delivery] = set()
+        self._held: dict[Delivery, int] = {}
+        """Each with its place in the order of reserving."""
+        self._places = itertools.count()
         self.renew_every = transport.traits.renew_every or float("inf")
         self._renew_at = 0.0
         self._refused: list[Settlement] = []
@@ -67,7 +70,7 @@ class Holdings:
 
     def bytes(self) -> int:
         refused = {settlement.delivery for settlement in self._refused}
-        return sum([len(delivery.body) for delivery in self._held - refused])
+        return sum([len(delivery.body) for delivery in self._held.keys() - refused])
 
     def is_clogged(self) -> bool:
         """Whether so many settlements are being refused that taking more would only use memory."""
@@ -84,7 +87,7 @@ class Holdings:
             reserved = self._consumer.reserve(limit, wait)
             if not self._held:
                 self._renew_at = time.monotonic() + self.renew_every
-            self._held.update(reserved)
+            self._held.update(zip(reserved, self._places, strict=False))
             return reserved
 
     def release(self, deliveries: Iterable[Delivery]) -> None:
@@ -102,7 +105,7 @@ class Holdings:
                 raise LeaseLostError(f"the message is no longer leased from {self.queue!r}")
             for failure in self._consumer.settle([settlement]):
                 raise failure.error
-            self._held.remove(settlement.delivery)
+            del self._held[settlement.delivery]
             self._consumer.flush()
 
     def settle(self) -> None:
@@ -112,9 +115,12 @@ class Holdings:
                 self._refused = []
             held = self._held
             batch = [settlement for settlement in self.unsettled if settlement.delivery in held]
+            if any(settlement.action is Action.RELEASE for settlement in batch):
+                batch.sort(key=lambda settlement: held[settlement.delivery])
             failures = self._consumer.settle(batch) if batch and self._consumer else []
             self.unsettled = []
-            held.difference_update([settlement.delivery for settlement in batch])
+            for settlement in batch:
+                held.pop(settlement.delivery, None)
             if failures:
                 self._keep_refused(failures)
             if not self._refused:
@@ -128,12 +134,18 @@ class Holdings:
                 return []
             lost = self._consumer.renew(list(self._held))
             self._renew_at = now + self.renew_every
-            self._held.difference_update(lost)
+            for delivery in lost:
+                self._held.pop(delivery, None)
             self._report_lost(len(lost))
             return lost
 
     def release_everything(self) -> None:
         """Settle what has finished, and give back whatever is still held."""
+        with self._lock:
+            # What is given back goes in one batch, since each batch goes to the queue's front.
+            self.unsettled = [
+                s for s in self.unsettled if s.action is not Action.RELEASE or s.delay
+            ]
         self.settle()
         with self._lock:
             self._refused, held = [], list(self._held)
@@ -144,7 +156,7 @@ class Holdings:
         """Receipts die with their consumer, so everything held is forgotten."""
         with self._lock:
             consumer, self._consumer = self._consumer, None
-            self._held, self.unsettled, self._refused, self.refusal = set(), [], [], None
+            self._held, self.unsettled, self._refused, self.refusal = {}, [], [], None
             if consumer:
                 consumer.close()
 
@@ -158,7 +170,7 @@ class Holdings:
             for error, count in Counter(str(failure.error) for failure in refused).items():
                 log.error("keeping %d unsettled on %r, to try again: %s", count, self.queue, error)
         self._refused += [failure.settlement for failure in refused]
-        self._held.update(failure.settlement.delivery for failure in refused)
+        self._held.update((each.settlement.delivery, next(self._places)) for each in refused)
 
     def _report_lost(self, count: int) -> None:
         if count:

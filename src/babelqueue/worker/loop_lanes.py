@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from babelqueue.transports.messages import Action, Settlement
-from babelqueue.worker.bridges import DaemonThreads
+from babelqueue.worker.bridges import DaemonThreads, in_own_context
 from babelqueue.worker.shutdown import SIGNAL_CHECK
 from babelqueue.worker.tray import Tray
 from babelqueue.worker.watchdog import LaneRetired
@@ -77,8 +77,8 @@ class LoopLanes:
                 while delivery is not None:
                     started = monotonic()
                     try:
-                        settlement = await tray.dispatcher.run_on_loop(
-                            delivery, in_thread, abandoned
+                        settlement = await in_own_context(
+                            tray.dispatcher.run_on_loop(delivery, in_thread, abandoned)
                         )
                     except LaneRetired:
                         return

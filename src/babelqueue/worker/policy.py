@@ -16,6 +16,7 @@ from babelqueue.envelope.text import BLANK, bounded
 from babelqueue.exceptions import Reject, Retry, UnknownUrnError, seconds
 from babelqueue.transports.base import Traits
 from babelqueue.transports.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
+from babelqueue.worker.backoff import DEFAULT_BACKOFF, Backoff, BackoffFunction
 from babelqueue.worker.routes import Call, Postpone, Route
 from babelqueue.worker.settings import Settings, UnknownUrnStrategy
 
@@ -35,9 +36,6 @@ def _unknown(urn: str) -> str:
     return f"no handler is registered for {bounded(urn, 300)!r}"
 
 
-_UNKNOWN = Route(_no_handler)
-
-
 class Policy:
     """The rules for one queue."""
 
@@ -48,12 +46,14 @@ class Policy:
         routes: Mapping[str, Route],
         settings: Settings,
         traits: Traits,
+        backoff: Backoff | BackoffFunction = DEFAULT_BACKOFF,
         clock: Callable[[], float] = time.time,
         chance: Callable[[], float] = random.random,
     ) -> None:
         self.queue = queue
         self._dead_letter_queue = dead_letter_queue
         self._routes = routes
+        self._unknown = Route(_no_handler, backoff=backoff)
         self._settings = settings
         self._traits = traits
         self._clock = clock
@@ -69,7 +69,7 @@ class Policy:
         if len(delivery.body) > self._traits.max_message_bytes:
             limit = self._traits.max_message_bytes
             return self._poison(delivery, f"the body is larger than the limit of {limit:,} bytes")
-        envelope = read(delivery.body)
+        envelope = read(delivery.body, self._settings.empty_array_as_object)
         if isinstance(envelope, Poison):
             return self._poison(delivery, envelope.cause)
         version = envelope.meta.get("schema_version")
@@ -97,25 +97,29 @@ class Policy:
             body = self._rewritten(delivery, lambda: reemit(delivery.body, attempts))
             if body is not None:
                 copy = self._copy(delivery, self.queue, body, attempts)
-                copy.delay = self._retry_delay(attempts, error)
+                copy.delay = self._retry_delay(route, attempts, error)
                 return Settlement(Action.RETRY, delivery, copy, copy.delay, why)
-        reason = "unknown_urn" if route is _UNKNOWN else "failed"
+        reason = "unknown_urn" if route is self._unknown else "failed"
         return self._give_up(delivery, reason, attempts, why, error)
 
     def blames_the_message(self, call: Call, error: BaseException) -> bool:
         """Whether the failure says nothing about the health of what handlers depend on."""
-        return call.route is _UNKNOWN or isinstance(error, (Reject, Postpone, call.route.permanent))
+        return call.route is self._unknown or isinstance(
+            error, (Reject, Postpone, call.route.permanent)
+        )
 
-    def _retry_delay(self, failures: int, error: BaseException) -> float:
+    def _retry_delay(self, route: Route, failures: int, error: BaseException) -> float:
+        if delays := self._traits.retry_delays:
+            return delays[min(failures, len(delays)) - 1]
         if isinstance(error, Retry) and error.after is not None:
             return error.after
-        if custom := self._settings.custom_backoff:
-            try:
-                return seconds("the result of retry_backoff", custom(failures, error))
-            except Exception:
-                log.exception("retry_backoff failed, so the wait is %g s", MIN_RELEASE_DELAY)
-                return MIN_RELEASE_DELAY
-        return self._settings.backoff.after(failures, self._chance())
+        if isinstance(route.backoff, Backoff):
+            return route.backoff.after(failures, self._chance())
+        try:
+            return seconds("the result of retry_backoff", route.backoff(failures, error))
+        except Exception:
+            log.exception("retry_backoff failed, so the wait is %g s", MIN_RELEASE_DELAY)
+            return MIN_RELEASE_DELAY
 
     def _unrouted(self, delivery: Delivery, envelope: Envelope) -> Call | Settlement:
         why = _unknown(envelope.job)
@@ -127,7 +131,7 @@ class Policy:
                 return Settlement(Action.RELEASE, delivery, delay=delay, error=why)
             case UnknownUrnStrategy.DEAD_LETTER:
                 return self._record(delivery, "unknown_urn", envelope.attempts, why)
-        return Call(_UNKNOWN, envelope, delivery)
+        return Call(self._unknown, envelope, delivery)
 
     def _give_up(
         self,

@@ -1,6 +1,8 @@
-"""The log line for a delivery that did not simply succeed."""
+"""The log lines for deliveries that did not simply succeed."""
 
 import logging
+import threading
+import time
 
 from babelqueue.envelope.summary import Summary, summarize
 from babelqueue.envelope.text import bounded
@@ -8,6 +10,39 @@ from babelqueue.exceptions import Reject, Retry, UnknownUrnError
 from babelqueue.transports.messages import Action, Settlement
 
 log = logging.getLogger("babelqueue.worker")
+
+_TAKEN_ELSEWHERE_AFTER = 5.0
+"""A retry this long overdue, in a run that found its queue empty, went to another worker."""
+
+
+class WaitingRetries:
+    """The retries that a finite run has scheduled on one queue, and not seen again."""
+
+    def __init__(self, queue: str) -> None:
+        self._queue = queue
+        self._lock = threading.Lock()
+        self._due: dict[str, list[float]] = {}
+        """By message id, which other producers may leave out or repeat."""
+
+    def add(self, message_id: str, delay: float) -> None:
+        with self._lock:
+            self._due.setdefault(message_id, []).append(time.monotonic() + delay)
+
+    def came_back(self, message_id: str) -> None:
+        with self._lock:
+            if others := self._due.pop(message_id, [])[1:]:
+                self._due[message_id] = others
+
+    def report(self) -> None:
+        with self._lock:
+            waits = [due - time.monotonic() for times in self._due.values() for due in times]
+        if waits := [max(wait, 0) for wait in waits if wait > -_TAKEN_ELSEWHERE_AFTER]:
+            log.warning(
+                "this run leaves %s waiting on %r; the next is due in %.1f s",
+                "1 retry" if len(waits) == 1 else f"{len(waits)} retries",
+                self._queue,
+                min(waits),
+            )
 
 
 def report(queue: str, settlement: Settlement, error: BaseException | None) -> None:

@@ -1,11 +1,9 @@
 """A registered handler, inspected once, and one call of it."""
 
-import inspect
-import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -18,13 +16,17 @@ from babelqueue.exceptions import (
     seconds,
 )
 from babelqueue.transports.messages import Action, Delivery, Settlement
+from babelqueue.worker.backoff import DEFAULT_BACKOFF, Backoff, BackoffFunction, BackoffOptions
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.settings import check_choice, check_count
+from babelqueue.worker.signatures import WRAPS_ADVICE, arguments_of, name_of, payload_annotation
+from babelqueue.worker.signatures import Handler as Handler
+from babelqueue.worker.signatures import is_async as is_async
+from babelqueue.worker.signatures import is_unfinished as is_unfinished
 
 if TYPE_CHECKING:
     from babelqueue.worker.payloads import Decoder, Plaintexts
 
-Handler = Callable[..., Any]
 Errors = tuple[type[BaseException], ...]
 Guarantee = Literal["at-least-once", "at-most-once"]
 
@@ -33,7 +35,9 @@ class Postpone(Retry):
     """The handler cannot run yet. It uses no attempt."""
 
 
-class HandlerOptions(TypedDict, total=False):
+class HandlerOptions(BackoffOptions, total=False):
+    replace: bool
+    """Whether it is meant to take the place of the URN's present handler."""
     max_attempts: int | None
     permanent: Errors
     """Errors that are never retried."""
@@ -45,6 +49,8 @@ class Route:
     __slots__ = (
         "arity",
         "at_most_once",
+        "backoff",
+        "by_name",
         "decoder",
         "handler",
         "inner",
@@ -52,7 +58,9 @@ class Route:
         "max_attempts",
         "open_payload",
         "permanent",
+        "registered",
         "timeout",
+        "wants_envelope",
     )
 
     def __init__(
@@ -62,10 +70,14 @@ class Route:
         permanent: Errors = (),
         delivery: Guarantee = "at-least-once",
         timeout: float | timedelta | None = None,
+        backoff: Backoff | BackoffFunction = DEFAULT_BACKOFF,
     ) -> None:
-        self.handler = handler
-        self.arity = arity_of(handler)
-        self.decoder = _decoder_of(handler, self.arity)
+        self.handler = self.registered = handler
+        arguments = arguments_of(handler)
+        self.arity, self.by_name = arguments.positional, arguments.by_name
+        self.wants_envelope = self.arity == 3 or "envelope" in self.by_name
+        self.backoff = backoff
+        self.decoder = _decoder_of(handler)
         self.is_async = is_async(handler)
         # By identity, since `functools.wraps` copies the attribute to the user's decorators.
         is_ours = getattr(handler, "babelqueue_wrapper", None) is handler
@@ -91,9 +103,18 @@ class Route:
             call = current_call.get()
             body, plaintexts = (call.delivery.body, call.plaintexts) if call else (b"", None)
             data = self.decoder.decode(data, body, is_intact, plaintexts or {})
-        if self.arity == 2:
-            return self.handler(data, meta)
-        return self.handler(data) if self.arity == 1 else self.handler(data, meta, envelope)
+        if self.by_name:
+            named = {name: meta if name == "meta" else envelope for name in self.by_name}
+            return self.handler(*(data, meta, envelope)[: self.arity], **named)
+        if self.arity < 3:
+            return self.handler(data) if self.arity == 1 else self.handler(data, meta)
+        try:
+            return self.handler(data, meta, envelope)
+        except TypeError as error:
+            if str(error).endswith(("but 3 were given", "but 4 were given")):
+                name = name_of(self.handler)
+                error.args = (f"{error} ({name} gets (data, meta, envelope); {WRAPS_ADVICE})",)
+            raise
 
     def try_payload(self, call: "Call") -> None:
         """Raise what the app's schemas or the handler's type would, without running the handler."""
@@ -109,8 +130,8 @@ class Route:
 class EveryUrn(dict[str, Route]):
     """Routes that send any URN to one handler. The start-up log lists them as "*"."""
 
-    def __init__(self, handler: Handler) -> None:
-        super().__init__({"*": Route(handler)})
+    def __init__(self, route: Route) -> None:
+        super().__init__({"*": route})
 
     def get(self, urn: str, default: object = None) -> Route:
         return self["*"]
@@ -127,7 +148,7 @@ class Call(Struct, gc=False):
     def start(self) -> Any:
         route, envelope = self.route, self.envelope
         return route.call(
-            envelope.data, envelope.meta, route.arity == 3 and envelope.as_dict(), True
+            envelope.data, envelope.meta, route.wants_envelope and envelope.as_dict(), True
         )
 
     def acknowledge_first(self) -> None:
@@ -153,74 +174,15 @@ def headers_from_context() -> dict[str, str]:
     return dict(call.delivery.headers) if call else {}
 
 
-def is_unfinished(result: object) -> bool:
-    """Whether a handler's result must still be awaited."""
-    if inspect.isawaitable(result):
-        return True
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):
-        raise ConfigurationError("the handler returned a generator, whose code has not run")
-    return False
-
-
 def is_at_most_once(delivery: Guarantee) -> bool:
     check_choice("delivery", delivery, get_args(Guarantee))
     return delivery == "at-most-once"
 
 
-def is_async(handler: Handler) -> bool:
-    return any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
-
-
-def arity_of(handler: Handler) -> int:
-    """How many of (data, meta, envelope) the handler takes."""
-    if not callable(handler):
-        raise ConfigurationError(f"a handler must be callable, not {type(handler).__name__}")
-    name = _name_of(handler)
-    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
-        raise ConfigurationError(f"handler {name} has a `yield`, so calling it would run nothing")
-    outer = _signature(handler, follow_wrapped=False)
-    # A decorator's (*args) says nothing, so there the function inside it decides.
-    passes_on = any(p.kind is p.VAR_POSITIONAL for p in outer.parameters.values())
-    signature = _signature(handler, follow_wrapped=True) if passes_on else outer
-    for arity in (3, 2, 1):
-        if _takes(signature, arity):
-            return arity
-    raise ConfigurationError(
-        f"handler {name} must take (data), (data, meta) or (data, meta, envelope)"
-    )
-
-
-def _decoder_of(handler: Handler, arity: int) -> "Decoder | None":
-    signature = _signature(handler, follow_wrapped=True)
-    if not any(_takes(signature, count) for count in range(1, arity + 1)):
-        # Its decorator adds arguments, so the first one inside need not be the payload.
-        signature = _signature(handler, follow_wrapped=False)
-    payload = next(iter(signature.parameters.values()))
-    if payload.annotation in (payload.empty, Any, object, dict):
+def _decoder_of(handler: Handler) -> "Decoder | None":
+    annotation = payload_annotation(handler)
+    if annotation in (Any, object, dict):
         return None
     from babelqueue.worker.payloads import decoder_for
 
-    return decoder_for(handler, payload.annotation, _name_of(handler))
-
-
-def _signature(handler: Handler, follow_wrapped: bool) -> inspect.Signature:
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        # By default it would evaluate every annotation, though only the payload's matters.
-        return inspect.signature(
-            handler, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF
-        )
-    return inspect.signature(handler, follow_wrapped=follow_wrapped)
-
-
-def _takes(signature: inspect.Signature, count: int) -> bool:
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        return False
-    return True
-
-
-def _name_of(handler: Handler) -> str:
-    return getattr(handler, "__qualname__", type(handler).__name__)
+    return decoder_for(handler, annotation, name_of(handler))

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -72,9 +73,11 @@ class ThreadLanes:
             while delivery is not None:
                 started = monotonic()
                 try:
-                    settlement = tray.dispatcher.run(delivery, wait_for)
+                    settlement = copy_context().run(tray.dispatcher.run, delivery, wait_for)
                 except LaneRetired:
                     return
+                except KeyboardInterrupt:
+                    raise  # The run ends now, and gives this back with the rest, in order.
                 except BaseException:
                     tray.finish(Settlement(Action.RELEASE, delivery))
                     raise

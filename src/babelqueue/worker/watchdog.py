@@ -21,11 +21,11 @@ def timeout_error(timeout: float) -> HandlerTimeoutError:
     return HandlerTimeoutError(f"the handler was still running after its timeout of {timeout:g} s")
 
 
-async def within(timeout: float, running: Awaitable[Any]) -> Any:
+async def within(remaining: float, timeout: float, running: Awaitable[Any]) -> Any:
     import asyncio
 
     try:
-        async with asyncio.timeout(timeout) as limit:
+        async with asyncio.timeout(remaining) as limit:
             return await running
     except TimeoutError as error:
         if limit.expired():
@@ -46,6 +46,13 @@ class Watchdog:
         self._watched[delivery] = time.monotonic() + seconds, fail
         if self._unstarted.acquire(blocking=False):
             threading.Thread(target=self._run, name="babelqueue-watchdog", daemon=True).start()
+
+    def extend(self, delivery: Delivery, seconds: float) -> float:
+        """Move its deadline, and return the time that was left until the earlier one."""
+        if (watched := self._watched.pop(delivery, None)) is None:
+            return 0.0
+        self._watched[delivery] = watched[0] + seconds, watched[1]
+        return watched[0] - time.monotonic()
 
     def unwatch(self, delivery: Delivery) -> None:
         # Whoever pops the entry settles the message: the lane or the watchdog, never both.

@@ -1,6 +1,8 @@
 """One run of a worker: a pump for each queue, feeding one set of lanes."""
 
+import logging
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.hooks import Hooks
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.pump import Pump
+from babelqueue.worker.reporting import WaitingRetries
 from babelqueue.worker.settings import Settings
 from babelqueue.worker.shutdown import EXIT_GRACE, Shutdown, exit_overdue
 from babelqueue.worker.thread_lanes import ThreadLanes
@@ -21,6 +24,8 @@ from babelqueue.worker.throttle import Breaker
 from babelqueue.worker.tray import KeyedTray, Tray
 from babelqueue.worker.watchdog import Watchdog
 from babelqueue.worker.window import Window
+
+log = logging.getLogger("babelqueue.worker")
 
 
 class Worker:
@@ -33,6 +38,8 @@ class Worker:
         max_messages: int | None,
         idle_timeout: float | None,
     ) -> None:
+        _refuse_green_threads()
+        self._transport = transport
         breaker = Breaker.of(settings)
         self._holdings = [
             Holdings(transport, policy.queue, lambda: self._shutdown.requested)
@@ -40,10 +47,13 @@ class Worker:
         ]
         tray = KeyedTray if transport.traits.keys else Tray
         self._watchdogs = [Watchdog(partial(self._on_stuck, at)) for at in range(len(policies))]
+        self._waiting = [
+            None if idle_timeout is None else WaitingRetries(policy.queue) for policy in policies
+        ]
         self._trays = [
-            tray(Dispatcher(policy, holdings, hooks, breaker, watchdog))
-            for policy, holdings, watchdog in zip(
-                policies, self._holdings, self._watchdogs, strict=True
+            tray(Dispatcher(policy, holdings, hooks, breaker, watchdog, waiting))
+            for policy, holdings, watchdog, waiting in zip(
+                policies, self._holdings, self._watchdogs, self._waiting, strict=True
             )
         ]
         self.pumps: list[Pump] = []
@@ -78,6 +88,10 @@ class Worker:
 
     def stop(self) -> None:
         self._shutdown.request()
+
+    def _report_risks(self) -> None:
+        for risk in self._transport.admin.risks():
+            log.warning("%s", risk)
 
     def _on_stuck(self, position: int, settlement: Settlement) -> None:
         self._shutdown.fail(
@@ -114,6 +128,8 @@ class Worker:
             for pump in pumps
         ]
         try:
+            # On a thread, so that a broker that is away cannot delay the start or a stop.
+            threading.Thread(target=self._report_risks, daemon=True).start()
             for thread in threads:
                 thread.start()
             yield
@@ -127,6 +143,19 @@ class Worker:
                 thread.join(EXIT_GRACE)
 
     def _result(self) -> int:
+        for waiting in filter(None, self._waiting):
+            waiting.report()
         if self._shutdown.error:
             raise self._shutdown.error
         return self._window.deliveries
+
+
+def _refuse_green_threads() -> None:
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    by_gevent = gevent and gevent.is_module_patched("threading")
+    if by_gevent or (eventlet and eventlet.is_monkey_patched("thread")):
+        raise ConfigurationError(
+            f"{'gevent' if by_gevent else 'eventlet'} has patched this process, so a busy handler "
+            "would keep its lease from being renewed, and run twice; start the worker in a process "
+            "that is not patched. Publishing works in this one"
+        )

@@ -71,8 +71,10 @@ async def _finish(route: Route, steps: Steps, result: Any, meta: Any, envelope: 
     while True:
         resume: Callable[[Any], Any] = steps.send
         try:
-            if type(step) is Run:
+            if type(step) is Run and route.is_async:
                 result = route.call(step.data, meta, envelope)
+            elif type(step) is Run:  # It may block, or run a loop of its own as async_to_sync does.
+                result = await asyncio.to_thread(route.call, step.data, meta, envelope)
             elif step:
                 result = await asyncio.to_thread(step)
             while result is not None and is_unfinished(result):
