@@ -17,6 +17,7 @@ from babelqueue.outbox import InMemoryOutboxStore, Outbox, OutboxRelay
 from babelqueue.retries import RetryStore, durable_retry
 from benchmarks.peers import peer_python
 from tests.payloads import SECRET, URN, body_of, deliver, drain, received
+from tests.support import QUICK_RETRIES
 
 KEY = bytes(range(32))
 CIPHER = AesGcmCipher(KEY)
@@ -41,7 +42,7 @@ CLEAR = {
 
 @pytest.fixture
 def app():
-    with BabelQueue("memory://", schemas=FIELDS) as app:
+    with BabelQueue("memory://", schemas=FIELDS, **QUICK_RETRIES) as app:
         yield app
 
 

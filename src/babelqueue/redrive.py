@@ -73,7 +73,9 @@ class RedriveResult:
 def describe(delivery: Delivery) -> DeadLetter:
     """Never raises, whatever the body holds."""
     body, block = records.unpack(delivery.body)
-    found = read(body, empty_array_as_object=True)
+    strict = read(body)
+    # An app may have been told to accept PHP's empty payload since, so that can be redriven.
+    found = read(body, empty_array_as_object=True) if isinstance(strict, Poison) else strict
     members = found.as_dict() if isinstance(found, Envelope) else found.members or {}
     meta = members["meta"] if isinstance(members.get("meta"), dict) else {}
     noted = delivery.headers.get(REASON_HEADER, "")
@@ -85,8 +87,8 @@ def describe(delivery: Delivery) -> DeadLetter:
     if not block and version != str(SCHEMA_VERSION):
         reason = "unsupported_version"
         error = f"schema version {bounded(version, 40)!r} is not supported"
-    elif isinstance(found, Poison):
-        reason, error = "poison", error or found.cause
+    elif isinstance(strict, Poison) and (isinstance(found, Poison) or not reason):
+        reason, error = "poison", error or strict.cause
     is_readable = isinstance(found, Envelope) and reason != "unsupported_version"
     return DeadLetter(
         id=_text(meta, "id"),

@@ -46,6 +46,7 @@ def test_a_body_that_is_not_text_is_shown_whole(cli, app):
 
 def test_inspect_finds_a_message_in_any_state(cli, app):
     dead, later = app.publish("urn:x", {}), app.publish("urn:x", {}, delay=3600)
+    app.register("urn:unused", lambda data: None)
     app.run(max_messages=1)
     assert cli.json("inspect", dead)["state"] == "dead"
     assert cli.json("inspect", later)["state"] == "delayed"

@@ -21,7 +21,7 @@ import os, time
 from pathlib import Path
 from babelqueue import BabelQueue
 
-app = BabelQueue(max_attempts=2)
+app = BabelQueue(max_attempts=2, retry_backoff=0)
 kept = []
 
 def note(name):

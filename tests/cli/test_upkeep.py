@@ -18,6 +18,7 @@ def test_purge_deletes_no_more_than_was_agreed_to(cli, app, monkeypatch):
 
 def test_maintain_asks_before_it_removes_messages(cli, app):
     app.publish("urn:x", {})
+    app.register("urn:unused", lambda data: None)
     app.run(max_messages=1)
     assert cli.json("maintain")["removed_dead"] == 0
     assert cli.json("maintain", "--keep-dead", "0", "--dry-run")["removed_dead"] == 1

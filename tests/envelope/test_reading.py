@@ -80,8 +80,8 @@ def test_a_known_member_of_the_wrong_type_is_poison_in_any_occurrence(pointer, r
             assert read(with_job(member(pointer, *values))).cause.startswith(f"{pointer} must be")
 
 
-def test_an_empty_php_array_as_data_says_how_to_fix_the_producer():
-    assert "(object)" in read(with_job('"data":[]')).cause
+def test_an_empty_php_array_as_data_names_the_option_that_accepts_it():
+    assert "empty_array_as_object=True" in read(with_job('"data":[]')).cause
 
 
 @pytest.mark.parametrize("number", ["1e400", "-1e400", "9" * 309, "9" * 5000], ids=lambda n: n[:6])

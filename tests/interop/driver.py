@@ -28,7 +28,12 @@ def connect(url, options, transport):
 @contextmanager
 def open_app(queue, connection, **settings):
     with connect(**connection) as transport:
-        yield BabelQueue(transport=transport, queue=queue, dead_letter=True, **settings)
+        yield BabelQueue(
+            transport=transport,
+            queue=queue,
+            dead_letter=True,
+            **{"max_attempts": 3, "retry_backoff": 0} | settings,
+        )
 
 
 def publish(queue, connection, payloads, headers=None, trace_id=None):

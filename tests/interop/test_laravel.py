@@ -105,6 +105,7 @@ def test_a_native_job_that_we_release_reaches_laravel_byte_for_byte(laravel, url
     with redis.Redis.from_url(redis_url, decode_responses=True) as client:
         original = client.lrange(f"{APP_PREFIX}queues:{queue}", 0, -1)
     with BabelQueue(url, queue=queue, on_unknown_urn="release") as app:
+        app.register("urn:unused", lambda data: None)
         assert app.consume(max_messages=1, timeout=10) == 1
     assert laravel("finish", seconds_ahead=60) == original
 

@@ -6,6 +6,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from babelqueue import BabelQueue, otel
+from tests.support import QUICK_RETRIES
 
 
 class Sdk:
@@ -36,5 +37,5 @@ def sdk():
 
 @pytest.fixture
 def app():
-    with BabelQueue("memory://", queue="orders") as app:
+    with BabelQueue("memory://", queue="orders", **QUICK_RETRIES) as app:
         yield app

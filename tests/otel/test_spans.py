@@ -36,7 +36,7 @@ def test_a_chain_of_messages_is_one_trace(sdk, app, flavour):
     app.register("urn:first", lambda data: app.publish("urn:second", {}))
     app.register("urn:second", ignore)
     if flavour != "plain":
-        app.register("urn:first" if flavour == "async" else "urn:unused", on_loop)
+        app.register("urn:first" if flavour == "async" else "urn:unused", on_loop, replace=True)
     message_id = app.publish("urn:first", {})
     app.consume(max_messages=2, timeout=20)
 

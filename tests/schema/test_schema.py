@@ -10,6 +10,7 @@ from babelqueue import BabelQueue, EnvelopeCodec, InMemoryOutboxStore, Outbox
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, Reject
 from babelqueue.schema import DirProvider, MapProvider, check, sensitive_paths, validate, wrap
 from tests.payloads import SECRET, URN, body_of, deliver, drain
+from tests.support import QUICK_RETRIES
 
 ORDER = {
     "required": ["id"],
@@ -141,7 +142,7 @@ def test_a_manifest_lists_files_beside_it(tmp_path):
 
 def test_an_app_checks_what_it_publishes_and_keeps_the_handlers_type():
     got = []
-    with BabelQueue("memory://", schemas={URN: ORDER}) as app:
+    with BabelQueue("memory://", schemas={URN: ORDER}, **QUICK_RETRIES) as app:
 
         @app.handler(URN)
         async def handler(order: Order):

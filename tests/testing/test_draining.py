@@ -10,7 +10,7 @@ from babelqueue.testing import adrain, drain
 
 @pytest.fixture
 def app():
-    with BabelQueue("memory://", retry_backoff=3600, concurrency=8) as app:
+    with BabelQueue("memory://", max_attempts=3, retry_backoff=3600, concurrency=8) as app:
         yield app
 
 
@@ -117,7 +117,7 @@ def test_drain_on_an_event_loop_points_to_adrain(app):
 @pytest.mark.parametrize("broker", ["redis", "rabbitmq", "kafka", "sqs"])
 def test_backoff_is_skipped_on_each_broker(server_url, queue, broker):
     url = server_url(broker) + (f"?group_id={queue}" if broker == "kafka" else "")
-    with BabelQueue(url, queue=queue, retry_backoff=3600) as app:
+    with BabelQueue(url, queue=queue, max_attempts=3, retry_backoff=3600) as app:
         app.transport.admin.setup(queue, app.dead_letter_queue_of(queue))
         app.register("urn:a", lambda data: 1 / 0)
         app.publish("urn:a", {})

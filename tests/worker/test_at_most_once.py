@@ -8,6 +8,7 @@ from babelqueue import BabelQueue, idempotency
 from babelqueue.exceptions import TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.worker.holdings import Holdings
+from tests.support import QUICK_RETRIES
 
 SCHEMAS = {"urn:shop:pay": {"properties": {"card": {"type": "string", "x-gdpr-sensitive": True}}}}
 
@@ -34,7 +35,7 @@ def handlers(seen, observe=lambda: "ran"):
 def test_a_message_that_its_handler_cannot_be_given_is_kept(kind, fault, data):
     encrypted = EncryptedFields(SCHEMAS, AesGcmCipher(bytes(32)))
     schemas = {"type": None, "schema": SCHEMAS, "key": encrypted}[fault]
-    app, seen = BabelQueue("memory://", schemas=schemas), []
+    app, seen = BabelQueue("memory://", schemas=schemas, **QUICK_RETRIES), []
     app.register("urn:shop:pay", handlers(seen)[kind], delivery="at-most-once")
     BabelQueue(transport=app.transport).publish("urn:shop:pay", data)
     app.run(burst=True, timeout=0.05)

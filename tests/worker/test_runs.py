@@ -28,6 +28,7 @@ def test_max_messages_takes_no_more_and_leaves_nothing_held(app, most):
 def test_a_burst_ends_though_it_keeps_releasing_another_workers_message():
     app = BabelQueue("memory://", on_unknown_urn="release", unknown_urn_release_delay=0.02)
     app.publish("urn:theirs", {})
+    app.register("urn:unused", lambda data: None)
     assert app.run(burst=True, timeout=0.1) >= 1
     assert app.transport.size("default") == 1
 
@@ -136,8 +137,10 @@ def test_run_inside_an_event_loop_points_to_serve(app):
 
 def test_a_run_that_should_end_raises_when_the_broker_stays_down(tmp_path, monkeypatch):
     monkeypatch.setattr(pump, "FINITE_RUN_OUTAGE", 0.1)
+    app = BabelQueue(f"sqlite:///{tmp_path}/missing/q.db")
+    app.register("urn:unused", lambda data: None)
     with pytest.raises(TransportError, match="folder must exist"):
-        BabelQueue(f"sqlite:///{tmp_path}/missing/q.db").run(burst=True, timeout=0.1)
+        app.run(burst=True, timeout=0.1)
 
 
 def test_a_queue_cannot_be_its_own_dead_letter_queue():
@@ -168,6 +171,7 @@ def test_a_run_that_should_end_raises_when_settlements_stay_refused(tmp_path, mo
     monkeypatch.setattr(pump, "FINITE_RUN_OUTAGE", 0.2)
     broker = Sqlite(Sqlite.address_in(tmp_path))
     app = BabelQueue(broker.address, on_unknown_urn="dead_letter")
+    app.register("urn:unused", lambda data: None)
     app.publish_many("urn:x", [{}] * count)
     with broker.refusing_writes("default.dlq"), pytest.raises(TransportError, match=r"\.dlq"):
         app.run(burst=True, timeout=0.1)

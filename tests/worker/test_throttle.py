@@ -3,7 +3,7 @@ import time
 import pytest
 
 from babelqueue import BabelQueue, Reject
-from tests.support import wait_until
+from tests.support import QUICK_RETRIES, wait_until
 
 
 def test_a_rate_limit_spaces_messages_out_across_queues_and_lanes():
@@ -18,7 +18,9 @@ def test_a_rate_limit_spaces_messages_out_across_queues_and_lanes():
 
 
 def test_an_open_breaker_uses_no_attempts_and_closes_after_a_success(running):
-    app = BabelQueue("memory://", breaker_failures=3, breaker_pause=0.05, max_attempts=5)
+    app = BabelQueue(
+        "memory://", breaker_failures=3, breaker_pause=0.05, max_attempts=5, retry_backoff=0
+    )
     down, failures, handled = True, [], []
 
     @app.handler("urn:x")
@@ -67,7 +69,10 @@ def test_bad_messages_do_not_open_the_breaker(urn):
 
 @pytest.mark.parametrize("key", [None, "one line"])
 def test_messages_that_always_fail_do_not_keep_the_breaker_open(key):
-    app, handled = BabelQueue("memory://", breaker_failures=2, breaker_pause=0.001), []
+    app, handled = (
+        BabelQueue("memory://", breaker_failures=2, breaker_pause=0.001, **QUICK_RETRIES),
+        [],
+    )
     app.register("urn:bad", lambda data: 1 / 0)
     app.register("urn:good", handled.append)
     app.publish_many("urn:bad", [{}] * 3, key=key)

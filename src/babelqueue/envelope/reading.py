@@ -110,7 +110,7 @@ def identity(members: dict[str, Any]) -> str:
     return next((urn for urn in (members.get("job"), members.get("urn")) if has_text(urn)), "")
 
 
-def _read_slowly(body: bytes, empty_array_as_object: bool) -> Envelope | Poison:
+def _read_slowly(body: bytes, empty_array_as_object: bool = False) -> Envelope | Poison:
     try:
         written = split(body.decode())
         for at, member in enumerate(written if empty_array_as_object else ()):

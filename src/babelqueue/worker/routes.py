@@ -19,7 +19,13 @@ from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.worker.backoff import DEFAULT_BACKOFF, Backoff, BackoffFunction, BackoffOptions
 from babelqueue.worker.holdings import Holdings
 from babelqueue.worker.settings import check_choice, check_count
-from babelqueue.worker.signatures import WRAPS_ADVICE, arguments_of, name_of, payload_annotation
+from babelqueue.worker.signatures import (
+    WRAPS_ADVICE,
+    arguments_of,
+    innermost,
+    name_of,
+    payload_annotation,
+)
 from babelqueue.worker.signatures import Handler as Handler
 from babelqueue.worker.signatures import is_async as is_async
 from babelqueue.worker.signatures import is_unfinished as is_unfinished
@@ -185,4 +191,4 @@ def _decoder_of(handler: Handler) -> "Decoder | None":
         return None
     from babelqueue.worker.payloads import decoder_for
 
-    return decoder_for(handler, annotation, name_of(handler))
+    return decoder_for(innermost(handler), annotation, name_of(handler))

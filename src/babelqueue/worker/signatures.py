@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, ParamSpecArgs
 
 from msgspec import Struct
 
@@ -44,13 +44,17 @@ def arguments_of(handler: Handler) -> Arguments:
 
 def payload_annotation(handler: Handler) -> Any:
     """`Any` if there is none."""
-    signature = _signature(handler, follow_wrapped=True)
+    signature = _signature(innermost(handler), follow_wrapped=True)
     inner = _arguments_for(signature)
     if not inner or inner.positional > arguments_of(handler).positional:
         # Its decorator adds arguments, so the first one inside need not be the payload.
         signature = _effective_signature(handler)
     annotation = next(iter(signature.parameters.values())).annotation
-    return Any if annotation is Parameter.empty else annotation
+    return (
+        Any
+        if annotation is Parameter.empty or isinstance(annotation, ParamSpecArgs)
+        else annotation
+    )
 
 
 def is_async(handler: Handler) -> bool:
@@ -121,7 +125,18 @@ def _effective_signature(handler: Handler) -> Signature:
     """A decorator's (*args) says nothing, so there the function inside it decides."""
     outer = _signature(handler, follow_wrapped=False)
     passes_on = any(each.kind is each.VAR_POSITIONAL for each in outer.parameters.values())
-    return _signature(handler, follow_wrapped=True) if passes_on else outer
+    return _signature(innermost(handler), follow_wrapped=True) if passes_on else outer
+
+
+def innermost(handler: Handler) -> Handler:
+    """asgiref's `async_to_sync` keeps its function in `awaitable`, and sets no `__wrapped__`."""
+    if type(handler).__name__ == "AsyncToSync":
+        return handler.awaitable  # type: ignore[attr-defined,no-any-return]
+    return (
+        handler.__wrapped__
+        if inspect.ismethoddescriptor(handler) and hasattr(handler, "__wrapped__")
+        else handler
+    )
 
 
 def _signature(handler: Handler, follow_wrapped: bool) -> Signature:
@@ -131,8 +146,7 @@ def _signature(handler: Handler, follow_wrapped: bool) -> Signature:
 
         # By default it would evaluate every annotation, though only the payload's matters.
         options["annotation_format"] = Format.FORWARDREF
-    try:
-        return inspect.signature(handler, **options)
-    except ValueError:
-        # An object that has `__get__`, as asgiref's adapters do, is taken for a builtin.
-        return inspect.signature(handler.__call__, **options)  # type: ignore[operator]
+    if inspect.ismethoddescriptor(handler):
+        # `inspect` takes any object with a `__get__`, such as asgiref's adapters, for a builtin.
+        handler = handler.__call__
+    return inspect.signature(handler, **options)

@@ -1,6 +1,7 @@
 import pytest
 
 from babelqueue import BabelQueue
+from tests.support import QUICK_RETRIES
 
 
 @pytest.fixture
@@ -15,5 +16,5 @@ def url(path):
 
 @pytest.fixture
 def app(url):
-    with BabelQueue(url) as app:
+    with BabelQueue(url, **QUICK_RETRIES) as app:
         yield app

@@ -14,7 +14,7 @@ from tests.support import wait_until
 
 def drain(app, queue=None):
     seen = []
-    app.register("urn:x", lambda data: seen.append(data.get("n")))
+    app.register("urn:x", lambda data: seen.append(data.get("n")), replace=True)
     app.run(queue, burst=True, timeout=0)
     return seen
 

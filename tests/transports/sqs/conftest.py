@@ -3,6 +3,7 @@ import pytest
 from babelqueue import BabelQueue
 from babelqueue.transports.sqs import SqsTransport
 from tests.contract.conftest import lease, stage  # noqa: F401
+from tests.support import QUICK_RETRIES
 from tests.transports.sqs.tools import SetUpSqs, Spy
 
 
@@ -32,4 +33,4 @@ def spy(broker):
 def spied(stage, spy, fifo, lease):  # noqa: F811
     """An app on the stage's queue whose requests go through the spy."""
     transport = SqsTransport(client=spy, fifo=fifo, visibility_timeout=lease)
-    return BabelQueue(transport=stage.enter_context(transport), queue=stage.queue)
+    return BabelQueue(transport=stage.enter_context(transport), queue=stage.queue, **QUICK_RETRIES)
