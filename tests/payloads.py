@@ -12,15 +12,20 @@ def body_of(data):
     return f'{{"job":"{URN}","trace_id":"t","data":{written},"meta":{meta},"attempts":0}}'
 
 
+def ignore(data):
+    pass
+
+
 def drain(app):
     """Handle what is queued, and return the dead letter, if there is one."""
+    app.register("urn:unused", ignore)
     app.run(burst=True, timeout=0)
     dead = app.transport.pop("default.dlq", timeout=0)
     return dead and json.loads(dead.body)
 
 
 def deliver(app, handler, data, **options):
-    app.register(URN, handler, **options)
+    app.register(URN, handler, replace=True, **options)
     app.transport.publish("default", body_of(data))
     return drain(app)
 

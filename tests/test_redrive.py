@@ -42,7 +42,7 @@ def test_a_failure_is_described_in_full_and_its_repr_shows_no_content():
         b"\xff\xfe",
         b"[1]",
         b"{ }",
-        b'{ "job":"urn:a", "data":[] ,"n":1e400,"n":"dead_letter" }',
+        b'{ "job":"urn:a", "data":[1] ,"n":1e400,"n":"dead_letter" }',
         b'{"dead_letter":1}',
         b'{"meta":"\\udc80"}',
         b"[" * 5000,

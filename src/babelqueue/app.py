@@ -382,10 +382,10 @@ class BabelQueue:
         idle_timeout = seconds("timeout", timeout) if is_finite and timeout is not None else None
         worker = Worker(self.transport, policies, settings, self._hooks, max_messages, idle_timeout)
         log.info(
-            "consuming %s from %s (%s), %d at a time; handling %s",
+            "consuming %s from %s%s, %d at a time; handling %s",
             ", ".join(repr(policy.queue) for policy in policies),
             self.broker,
-            self.transport.traits.name,
+            f" in group {group!r}" if (group := self.transport.traits.group) else "",
             settings.concurrency,
             ", ".join(sorted(self.routes)),
         )

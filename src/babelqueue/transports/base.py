@@ -41,6 +41,8 @@ class Traits(Struct, frozen=True, kw_only=True):
     """For errors: "Redis (Laravel layout)"."""
     system: str = "babelqueue"
     """The broker's name in OpenTelemetry's `messaging.system`."""
+    group: str | None = None
+    """The consumer group that it reads in, on a broker that has them."""
     renew_every: float | None
     """Seconds between renewals of held deliveries; None if leases never lapse."""
     max_message_bytes: int = MAX_MESSAGE_BYTES

@@ -31,6 +31,9 @@ def test_publishing_needs_no_group(stage, kafka):
     assert stage.take_numbers(1) == [1]
 
 
-def test_the_transports_name_has_the_group():
-    with BabelQueue("kafka://127.0.0.1:1?group_id=billing") as app:
-        assert app.transport.traits.name == "Kafka (group 'billing')"
+def test_the_start_up_log_names_the_group(caplog):
+    with BabelQueue("kafka://127.0.0.1:1?group_id=billing") as app, caplog.at_level("INFO"):
+        app.register(URN, fail)
+        app.stop()
+        app.run()
+    assert "from kafka://127.0.0.1:1 in group 'billing'" in caplog.text

@@ -71,6 +71,7 @@ def test_a_busy_file_is_a_typed_error_and_nothing_is_written(app, url, path):
 
 def test_a_file_that_is_not_a_database_is_named_and_left_alone(app, path):
     path.write_text("a shopping list\n" * 100)
+    app.register("urn:x", lambda data: None)
     for use in (lambda: app.publish("urn:x", {}), lambda: app.transport.pop("q", 0), app.run):
         with pytest.raises(ConfigurationError, match=r"queue\.db: file is not a database"):
             use()

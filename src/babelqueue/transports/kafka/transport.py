@@ -48,12 +48,14 @@ class KafkaTransport(Transport):
         self.admin = KafkaAdmin(settings)
         room = settings.max_record_bytes
         self.traits = Traits(
-            name=f"Kafka (group {settings.group_id!r})" if settings.group_id else "Kafka",
+            name="Kafka",
+            group=settings.group_id,
             system="kafka",
             # The group keeps the leases. A renewal only asks which were lost, which is free.
             renew_every=0.25,
             max_message_bytes=max(room - _OVERHEAD_BYTES, room // 2),
             max_delay=max(settings.tiers.delays_ms, default=0) / 1000,
+            retry_delays=tuple(ms / 1000 for ms in settings.tiers.delays_ms),
             keys=True,
         )
 
