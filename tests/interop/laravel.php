@@ -35,6 +35,7 @@ function take(RedisQueue $queue, callable $then): array
 echo json_encode(match ($request->action) {
     'push_raw' => $queue->pushRaw($request->body),
     'push_native' => $queue->push('App\Jobs\SendInvoice', ['lines' => [], 'path' => 'a/é']),
+    'push_with_data' => $queue->push('App\Jobs\SendInvoice@handle', ...$request->data),
     'finish' => take($queue, fn ($job) => $job->delete()),
     'release' => take($queue, fn ($job) => $job->release(30)),
     'abandon' => take($queue, fn ($job) => null),

@@ -110,6 +110,27 @@ def test_a_native_job_that_we_release_reaches_laravel_byte_for_byte(laravel, url
     assert laravel("finish", seconds_ahead=60) == original
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the policy takes these for poison")
+@pytest.mark.parametrize("data", [[], [[]], [[1, 2]], [7], ["é"]], ids=repr)
+def test_so_does_a_native_job_whose_data_is_no_object(laravel, url, redis_url, queue, data):
+    laravel("push_with_data", data=data)
+    with redis.Redis.from_url(redis_url, decode_responses=True) as client:
+        original = client.lrange(f"{APP_PREFIX}queues:{queue}", 0, -1)
+    with BabelQueue(url, queue=queue, on_unknown_urn="release") as app:
+        app.register("urn:other", lambda data: None)
+        assert app.consume(max_messages=1, timeout=10) == 1
+        assert app.stats().dead == 0
+    assert laravel("finish", seconds_ahead=60) == original
+
+
+def test_an_envelope_whose_data_is_no_object_is_poison_even_so(laravel, url, queue):
+    laravel("push_raw", body=f'{{"job":"{URN}","data":"","meta":{{}},"attempts":0}}')
+    with BabelQueue(url, queue=queue, on_unknown_urn="release") as app:
+        app.register("urn:other", lambda data: None)
+        assert app.consume(max_messages=1, timeout=10) == 1
+        assert app.stats().dead == 1
+
+
 @pytest.mark.parametrize(
     ("sent", "retried"),
     [
