@@ -1,4 +1,4 @@
-"""The Redis transport, for `redis://` and `rediss://` URLs. It needs the extra `[redis]`."""
+"""The Redis transport, for Redis and Valkey URLs. It needs the extra `[redis]`."""
 
 from babelqueue.transports.redis import RedisTransport
 

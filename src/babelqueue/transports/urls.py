@@ -13,16 +13,19 @@ from babelqueue.transports.base import Transport
 
 T = TypeVar("T")
 
+_REDIS_SCHEMES = [
+    *(
+        name + topology
+        for name in ("redis", "rediss", "valkey", "valkeys")
+        for topology in ("", "+cluster", "+sentinel")
+    ),
+    *("unix", "redis+socket", "valkey+socket"),
+]
 # Scheme: the module under `transports`, and the class.
 _SCHEMES = {
     "sqlite": ("sqlite", "SqliteTransport"),
     "memory": ("sqlite", "InMemoryTransport"),
-    "redis": ("redis", "RedisTransport"),
-    "rediss": ("redis", "RedisTransport"),
-    "redis+cluster": ("redis", "RedisTransport"),
-    "rediss+cluster": ("redis", "RedisTransport"),
-    "redis+sentinel": ("redis", "RedisTransport"),
-    "rediss+sentinel": ("redis", "RedisTransport"),
+    **dict.fromkeys(_REDIS_SCHEMES, ("redis", "RedisTransport")),
     "amqp": ("amqp", "PikaTransport"),
     "amqps": ("amqp", "PikaTransport"),
     "kafka": ("kafka", "KafkaTransport"),
@@ -88,8 +91,11 @@ def reinjector_for(url: str, queues: Sequence[str]) -> Reinjector:
 def _lookup(url: str) -> tuple[ModuleType, str]:
     scheme, separator, _ = clean_url(str(url)).partition("://")
     if not separator or scheme not in _SCHEMES:
-        known = ", ".join(f"{name}://" for name in _SCHEMES)
-        raise ConfigurationError(f"the broker URL must start with one of {known}")
+        known = ", ".join(f"{name}://" for name in _SCHEMES if "+" not in name)
+        raise ConfigurationError(
+            f"the broker URL must start with one of {known}, "
+            "redis+cluster://, redis+sentinel:// or redis+socket://"
+        )
     module, name = _SCHEMES[scheme]
     return import_module(f"{__package__}.{module}"), name
 

@@ -12,6 +12,7 @@ from babelqueue.transports.admin import Counts
 from babelqueue.transports.messages import Action, Settlement
 from babelqueue.transports.redis import routing
 from babelqueue.transports.urls import reinjector_for, transport_for
+from tests.servers.base import LOOPBACK, free_port
 from tests.servers.redis_cluster import RedisCluster
 from tests.servers.redis_node import make_tls
 from tests.support import wait_until
@@ -51,7 +52,7 @@ def queue(cluster, queue):
 def limited(connect, cluster, laravel, prefix, queue):
     """A transport whose user has only what the manual grants."""
     rule = documented_user().replace("~orders.dlq", f"~{prefix}{{{queue}.dlq}}")
-    rule = rule.replace("~orders", f"~{prefix}{{{queue}}}") + " +cluster|slots +command +asking"
+    rule = rule.replace("~orders", f"~{prefix}{{{queue}}}") + " +cluster|slots +asking"
     for node in cluster.nodes:
         node.client.execute_command(*rule.split())
     yield connect(cluster.url.replace("//", "//babelqueue:PASSWORD@"), laravel_compat=laravel)
@@ -172,7 +173,7 @@ def test_a_publish_follows_ask_to_the_importing_node(limited, cluster, queue):
 
 @pytest.mark.parametrize("laravel", [True])
 def test_a_stuck_migration_is_reported_and_writes_nothing(transport, cluster, queue, monkeypatch):
-    monkeypatch.setattr(routing, "_PATIENCE", 0.2)
+    monkeypatch.setattr(routing, "FAILOVER_TIMEOUT", 0.2)
     with cluster.migrating(queue), pytest.raises(PublishError, match="finished moving"):
         send(transport, queue, job())
     assert transport.admin.count(queue) == Counts(0, 0, 0)
@@ -196,7 +197,7 @@ def test_the_idempotency_store_takes_the_same_url(cluster, queue):
 
 
 def test_a_server_that_is_no_cluster_is_reported(connect, redis_url, queue):
-    with pytest.raises(PublishError, match="Cluster mode is not enabled"):
+    with pytest.raises(PublishError, match=r"cluster support disabled; .* use redis://"):
         send(connect(redis_url.replace("redis:", "redis+cluster:")), queue, job())
 
 
@@ -208,3 +209,20 @@ def test_tls_works_with_a_private_ca_and_not_without(connect, tmp_path):
         transport = connect(f"{secure.url}?ssl_ca_certs={ca}")
         send(transport, "orders", job())
         assert drain(transport.open("orders")) == [job()]
+
+
+def test_the_risks_are_those_of_every_primary(connect, cluster):
+    admin, last = connect(cluster.url.replace("redis", "valkey")).admin, cluster.nodes[-1].client
+    [disk] = admin.risks()
+    last.config_set("maxmemory-policy", "allkeys-lru")
+    try:
+        [eviction] = set(admin.risks()) - {disk}
+    finally:
+        last.config_set("maxmemory-policy", "noeviction")
+    assert "nothing on disk" in disk and "allkeys-lru" in eviction
+
+
+def test_a_listed_node_that_is_down_is_passed_over(connect, cluster, queue):
+    transport = connect(cluster.url.replace("//", f"//{LOOPBACK}:{free_port()},"))
+    send(transport, queue, job())
+    assert drain(transport.open(queue)) == [job()]

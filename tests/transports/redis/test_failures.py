@@ -217,6 +217,7 @@ def test_a_reservation_that_cannot_be_written_loses_nothing(
     private.client.set(key, "text")
     with pytest.raises(TransportError, match=queue):
         transport.open(queue).reserve(1, 0)
+    private.client.delete(key)
     assert transport.admin.count(queue) == Counts(1, 0, 0)
 
 

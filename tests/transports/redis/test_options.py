@@ -1,14 +1,16 @@
+import tempfile
 import traceback
 
 import pytest
 import redis
 
+from babelqueue import BabelQueue
 from babelqueue.exceptions import ConfigurationError, PublishError
 from babelqueue.redis_transport import RedisTransport
 from tests.servers.base import LOOPBACK, free_port
 from tests.servers.redis import RedisServer
-from tests.servers.redis_node import make_tls
-from tests.transports.redis.tools import drain, job, send
+from tests.servers.redis_node import Node, make_tls
+from tests.transports.redis.tools import assert_store_works, drain, job, send
 
 SECRET = "hunter2"
 
@@ -97,3 +99,91 @@ def test_tls_works_with_a_private_ca_and_not_without(connect, tmp_path, queue):
         assert consumer.reserve(1, 0.05) == []
         send(transport, queue, job())
         assert drain(consumer) == [job()]
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    """Its certificate is for 127.0.0.1, and not for localhost."""
+    directory = tmp_path_factory.mktemp("tls")
+    with Node(directory, tls=make_tls(directory)) as node:
+        node.ca = directory / "ca.pem"
+        yield node
+
+
+@pytest.mark.parametrize("scheme", ["rediss", "valkeys"])
+@pytest.mark.parametrize("spelling", ["CERT_REQUIRED", "required", "CERT_OPTIONAL"])
+def test_a_required_certificate_is_checked(connect, secure, queue, scheme, spelling):
+    url = f"{scheme}://{LOOPBACK}:{secure.port}/0?ssl_cert_reqs={spelling}"
+    with pytest.raises(PublishError, match="CERTIFICATE_VERIFY_FAILED"):
+        send(connect(url), queue, job())
+    send(connect(f"{url}&ssl_ca_certs={secure.ca}"), queue, job())
+    assert secure.client.llen(queue) == 1
+
+
+@pytest.mark.parametrize("scheme", ["rediss", "rediss+cluster", "valkeys+sentinel"])
+def test_the_hosts_name_is_checked(connect, secure, queue, scheme):
+    path = "/main" if "sentinel" in scheme else ""
+    url = f"{scheme}://localhost:{secure.port}{path}?ssl_ca_certs={secure.ca}"
+    with pytest.raises(PublishError, match="Hostname mismatch"):
+        send(connect(url), queue, job())
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["ssl_cert_reqs=CERT_NONE", "ssl_cert_reqs=none", "ssl_check_hostname=0&ssl_ca_certs={}"],
+)
+def test_a_check_can_be_turned_off(connect, secure, queue, query):
+    send(connect(f"rediss://localhost:{secure.port}?{query.format(secure.ca)}"), queue, job())
+    assert secure.client.llen(queue) == 1
+
+
+def test_a_misspelt_certificate_requirement_is_refused():
+    with pytest.raises(ConfigurationError, match="ssl_cert_reqs"):
+        RedisTransport(f"rediss://{LOOPBACK}?ssl_cert_reqs=CERT_REQUIERD")
+
+
+def test_valkey_is_another_name_for_redis(redis_url, server, queue):
+    url = redis_url.replace("redis:", "valkey:")
+    with BabelQueue(url, queue=queue) as app:
+        app.publish("urn:x", {})
+    assert server.llen(queue) == 1
+    assert_store_works(url, queue)
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    # A socket's path may have about 100 bytes, which pytest's own folders can pass.
+    with tempfile.TemporaryDirectory() as short:
+        path = f"{short}/redis.sock"
+        with Node(tmp_path_factory.mktemp("unix"), "--unixsocket", path, password=SECRET) as node:
+            node.path = path
+            yield node
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "unix://:{secret}@{path}?db=2",
+        "unix://default@{path}?db=2&password={secret}",
+        "redis+socket://:{secret}@{path}?virtual_host=2",
+        "valkey+socket://:{secret}@{path}?virtual_host=/2&socket_timeout=9",
+    ],
+)
+def test_a_unix_socket_works_as_redis_py_and_celery_spell_it(local, queue, form):
+    url = form.format(secret=SECRET, path=local.path)
+    with (
+        BabelQueue(url, queue=queue) as app,
+        redis.Redis(LOOPBACK, local.port, 2, SECRET) as server,
+    ):
+        assert app.transport.pop(queue, 0.05) is None
+        message_id = app.publish("urn:x", {})
+        assert server.llen(queue) == 1
+        assert message_id in app.transport.pop(queue, 5).body
+        assert SECRET not in app.broker
+    assert_store_works(url, queue)
+
+
+@pytest.mark.parametrize("url", ["unix://", "unix://run/redis.sock", "redis+socket://redis.sock"])
+def test_a_socket_needs_its_whole_path(url):
+    with pytest.raises(ConfigurationError, match=r"@/path/redis\.sock"):
+        RedisTransport(url)

@@ -111,3 +111,10 @@ def test_tls_works_with_a_private_ca_and_not_without(connect, tmp_path, queue):
         transport = connect(f"{group.url}&ssl_ca_certs={ca}")
         send(transport, queue, job())
         assert drain(transport.open(queue)) == [job()]
+
+
+def test_the_risks_are_the_primarys(connect, group):
+    group.primary.client.config_set("save", "60 1")
+    group.primary.client.config_set("maxmemory-policy", "allkeys-lfu")
+    [risk] = connect(group.url).admin.risks()
+    assert "allkeys-lfu" in risk

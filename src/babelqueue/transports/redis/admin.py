@@ -1,7 +1,7 @@
 """What operators ask of a Redis queue."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,13 @@ from babelqueue.transports.admin import Admin, Counts, Scan
 from babelqueue.transports.base import BATCH_BYTES, check_queue_name
 from babelqueue.transports.redis.layouts import Keys
 from babelqueue.transports.redis.links import Argument, Link, Links, failure
+from babelqueue.transports.redis.risks import risks_of
 from babelqueue.transports.redis.scan import RedisScan
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES
 from babelqueue.transports.redis.settings import Settings
+
+_OVERDUE_AFTER = 10.0
+"""Seconds. Our idle workers move what is due within 0.1, and Laravel's within 3."""
 
 
 class RedisAdmin(Admin):
@@ -25,7 +29,17 @@ class RedisAdmin(Admin):
     def count(self, queue: str) -> Counts:
         with self._link_for("count", queue) as (link, keys):
             now = self._settings.now(link, keys.ready)
-            return Counts(*link.run(self._scripts.count, keys, now))
+            counts = link.run(self._scripts.count, keys, now, now - _OVERDUE_AFTER)
+        ready, delayed, in_flight, overdue = counts
+        return Counts(ready, delayed, in_flight, overdue=overdue)
+
+    def risks(self) -> list[str]:
+        found: list[str] = []
+        with closing(self._settings.connect()) as link, suppress(redis.RedisError):
+            for server in link.primaries():
+                with suppress(redis.RedisError):
+                    found += risks_of(server)
+        return list(dict.fromkeys(found))
 
     def scan(self, queue: str, wait: float = 1.0) -> Scan:
         self.move_due(queue)
@@ -35,11 +49,15 @@ class RedisAdmin(Admin):
         with self._link_for("purge", queue) as (link, keys):
             return int(link.run(self._scripts.purge, keys))
 
-    def move_due(self, queue: str) -> int:
-        """Make the queue's due delayed messages ready, and return how many there were."""
+    def move_due(self, queue: str, *, recover: bool = False) -> int:
+        """Make the queue's due delayed messages ready, and return how many there were.
+
+        With `recover`, also the messages whose leases have lapsed, as a worker would.
+        """
         total, left = 0, 1
+        limits = BATCH_MESSAGES, BATCH_BYTES, int(recover and self._settings.recovers_lapsed)
         with self._link_for("move messages on", queue) as (link, keys):
-            arguments = self._settings.now(link, keys.ready), BATCH_MESSAGES, BATCH_BYTES, 0
+            arguments = self._settings.now(link, keys.ready), *limits
             while left:
                 moved, left = link.run(self._scripts.migrate, keys, *arguments)
                 total += moved

@@ -1,26 +1,27 @@
 """Redis Cluster: which node holds a key, and names that keep a queue's keys in one slot."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import redis
-from redis.cluster import ClusterNode, RedisCluster
 from redis.crc import key_slot
-from redis.exceptions import RedisClusterException
 
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.redis.layouts import Keys, LaravelLayout, Layout, ListLayout, Place
+from babelqueue.transports.redis.links import DirectLink
 from babelqueue.transports.redis.routing import Address, Directory
 
 _has_hash_tag = re.compile(r"[^{]*\{[^}]+\}").match
 
 
 class ClusterDirectory(Directory):
-    def __init__(self, seeds: Sequence[Address], client_options: Mapping[str, Any]) -> None:
+    def __init__(self, seeds: Sequence[Address], connection: Callable[..., Any]) -> None:
         self._seeds = seeds
-        self._client_options = client_options
-        self._nodes: list[Address] = []
+        self._connection = connection
+        self._nodes = list(seeds)
         self._owners: dict[int, Address] = {}
 
     def find(self, key: str) -> Address:
@@ -29,6 +30,9 @@ class ClusterDirectory(Directory):
             return owner
         raise redis.ConnectionError(f"no node of the cluster serves slot {slot}")
 
+    def primaries(self) -> Collection[Address]:
+        return set(self._discover().values())
+
     def forget(self) -> None:
         self._owners = {}
 
@@ -36,19 +40,31 @@ class ClusterDirectory(Directory):
         self._owners[slot] = address
 
     def _discover(self) -> dict[int, Address]:
-        known = [ClusterNode(*address) for address in {*self._seeds, *self._nodes}]  # type: ignore[no-untyped-call]
-        try:
-            with RedisCluster(
-                startup_nodes=known, require_full_coverage=False, **self._client_options
-            ) as client:
-                self._nodes = [(node.host, node.port) for node in client.get_nodes()]
-                slots = client.nodes_manager.slots_cache
-                owners = {slot: (nodes[0].host, nodes[0].port) for slot, nodes in slots.items()}
-        except RedisClusterException as error:
-            raise redis.ConnectionError(str(error)) from None
-        except IndexError:  # How redis-py reports that it found no primary.
-            raise redis.ConnectionError("the cluster has no slots assigned") from None
-        self._owners = owners
+        """Not through `RedisCluster`, which in redis-py 5 drops the check of a TLS host name."""
+        problem = redis.RedisError()
+        for address in self._nodes:
+            try:
+                self._owners = owners = self._ask(address)
+                return owners
+            except redis.RedisError as error:
+                problem = error
+                self._nodes = sorted(self._nodes, key=address.__eq__)  # Next time, ask it last.
+        raise redis.ConnectionError(str(problem))
+
+    def _ask(self, address: Address) -> dict[int, Address]:
+        host, port = address
+        with closing(DirectLink(partial(self._connection, host=host, port=port))) as link:
+            ranges = link.call("CLUSTER", "SLOTS")
+        if not ranges:
+            raise redis.ConnectionError("the cluster has no slots assigned")
+        owners: dict[int, Address] = {}
+        known = list(self._seeds)
+        for first, last, *nodes in ranges:
+            # The primary comes first. A node with no host is at the one that was asked.
+            addresses = [((node[0] or b"").decode() or host, node[1]) for node in nodes]
+            owners |= dict.fromkeys(range(first, last + 1), addresses[0])
+            known += addresses
+        self._nodes = list(dict.fromkeys([address, *known]))
         return owners
 
 

@@ -17,18 +17,29 @@ Argument = bytes | str | int | float
 Connect = Callable[[], "Link"]
 """Makes a link that has not connected yet."""
 
+FAILOVER_TIMEOUT = 5.0
+"""Seconds for which a command waits for a failover or a slot's migration to end."""
 _CLOCK_TRUSTED_FOR = 1.0
 _LARGE = 32 * 1024
 
+# A connection of redis-py 5 raises these as plain errors.
+_CLUSTER_ERRORS: dict[str, Callable[[str], redis.RedisError]] = {
+    "ASK": redis.exceptions.AskError,
+    "MOVED": redis.exceptions.MovedError,
+    "TRYAGAIN": redis.exceptions.TryAgainError,
+    "CLUSTERDOWN": redis.exceptions.ClusterDownError,
+}
 _REMEDIES = {
     "WRONGTYPE": "another kind of data has one of the queue's keys; rename it or the queue",
     "maxmemory": "free some memory in Redis, or raise maxmemory",
     "permission": "grant the Redis user the keys and commands that docs/redis.md lists",
     "can't run this command": "grant the Redis user the commands that docs/redis.md lists",
     "read only": "point the URL at the primary",
+    "replica-serve-stale-data": "point the URL at the primary",
     "rehashing of slot": "try again once the cluster has finished moving the queue's slot",
     "is under way": "try again once it has finished",
     "No such master": "put the name that the Sentinels monitor in the URL's path",
+    "cluster support disabled": "the server is not part of a cluster, so use redis://",
     "same slot": "the server is part of a cluster, so use redis+cluster://",
 }
 
@@ -46,6 +57,10 @@ class Link(ABC):
     @abstractmethod
     def watch(self, key: str, seconds: float) -> bool:
         """Wait for the list to have an element, without taking it. It may have gone again."""
+
+    @abstractmethod
+    def primaries(self) -> Sequence["DirectLink"]:
+        """A link to each server that takes writes. They close with this one."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -72,6 +87,7 @@ class DirectLink(Link):
     """One connection to one server. `connect` makes a redis-py connection."""
 
     _connection: Any
+    """None unless it is connected."""
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._connect = connect
@@ -80,11 +96,11 @@ class DirectLink(Link):
 
     def connect(self) -> None:
         """Raise now if the server cannot be reached."""
-        if self._connection is None:
-            self._connection = self._connect()
-        if self._is_broken() or not self._connection.is_connected:
+        if self._connection is None or self._awaiting_reply or self._is_broken():
             self.close()
-            self._connection.connect()
+            connection = self._connect()
+            connection.connect()
+            self._connection = connection
 
     def call(self, *command: Argument) -> Any:
         self._send(command)
@@ -103,16 +119,17 @@ class DirectLink(Link):
         self.close()
         return True
 
+    def primaries(self) -> Sequence["DirectLink"]:
+        return [self]
+
     def close(self) -> None:
-        self._awaiting_reply = False
-        if self._connection is not None:
-            self._connection.disconnect()
+        connection = self._connection
+        self._forget()
+        if connection is not None:
+            connection.disconnect()
 
     def _send(self, command: tuple[Argument, ...]) -> None:
-        if self._connection is None:
-            self._connection = self._connect()
-        elif self._awaiting_reply or self._is_broken():
-            self.close()
+        self.connect()
         packed = _pack(command)
         try:
             self._connection.send_packed_command([packed], check_health=False)
@@ -124,13 +141,21 @@ class DirectLink(Link):
     def _receive(self) -> Any:
         try:
             return self._connection.read_response(disable_decoding=True)
+        except redis.ResponseError as error:
+            code, _, detail = str(error).partition(" ")
+            if code in _CLUSTER_ERRORS:
+                raise _CLUSTER_ERRORS[code](detail) from None
+            raise
+        except BaseException:
+            self.close()
+            raise
         finally:
             self._awaiting_reply = False
 
     def _is_broken(self) -> bool:
         """Whether the server hung up while we were idle. After a write it is too late to ask."""
         try:
-            return bool(self._connection.is_connected and self._connection.can_read())
+            return bool(self._connection.can_read())
         except redis.ConnectionError:
             return True
 
@@ -159,6 +184,18 @@ class Links:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+
+def is_from_a_replica(error: redis.RedisError) -> bool:
+    """Whether the server turned the command down, unrun, because it is not the primary."""
+    # By its text, since Redis 6.2 wraps a script's errors. A replica refuses the first write.
+    signs = "against a read only replica", "replica-serve-stale-data", "UNBLOCKED force unblock"
+    return isinstance(error, redis.ResponseError) and any(sign in str(error) for sign in signs)
+
+
+def next_pause(pause: float) -> float:
+    """Seconds between two tries of a command during a failover."""
+    return min(2 * pause + 0.001, 0.1)
 
 
 def _pack(command: tuple[Argument, ...]) -> bytes:

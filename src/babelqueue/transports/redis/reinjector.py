@@ -1,4 +1,4 @@
-"""Moves due delayed messages for queues whose workers, in other languages, know no delays."""
+"""Returns due messages and lapsed leases, for workers in other languages that know neither."""
 
 import logging
 import time
@@ -20,12 +20,14 @@ class RetryReinjector:
         self._stopped = False
 
     def run(self) -> None:
-        log.info("moving due messages on %s", ", ".join(map(repr, self._queues)))
+        log.info(
+            "returning due messages and lapsed leases on %s", ", ".join(map(repr, self._queues))
+        )
         while not self._stopped:
             pause = PAUSE
             for queue in self._queues:
                 try:
-                    self._transport.admin.move_due(queue)
+                    self._transport.admin.move_due(queue, recover=True)
                 except TransportError as error:
                     log.warning("%s", error)
                     pause = PAUSE_AFTER_ERROR

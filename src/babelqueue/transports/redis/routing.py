@@ -2,20 +2,24 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
 import redis
 from redis.exceptions import AskError, ClusterDownError, MovedError, TryAgainError
 
-from babelqueue.transports.redis.links import Argument, DirectLink, Link
+from babelqueue.transports.redis.links import (
+    FAILOVER_TIMEOUT,
+    Argument,
+    DirectLink,
+    Link,
+    is_from_a_replica,
+    next_pause,
+)
 
 Address = tuple[str, int]
 
-_PATIENCE = 5.0
-"""Seconds for which a command waits for a slot's migration or a failover to end."""
-_LONGEST_PAUSE = 0.1
 _UNREACHABLE = (redis.ConnectionError, redis.TimeoutError)
 
 
@@ -28,6 +32,9 @@ class Directory(ABC):
 
     @abstractmethod
     def find(self, key: str) -> Address: ...
+
+    @abstractmethod
+    def primaries(self) -> Collection[Address]: ...
 
     @abstractmethod
     def forget(self) -> None:
@@ -50,7 +57,7 @@ class RoutedLink(Link):
 
     def call(self, *command: Argument) -> Any:
         key = str(command[3 if command[0] in ("EVAL", "EVALSHA") else 1])
-        give_up, pause = time.monotonic() + _PATIENCE, 0.0
+        give_up, pause = time.monotonic() + FAILOVER_TIMEOUT, 0.0
         while True:
             try:
                 return self._call_once(key, command)
@@ -59,7 +66,7 @@ class RoutedLink(Link):
                 if not _did_not_run(error) or time.monotonic() > give_up:
                     raise
             time.sleep(pause)
-            pause = min(2 * pause + 0.001, _LONGEST_PAUSE)
+            pause = next_pause(pause)
 
     def watch(self, key: str, seconds: float) -> bool:
         try:
@@ -69,6 +76,9 @@ class RoutedLink(Link):
             if _did_not_run(error) or str(error).startswith("UNBLOCKED"):
                 return True
             raise
+
+    def primaries(self) -> Sequence[DirectLink]:
+        return [self._link_to(address) for address in self._directory.primaries()]
 
     def close(self) -> None:
         for link in self._links.values():
@@ -108,14 +118,9 @@ class RoutedLink(Link):
     def _learn_from(self, error: redis.RedisError) -> None:
         if isinstance(error, MovedError):
             self._directory.moved(error.slot_id, error.node_addr)
-        elif isinstance(error, (*_UNREACHABLE, ClusterDownError)) or _is_read_only(error):
+        elif isinstance(error, (*_UNREACHABLE, ClusterDownError)) or is_from_a_replica(error):
             self._directory.forget()
 
 
 def _did_not_run(error: redis.RedisError) -> bool:
-    return isinstance(error, AskError | TryAgainError | NotSentError) or _is_read_only(error)
-
-
-def _is_read_only(error: redis.RedisError) -> bool:
-    # By its text, since Redis 6.2 wraps a script's errors. A replica refuses the first write.
-    return isinstance(error, redis.ResponseError) and "against a read only replica" in str(error)
+    return isinstance(error, AskError | TryAgainError | NotSentError) or is_from_a_replica(error)

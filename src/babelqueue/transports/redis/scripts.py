@@ -29,7 +29,7 @@ class Scripts:
         self.migrate = Script("common", *layout, "due", "migrate")
         self.scan = Script("common", *layout, "scan")
         self.purge = Script("common", *layout, "purge")
-        self.count = Script("common", "count")
+        self.count = Script("common", *layout, "count")
         self.push = Script("common", "push")
 
 

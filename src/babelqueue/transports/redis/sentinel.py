@@ -6,7 +6,7 @@ is some ten seconds after the failover, so waiting for READONLY is not enough: w
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import redis
@@ -46,6 +46,9 @@ class SentinelDirectory(Directory):
         if answer is None or time.monotonic() > answer[1]:
             answer = self._answer = self._discover(), time.monotonic() + _TRUSTED_FOR
         return answer[0]
+
+    def primaries(self) -> Collection[Address]:
+        return [self._discover()]
 
     def forget(self) -> None:
         self._answer = None

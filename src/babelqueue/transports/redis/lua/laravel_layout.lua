@@ -16,6 +16,8 @@ end
 
 function layout.notify(queue) return queue.companion end
 
+function layout.count_reserved(queue) return redis.call('ZCARD', queue.leases) end
+
 function layout.park(set, jobs, scores, stem)
   local members, seen = {}, {}
   for i, present in ipairs(redis.call('ZMSCORE', set, unpack(jobs))) do

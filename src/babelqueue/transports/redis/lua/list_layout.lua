@@ -7,6 +7,9 @@ local SETTLED = '\0settled'
 
 function layout.notify() return nil end
 
+-- Not the leases: other SDKs reserve without one.
+function layout.count_reserved(queue) return redis.call('LLEN', queue.companion) end
+
 function layout.park(set, values, scores, stem)
   local members = {}
   for i, value in ipairs(values) do members[i] = token_at(stem, i) .. ':' .. value end

@@ -1,0 +1,44 @@
+"""One address, which may come to lead to another server, as on hosted Redis after a failover."""
+
+import time
+from typing import Any
+
+import redis
+
+from babelqueue.transports.redis.links import (
+    FAILOVER_TIMEOUT,
+    Argument,
+    DirectLink,
+    is_from_a_replica,
+    next_pause,
+)
+
+
+class EndpointLink(DirectLink):
+    """A replaced primary keeps its connections open, so only a new one reaches its successor."""
+
+    def call(self, *command: Argument) -> Any:
+        give_up = pause = 0.0
+        while True:
+            try:
+                self._send(command)
+                return self._receive()
+            except redis.ResponseError as error:
+                if not is_from_a_replica(error):
+                    raise
+                self.close()
+                give_up = give_up or time.monotonic() + FAILOVER_TIMEOUT
+                if time.monotonic() > give_up:
+                    # As an outage, so that the rest of a batch does not wait as long again.
+                    raise redis.ConnectionError(str(error)) from None
+            time.sleep(pause)
+            pause = next_pause(pause)
+
+    def watch(self, key: str, seconds: float) -> bool:
+        try:
+            return super().watch(key, seconds)
+        except redis.ResponseError as error:
+            if not is_from_a_replica(error):
+                raise
+            self.close()
+            return True
