@@ -1,9 +1,14 @@
+import json
 import socket
+import time
 from contextlib import closing
 
 import pytest
 
+from babelqueue import BabelQueue
+from babelqueue.redis_transport import RedisTransport
 from babelqueue.transports.urls import transport_for
+from tests.servers.redis_node import Node
 from tests.support import wait_until
 
 
@@ -63,3 +68,28 @@ def test_a_broker_that_is_down_is_unhealthy(cli, scheme):
     assert "unhealthy" in shown
     assert "hunter2" not in shown
     assert "set up" not in shown
+
+
+def test_overdue_messages_are_shown_and_are_degraded(cli, redis_url, queue):
+    chosen = "--url", redis_url, "--queue", queue
+    assert "Overdue" not in cli.run("stats", *chosen).stdout
+    with RedisTransport(redis_url, clock=lambda: time.time() - 600) as earlier:
+        BabelQueue(transport=earlier).publish("urn:x", {}, queue=queue, delay=1)
+    assert cli.json("stats", *chosen)[0]["overdue"] == 1
+    shown = cli.run("stats", *chosen)
+    assert "Overdue" in shown.stdout and "babelqueue reinject" in shown.stderr
+    assert "1 overdue message" in problems(cli, *chosen, status=3)
+
+
+def test_health_and_setup_name_the_brokers_risks_once(cli, tmp_path):
+    with Node(tmp_path / "redis") as server:
+        chosen = "--url", server.url, "--queue", "a", "--queue", "b"
+        for command in ("health", "setup"):
+            assert cli.run(command, *chosen).output.count("keeps nothing on disk") == 1
+        report = cli.json("health", *chosen)
+        assert report["status"] == "healthy" and "nothing on disk" in report["risks"][0]
+        shown = cli.run("setup", *chosen, "--json")
+        assert json.loads(shown.stdout) == [] and "nothing on disk" in shown.stderr
+        server.client.config_set("appendonly", "yes")
+        assert cli.json("health", *chosen)["risks"] == []
+        assert "Warning" not in cli.run("setup", *chosen).output

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from babelqueue.cli import output
 from babelqueue.exceptions import TransportError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -58,6 +59,11 @@ def need_queue(app: "BabelQueue", queue: str) -> None:
             f"{app.transport.traits.name} has no queue {queue!r}; "
             "check the name, or create it with 'babelqueue setup'"
         )
+
+
+def warn_of(risks: Sequence[str]) -> None:
+    for risk in risks:
+        output.note(f"Warning: {risk}")
 
 
 def chosen_queues(app: "BabelQueue", named: Sequence[str]) -> list[str]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import chosen_queues, connect, exists, need_queue, storage_of
+from babelqueue.cli.brokers import chosen_queues, connect, exists, need_queue, storage_of, warn_of
 from babelqueue.cli.errors import FAILURE, one_line
-from babelqueue.cli.stats import Sample, sample
+from babelqueue.cli.stats import OVERDUE_ADVICE, Sample, sample
 from babelqueue.exceptions import TransportError
 
 if TYPE_CHECKING:
@@ -42,17 +42,22 @@ def health(
 ) -> None:
     """Say healthy (status 0), degraded (3) or unhealthy (1), and why.
 
-    Degraded is past a limit, or with a stale worker. Unhealthy is a broker that does not answer,
-    a queue that does not exist, or waiting messages whose workers are all stale.
+    Degraded is past a limit, with overdue delays, or with a stale worker. Unhealthy is a broker
+    that does not answer, a queue that does not exist, or waiting messages whose workers are all
+    stale. Broker settings that can lose messages are named, and do not change the status.
 
     \b
     Example:
       babelqueue health --queue orders --max-ready 500 --max-age 5m --max-dead 10
     """
     limits = Limits(**most)
+    risks: list[str] = []
     try:
         with connect(url, dead_letter_queue=dead_letter_queue) as app:
             found = {queue: _examine(app, queue, limits) for queue in chosen_queues(app, queues)}
+            # A silent broker would take another timeout to say nothing.
+            if any(_worst(findings) != "unhealthy" for findings in found.values()):
+                risks = app.transport.admin.risks()
     except TransportError as error:
         found = dict.fromkeys(queues or ["default"], _unreachable(error))
     status = _worst([finding for findings in found.values() for finding in findings])
@@ -66,10 +71,11 @@ def health(
             }
             for queue, findings in found.items()
         ]
-        output.show_json({"status": status, "queues": reports})
+        output.show_json({"status": status, "queues": reports, "risks": risks})
     else:
         rows = [_row(queue, findings) for queue, findings in found.items()]
         output.draw(output.table(["Queue", "Status", "Why"], rows, folding=["Why"]))
+        warn_of(risks)
     raise click.exceptions.Exit(_EXIT_STATUS[status])
 
 
@@ -110,6 +116,8 @@ def _past_limits(counts: Sample, limits: Limits) -> Iterator[Finding]:
     if (counts["oldest_age"] or 0) > limits.age:
         waited, limit = output.span(counts["oldest_age"]), output.span(limits.age)
         yield "degraded", f"the oldest has waited {waited} (limit {limit})"
+    if counts["overdue"]:
+        yield "degraded", f"{output.plural(counts['overdue'], 'overdue message')}: {OVERDUE_ADVICE}"
     if (counts["dead"] or 0) > limits.dead:
         yield "degraded", f"{output.plural(counts['dead'], 'dead letter')} (limit {limits.dead:,})"
 

@@ -3,7 +3,7 @@
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import connect
+from babelqueue.cli.brokers import connect, warn_of
 
 
 @click.command()
@@ -17,15 +17,19 @@ def setup(
 ) -> None:
     """Create what a queue needs on its broker. Safe to run again.
 
+    It also warns of broker settings that can lose messages.
+
     \b
     Example:
       babelqueue setup --url 'kafka://localhost:9092?retry_tiers_ms=5000,30000' --queue orders
     """
     outcomes = []
+    risks: list[str] = []
     for queue in queues:
         with connect(url, queue=queue, dead_letter_queue=dead_letter_queue, create=True) as app:
             dead_letters = app.dead_letter_queue_of(queue)
             resources = app.transport.admin.setup(queue, dead_letters, dry_run=dry_run)
+            risks += app.transport.admin.risks()
         for it in resources:
             outcome = "exists" if it.existed else "would create" if dry_run else "created"
             outcomes.append({"queue": queue, "kind": it.kind, "name": it.name, "outcome": outcome})
@@ -35,3 +39,4 @@ def setup(
             output.say(f"{queue} needs no set-up on {app.transport.traits.name}")
     if as_json:
         output.show_json(outcomes)
+    warn_of(list(dict.fromkeys(risks)))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Sample = dict[str, Any]
 
+OVERDUE_ADVICE = "nothing returns delayed messages; start a worker or 'babelqueue reinject'"
 _STATES = ("ready", "delayed", "in-flight", "dead")
 _BARS = "▁▂▃▄▅▆▇█"
 _TREND_SAMPLES = 30
@@ -60,6 +61,8 @@ def stats(
     output.draw(_table(samples))
     if any(it[name] is None for it in samples for name in ("delayed", "in_flight")):
         output.note(f"{output.UNKNOWN} is what {app.transport.traits.name} cannot tell")
+    if any(it["overdue"] for it in samples):
+        output.note(f"Overdue means that {OVERDUE_ADVICE}")
 
 
 @click.command()
@@ -160,6 +163,10 @@ def _table(samples: Sequence[Sample]) -> "Table":
         ]
         for it in samples
     ]
+    if any(it["overdue"] for it in samples):
+        headings.append("Overdue")
+        for row, it in zip(rows, samples, strict=True):
+            row.append(it["overdue"])
     if "trend" not in samples[0]:
         return output.table(headings, rows, folding=["Queue"])
     headings += ["Ready/s", "Dead/s"]
