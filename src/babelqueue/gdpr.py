@@ -109,6 +109,9 @@ class EncryptedFields(Schemas):
         _encrypt(_places(copy, _marks_to_encrypt(schema)), self._cipher)
         return copy
 
+    def decrypt(self, ciphertext: str) -> bytes:
+        return self._cipher.decrypt(ciphertext)
+
     def require_encrypted(self, urn: str, data: dict[str, Any]) -> bool:
         if marks := self._marks(urn):
             self._unsealed(urn, data, marks)
@@ -124,7 +127,7 @@ class EncryptedFields(Schemas):
             for place in places:
                 if not isinstance(place.value, str):
                     plaintexts[repr(place.steps)] = json.dumps(place.value).encode()
-            call.plaintexts = plaintexts
+            call.plaintexts, call.encrypt = plaintexts, self._cipher.encrypt
         return super().opened(urn, clear, call)
 
     def wrap(self, urn: str, handler: Handler) -> Handler:

@@ -1,12 +1,17 @@
 import asyncio
+import os
 import threading
 
 import pytest
 
 from babelqueue import BabelQueue
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.exceptions import ConfigurationError, DecryptError
+from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.idempotency import InMemoryStore, SqliteStore, wrap
+from babelqueue.schema.cleartext import digest, guards
+from babelqueue.testing import drain
 from babelqueue.worker.policy import Postpone
+from tests.support import wait_until
 
 A = {"id": "a"}
 
@@ -137,3 +142,83 @@ def test_a_message_that_was_acknowledged_first_waits_for_the_claim():
 def test_a_store_that_will_not_do_is_refused(store, options):
     with pytest.raises(ConfigurationError):
         wrap(store, lambda data: None, **options)
+
+
+def assert_an_id_runs_once_in_each_queue(store):
+    runs = []
+
+    def deliver(*queues):
+        for queue in queues:
+            app.publish("urn:x", {"queue": queue}, id="order-7", queue=queue)
+            assert drain(app, queue) == 1
+
+    with BabelQueue("memory://") as app:
+        app.register("urn:x", wrap(store, lambda data: runs.append(data["queue"])))
+        deliver("a", "b", "a", "b")
+        assert (runs, store.seen("order-7")) == (["a", "b"], True)
+        store.forget("order-7")
+        deliver("b", "b")
+        assert runs == ["a", "b", "b"]
+
+
+def test_one_id_in_two_queues_runs_in_both(store):
+    assert_an_id_runs_once_in_each_queue(store)
+
+
+def test_one_id_in_two_queues_runs_in_both_with_a_store_of_three_methods():
+    assert_an_id_runs_once_in_each_queue(OwnStore())
+
+
+def test_each_queue_has_its_own_result_until_the_id_is_forgotten(guarded, store):
+    handler = guarded(store, lambda data: data["n"], keep_result=True)
+    first, second = A | {"queue": "first"}, A | {"queue": "second"}
+    assert [handler({"n": n}, meta) for n, meta in enumerate([first, second] * 2)] == [0, 1, 0, 1]
+    assert (store.result("a"), store.result("a", queue="second")) == (0, 1)
+    assert not store.seen("a", queue="third")
+    store.forget("a")
+    assert [handler({"n": 4}, first), handler({"n": 5}, second)] == [4, 5]
+
+
+def test_an_id_in_a_second_queue_is_remembered_for_a_whole_ttl(make_store):
+    brief = make_store(ttl=1)
+    wrap(brief, lambda data: None)({}, A | {"queue": "first"})
+    brief.remember("clock")
+    brief._ttl = 600
+    wrap(brief, lambda data: None)({}, A | {"queue": "second"})
+    wait_until(lambda: not brief.seen("clock"))
+    assert brief.seen("a", queue="second")
+
+
+def test_a_record_that_names_no_queue_holds_for_every_queue(store):
+    store.claim("a", "holder")
+    store.finish("a", "holder", b'{"receipt":1}')
+    handler = wrap(store, lambda data: pytest.fail(), keep_result=True)
+    assert [handler({}, A | {"queue": queue}) for queue in "xy"] == [{"receipt": 1}] * 2
+    own = OwnStore()
+    own.remember("a")
+    wrap(own, lambda data: pytest.fail())({}, A | {"queue": "x"})
+
+
+def test_a_key_of_ones_own_holds_across_queues(store):
+    runs = []
+    handler = wrap(store, runs.append, key=lambda data: "charge:7")
+    for queue in "xy":
+        handler({}, A | {"queue": queue})
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("key", [None, lambda data: "a"])
+def test_an_app_that_encrypts_keeps_results_encrypted(store, key):
+    schema = {"properties": {"card": {"type": "string", "x-gdpr-sensitive": True}}}
+    fields, results = EncryptedFields({"urn:x": schema}, AesGcmCipher(os.urandom(32))), []
+    once = wrap(store, lambda data: {"card": data["card"]}, key=key, keep_result=True)
+    with BabelQueue("memory://", schemas=fields) as app:
+        app.register("urn:x", lambda data, meta: results.append(once(data, meta)))
+        for card in ("4111 1111", "a duplicate"):
+            app.publish("urn:x", fields.encrypted("urn:x", {"card": card}), id="a")
+            drain(app)
+    assert [*results, store.result("a")] == [{"card": "4111 1111"}] * 3
+    assert b"4111 1111" not in (store._get("a") or store._get(digest("a"))).result
+    del guards[id(fields)]
+    with pytest.raises(DecryptError, match="EncryptedFields"):
+        store.result("a")

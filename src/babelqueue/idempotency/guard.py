@@ -1,5 +1,6 @@
 """The wrapper that decides whether a delivery runs, is skipped, or comes back later."""
 
+import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -7,12 +8,15 @@ from typing import Any
 
 import msgspec
 
-from babelqueue.exceptions import ConfigurationError, TransportError
+from babelqueue.exceptions import ConfigurationError, DecryptError, TransportError
+from babelqueue.idempotency.records import Record, read_record, write_record
 from babelqueue.idempotency.store import ClaimingStore, IdempotencyStore, log, new_holder
 from babelqueue.schema.cleartext import safe_key
 from babelqueue.worker.policy import MIN_RELEASE_DELAY
 from babelqueue.worker.routes import Handler, Postpone, Route, current_call
 from babelqueue.worker.wrapping import Run, Steps, wrap_handler
+
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 def wrap(
@@ -44,9 +48,16 @@ def wrap(
         # The copies of a fan-out share an id, and each must run.
         subscriber = meta.get("subscriber")
         name = f"{name}@{subscriber}" if subscriber else name
-        return once(safe_key(name) if naming else name, data)
+        # An id names a message within its queue; the caller's own key, within the whole store.
+        return once(safe_key(name), None, data) if naming else once(name, _queue_of(meta), data)
 
     return wrap_handler(handler, around)
+
+
+def _queue_of(meta: dict[str, Any]) -> str | None:
+    call = current_call.get()
+    queue = call.holdings.queue if call and call.holdings else meta.get("queue")
+    return queue if isinstance(queue, str) else None
 
 
 def _as_text(key: object) -> str | None:
@@ -62,17 +73,43 @@ def _always(keep_result: bool, data: dict[str, Any]) -> Steps:
     return result if keep_result else None
 
 
-def _unless_seen(store: IdempotencyStore, key: str, data: dict[str, Any]) -> Steps:
-    if not (yield partial(store.seen, key)):
+def _unless_seen(
+    store: IdempotencyStore, key: str, queue: str | None, data: dict[str, Any]
+) -> Steps:
+    """Such a store holds only keys, so further ones say in which queues a chosen id has run.
+
+    A UUID gets none: it is unique as a rule, and the store's column may hold nothing else.
+    """
+    is_shared = queue is not None and not _UUID.match(key)
+    in_this_queue, in_some_queue = f"{key}@{queue}#", f"{key}@#"
+
+    def has_run() -> bool:
+        if not store.seen(key):
+            return False
+        return not is_shared or store.seen(in_this_queue) or not store.seen(in_some_queue)
+
+    def remember() -> None:
+        for name in (in_this_queue, in_some_queue, key) if is_shared else (key,):
+            if not (is_shared and store.seen(name)):  # The store may refuse a repeat.
+                store.remember(name)
+
+    if not (yield has_run):
         yield Run(data)
-        yield partial(store.remember, key)
+        yield remember
 
 
-def _under_claim(store: ClaimingStore, keep_result: bool, key: str, data: dict[str, Any]) -> Steps:
+def _under_claim(
+    store: ClaimingStore, keep_result: bool, key: str, queue: str | None, data: dict[str, Any]
+) -> Steps:
     holder = new_holder()
-    finished = yield from _claim(store, key, holder)
-    if finished:
-        return msgspec.json.decode(finished.result) if keep_result else None
+    if finished := (yield from _claim(store, key, holder)):
+        record = read_record(finished.result)
+        if not (own_key := record.key_in(queue, key)):
+            return _kept(record) if keep_result else None
+        result = yield from _under_claim(store, keep_result, own_key, None, data)
+        # This queue's record is found only through the first queue's.
+        yield from _end_claim(store, partial(store.prolong, key))
+        return result
     store.start_renewing(key, holder)
     try:
         result = yield Run(data)
@@ -83,7 +120,8 @@ def _under_claim(store: ClaimingStore, keep_result: bool, key: str, data: dict[s
         raise
     else:
         result = result if keep_result else None
-        yield from _end_claim(store, partial(store.finish, key, holder, _as_json(result)))
+        written = _record_of(result, queue)
+        yield from _end_claim(store, partial(store.finish, key, holder, written))
         return result
     finally:
         store.stop_renewing(holder)
@@ -125,9 +163,19 @@ def _end_claim(store: ClaimingStore, call: Callable[[], None]) -> Steps:
         log.error("a handler's outcome was not recorded, so a duplicate will run: %s", error)
 
 
-def _as_json(result: object) -> bytes:
+def _record_of(result: object, queue: str | None) -> bytes:
     try:
-        return msgspec.json.encode(result)
+        return write_record(msgspec.json.encode(result), queue)
     except Exception:
-        log.error("a handler's %s result is not JSON, so None is kept", type(result).__name__)
-        return b"null"
+        text = "a handler's %s result is not JSON or could not be encrypted, so None is kept"
+        log.error(text, type(result).__name__)
+        return write_record(b"null", queue)
+
+
+def _kept(record: Record) -> Any:
+    """The message has finished, so a result that cannot be read must not fail its duplicate."""
+    try:
+        return record.value()
+    except DecryptError as error:
+        log.error("a duplicate returns None: %s", error)
+        return None

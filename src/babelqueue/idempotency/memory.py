@@ -43,10 +43,11 @@ class InMemoryStore(ClaimingStore):
                 self._finished.popitem(last=False)
         return None
 
-    def _renew(self, key: str, holder: str) -> None:
+    def _renew(self, key: str, holder: str | None) -> None:
+        entries = self._claims if holder else self._finished
         with self._lock:
-            if self._is_held_by(key, holder):
-                self._claims[key] = Entry(holder), time.monotonic() + self._lease
+            if key in entries and entries[key][0].holder == holder:
+                entries[key] = entries.pop(key)[0], time.monotonic() + self._lifetime(holder)
 
     def _delete(self, key: str, holder: str | None) -> None:
         with self._lock:

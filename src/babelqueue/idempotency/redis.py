@@ -57,8 +57,8 @@ class RedisStore(ClaimingStore):
         value = f"{entry.holder or ''}:".encode() + entry.result
         return _entry_of(self._run(_PUT, key, holder, value, math.ceil(lifetime * 1000)))
 
-    def _renew(self, key: str, holder: str) -> None:
-        self._run(_RENEW, key, holder, math.ceil(self._lease * 1000))
+    def _renew(self, key: str, holder: str | None) -> None:
+        self._run(_RENEW, key, holder, math.ceil(self._lifetime(holder) * 1000))
 
     def _delete(self, key: str, holder: str | None) -> None:
         self._run(_DELETE, key, holder)

@@ -47,10 +47,11 @@ class SqliteStore(ClaimingStore):
             return self._database.run(partial(_commit_unsynced, put), writes=True)
         return self._database.write(put)
 
-    def _renew(self, key: str, holder: str) -> None:
-        statement = "UPDATE claims SET expires_at = ? WHERE key = ? AND holder = ?"
+    def _renew(self, key: str, holder: str | None) -> None:
+        statement = "UPDATE claims SET expires_at = ? WHERE key = ? AND holder IS ?"
+        lifetime = self._lifetime(holder)
         self._database.write(
-            lambda db: db.execute(statement, (time.time() + self._lease, well_formed(key), holder))
+            lambda db: db.execute(statement, (time.time() + lifetime, well_formed(key), holder))
         )
 
     def _delete(self, key: str, holder: str | None) -> None:

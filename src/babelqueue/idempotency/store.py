@@ -12,6 +12,7 @@ import msgspec
 
 from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, MessageNotFoundError, seconds
+from babelqueue.idempotency.records import Record, read_record
 from babelqueue.schema.cleartext import digest
 from babelqueue.transports.forks import reset_after_fork
 
@@ -57,8 +58,9 @@ class ClaimingStore(ABC):
         self._hold_nothing()
         reset_after_fork(self._hold_nothing)
 
-    def seen(self, message_id: str) -> bool:
-        return self._record_of(message_id) is not None
+    def seen(self, message_id: str, *, queue: str | None = None) -> bool:
+        """Whether it has finished in `queue`, or by default in any."""
+        return self._record_of(message_id, queue) is not None
 
     def remember(self, message_id: str) -> None:
         holder = None
@@ -69,15 +71,15 @@ class ClaimingStore(ABC):
         self._delete(message_id, None)
         self._delete(digest(message_id), None)
 
-    def result(self, message_id: str) -> Any:
+    def result(self, message_id: str, *, queue: str | None = None) -> Any:
         """What the handler returned, if it was wrapped with `keep_result`; otherwise None."""
-        entry = self._record_of(message_id)
-        if entry is None:
+        record = self._record_of(message_id, queue)
+        if record is None:
             raise MessageNotFoundError(
                 f"message {bounded(message_id, 100)!r} has no result: it has not finished, or its "
                 "record has expired; ask `seen` first"
             )
-        return msgspec.json.decode(entry.result)
+        return record.value()
 
     def claim(self, key: str, holder: str) -> Entry | None:
         """None if the claim is now `holder`'s; otherwise, the entry that is in the way."""
@@ -96,6 +98,10 @@ class ClaimingStore(ABC):
     def finish(self, key: str, holder: str, result: bytes) -> None:
         if self._put(key, Entry(None, result), self._ttl, holder):
             log.warning("a claim lapsed while its handler ran, so it may run twice; raise `lease`")
+
+    def prolong(self, key: str) -> None:
+        """Remember a finished message for a whole `ttl` from now."""
+        self._renew(key, None)
 
     def release(self, key: str, holder: str) -> None:
         self._delete(key, holder)
@@ -119,17 +125,24 @@ class ClaimingStore(ABC):
         """In one step: write, if the key is free or is `holder`'s claim; else give what it has."""
 
     @abstractmethod
-    def _renew(self, key: str, holder: str) -> None:
-        """Start the lease again, if the claim is still `holder`'s."""
+    def _renew(self, key: str, holder: str | None) -> None:
+        """Start the entry's `_lifetime` again, if that is its holder."""
 
     @abstractmethod
     def _delete(self, key: str, holder: str | None) -> None:
         """Delete the entry, if that is its holder."""
 
-    def _record_of(self, key: str) -> Entry | None:
+    def _lifetime(self, holder: str | None) -> float:
+        return self._lease if holder else self._ttl
+
+    def _record_of(self, key: str, queue: str | None) -> Record | None:
         """An app that encrypts fields stores the digests of its keys."""
         entry = self._get(key) or self._get(digest(key))
-        return None if entry is None or entry.holder else entry
+        if entry is None or entry.holder:
+            return None
+        record = read_record(entry.result)
+        own_key = record.key_in(queue, key)
+        return self._record_of(own_key, None) if own_key else record
 
     def _hold_nothing(self) -> None:
         self._held: dict[str, str] = {}

@@ -21,6 +21,8 @@ class Guard(Protocol):
     def require_encrypted(self, urn: str, data: dict[str, Any]) -> bool:
         """Raise if a marked field is in the clear. False if `urn` has no marks."""
 
+    def decrypt(self, ciphertext: str) -> bytes: ...
+
 
 guards: WeakValueDictionary[int, Guard] = WeakValueDictionary()
 """Every `EncryptedFields` in this process. An outbox belongs to no app, so it asks them all."""

@@ -150,6 +150,8 @@ class Call(Struct, gc=False):
     holdings: Holdings | None = None
     is_settled: bool = False
     plaintexts: "Plaintexts | None" = None
+    encrypt: Callable[[bytes], str] | None = None
+    """Set in an app that encrypts fields, for what is stored on the handler's behalf."""
 
     def start(self) -> Any:
         route, envelope = self.route, self.envelope
