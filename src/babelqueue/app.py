@@ -142,7 +142,7 @@ class BabelQueue:
         self._hooks = Hooks()
         check_payload = self._schemas.check_outgoing if self._schemas else None
         self.publisher = Publisher(
-            self.transport, self._hooks, subscribers or {}, max_pending, check_payload
+            self.transport, self.queue, self._hooks, subscribers or {}, max_pending, check_payload
         )
         self._pending_stop = PendingStop()
         self._forget_consumers()

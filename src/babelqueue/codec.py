@@ -12,6 +12,9 @@ from babelqueue.exceptions import BabelQueueError
 
 __all__ = ["SCHEMA_VERSION", "SOURCE_LANG", "EnvelopeCodec", "HasTraceId", "PolyglotMessage"]
 
+UNNAMED_QUEUE = b"default".decode()
+"""An object of its own, so that an outbox can tell by `is` that the caller named no queue."""
+
 
 @runtime_checkable
 class PolyglotMessage(Protocol):
@@ -35,7 +38,7 @@ class EnvelopeCodec:
         urn: str,
         data: Mapping[str, Any],
         *,
-        queue: str = "default",
+        queue: str = UNNAMED_QUEUE,
         trace_id: str | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
@@ -43,7 +46,7 @@ class EnvelopeCodec:
         return envelope | {"data": dict(envelope["data"])}
 
     @staticmethod
-    def from_message(message: PolyglotMessage, queue: str = "default") -> dict[str, Any]:
+    def from_message(message: PolyglotMessage, queue: str = UNNAMED_QUEUE) -> dict[str, Any]:
         trace_id = message.get_babel_trace_id() if isinstance(message, HasTraceId) else None
         return EnvelopeCodec.make(
             message.get_babel_urn(), message.to_payload(), queue=queue, trace_id=trace_id

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -42,10 +43,14 @@ class Project:
         self.folder = folder
         self.url = f"sqlite:///{folder}/queue.db"
         self.has_async_handler = False
-        sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+        databases = {
+            alias: {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/{alias}.db"}
+            for alias in ("default", "other")
+        }
         self.settings = {
             "INSTALLED_APPS": ["babelqueue.django", "shop"],
-            "DATABASES": {"default": sqlite, "other": sqlite},
+            "DATABASES": databases,
+            "SECRET_KEY": "test",
             "BABELQUEUE": {"broker_url": self.url, "queue": "orders", "max_attempts": 1},
         }
         (folder / "shop").mkdir()
@@ -53,12 +58,18 @@ class Project:
         (folder / "manage.py").write_text(MANAGE)
 
     def start(self, *arguments):
+        return self._start_python("manage.py", *arguments)
+
+    def manage(self, *arguments, status=0):
+        return self.python("manage.py", *arguments, status=status)
+
+    def _start_python(self, *arguments):
         lines = [f"{name} = {value!r}" for name, value in self.settings.items()]
         (self.folder / "settings.py").write_text("\n".join(lines))
         handlers = f"ASYNC = {self.has_async_handler}{HANDLERS}"
         (self.folder / "shop/babelqueue_handlers.py").write_text(handlers)
         return subprocess.Popen(
-            [sys.executable, "-B", "manage.py", *arguments],
+            [sys.executable, "-B", *arguments],
             cwd=self.folder,
             env=os.environ | {"DJANGO_SETTINGS_MODULE": "settings"},
             stdout=subprocess.PIPE,
@@ -66,8 +77,8 @@ class Project:
             text=True,
         )
 
-    def manage(self, *arguments, status=0):
-        process = self.start(*arguments)
+    def python(self, *arguments, status=0):
+        process = self._start_python(*arguments)
         try:
             output = process.communicate(timeout=50)[0]
         finally:
@@ -76,8 +87,16 @@ class Project:
         return output
 
 
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("migrated"))
+    project.manage("migrate")
+    return project.folder / "default.db"
+
+
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, migrated_file):
+    shutil.copy(migrated_file, tmp_path)
     return Project(tmp_path)
 
 
@@ -85,13 +104,15 @@ def project(tmp_path):
 def postgres(project, server_url, queue):
     """Moves the project to PostgreSQL, under the application name `queue`."""
     with psycopg.connect(server_url("postgres"), autocommit=True) as admin:
+        admin.execute(f'CREATE DATABASE "{queue}-site"')
         project.settings["DATABASES"]["default"] = {
             "ENGINE": "django.db.backends.postgresql",
-            "NAME": admin.info.dbname,
+            "NAME": f"{queue}-site",
             "HOST": admin.info.host,
             "PORT": admin.info.port,
             "USER": admin.info.user,
             "CONN_MAX_AGE": None,
             "OPTIONS": {"application_name": queue},
         }
+        project.manage("migrate")
         yield admin

@@ -40,9 +40,12 @@ def next_result(worker):
 def test_publishing_and_testing_under_djangos_own_runner(project, postgres, queue):
     project.has_async_handler = True
     project.settings["DATABASES"]["default"]["TEST"] = {"NAME": queue}
-    scenarios = Path(shutil.copy(Path(__file__).with_name("in_project.py"), project.folder))
-    count = scenarios.read_text().count("def test_")
-    assert f"Ran {count} tests" in project.manage("test", "in_project")
+    project.settings["DATABASES"]["other"]["TEST"] = {"NAME": str(project.folder / "test.db")}
+    modules = list(Path(__file__).parent.glob("in_project*.py"))
+    count = sum(
+        Path(shutil.copy(m, project.folder)).read_text().count("def test_") for m in modules
+    )
+    assert f"Ran {count} tests" in project.manage("test", *(module.stem for module in modules))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import redis
 from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError
 from babelqueue.outbox import InMemoryOutboxStore, Outbox, OutboxRelay, OutboxRelayResult
+from babelqueue.testing import record
 from tests.outbox.tools import URN, Database, number_of, relay_of, running, write
 from tests.support import FRAGILE_DATA, wait_until
 
@@ -204,3 +205,38 @@ def test_a_wrong_argument_is_refused(broker, wrong):
 def test_importing_the_outbox_imports_no_driver():
     check = "assert not {'sqlite3', 'psycopg', 'django'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", f"import sys, babelqueue.outbox; {check}"], check=True)
+
+
+@pytest.mark.parametrize("given", [lambda app: app, lambda app: app.transport])
+def test_rows_go_to_the_apps_queue_and_its_subscribers(store, given):
+    with BabelQueue("memory://", queue="orders", subscribers={"orders": ["mail", "bill"]}) as app:
+        Outbox(store).write(unnamed := EnvelopeCodec.make(URN, {}))
+        Outbox(store).write(EnvelopeCodec.make(URN, {}, queue="default"))
+        with record(app) as sent:
+            assert OutboxRelay(given(app), store).drain().published == 2
+        assert [(each.queue, each.meta["queue"], each.meta.get("subscriber")) for each in sent] == [
+            ("orders.mail", "orders.mail", "mail"),
+            ("orders.bill", "orders.bill", "bill"),
+            ("default", "default", None),
+        ]
+        assert {sent[0].id, sent[1].id} == {unnamed["meta"]["id"]}
+        assert [app.stats(queue).ready for queue in ("orders", "orders.mail")] == [0, 1]
+
+
+def test_a_subscribers_copy_keeps_the_payloads_bytes(store):
+    store.save(f'{{"job":"urn:x","data":{FRAGILE_DATA.decode()},"meta":{{"id":"a"}}}}', "orders")
+    with BabelQueue("memory://", subscribers={"orders": ["mail"]}) as app:
+        OutboxRelay(app, store).drain()
+        assert FRAGILE_DATA.decode() in app.transport.pop("orders.mail").body
+
+
+def test_a_subscriber_that_fails_causes_no_duplicates_for_the_others(store, redis_url, queue):
+    app = BabelQueue(redis_url, subscribers={queue: ["good", "bad"]})
+    with redis.Redis.from_url(redis_url) as client, app:
+        client.set(f"{queue}.bad", "not a list")
+        write(store, [0], queue)
+        relay = relay_of(app, store)
+        assert [relay.flush().failed, relay.flush().failed] == [1, 1]
+        client.delete(f"{queue}.bad")
+        assert relay.flush().published == 1
+        assert [client.llen(f"{queue}.{name}") for name in ("good", "bad")] == [1, 1]

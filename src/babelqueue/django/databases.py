@@ -18,17 +18,25 @@ def with_sound_connections(handler: Handler) -> Handler:
     return wrap_handler(handler, _as_asgi_request if on_loop else _as_wsgi_request)
 
 
-def _as_wsgi_request(data: Any, meta: Any, envelope: Any) -> Steps:
+def drop_dead_connections() -> None:
+    """Expired ones too. Django would find a dead one by failing a query, and so a message."""
     for connection in _idle_connections():
         connection.close_if_unusable_or_obsolete()
-        # Django would find out by failing a query, which costs the message an attempt.
         if connection.connection is not None and not connection.is_usable():
             connection.close()
+
+
+def drop_expired_connections() -> None:
+    for connection in _idle_connections():
+        connection.close_if_unusable_or_obsolete()
+
+
+def _as_wsgi_request(data: Any, meta: Any, envelope: Any) -> Steps:
+    drop_dead_connections()
     try:
         return (yield Run(data))
     finally:
-        for connection in _idle_connections():
-            connection.close_if_unusable_or_obsolete()
+        drop_expired_connections()
 
 
 def _as_asgi_request(data: Any, meta: Any, envelope: Any) -> Steps:

@@ -1,100 +1,116 @@
-"""Holds publishes back until Django's transactions commit, and then sends them in batches."""
+"""Saves publishes in Django's transaction, and sends them once it commits."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+import time
+from collections.abc import Sequence
+from typing import Any
 
-from asgiref.sync import AsyncToSync, sync_to_async
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from babelqueue.exceptions import DuplicateIdError
+from babelqueue.django.committed import Saved, send_saved
+from babelqueue.django.pending import PendingStore
 from babelqueue.publishing.publisher import Publisher
-from babelqueue.publishing.stream import BATCH_ITEMS
-from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.messages import Outgoing
 
-log = logging.getLogger("babelqueue.django")
 
-
-def _open_transactions() -> list[BaseDatabaseWrapper]:
+def open_transactions() -> list[BaseDatabaseWrapper]:
     """This thread's connections that are inside `atomic()`."""
-    return [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
-
-
-async def is_called_from_a_transaction() -> bool:
-    """Under `async_to_sync`, one may be open in the thread that waits for this coroutine."""
-    if getattr(AsyncToSync.executors, "current", None) is None:
-        return False  # Asking would queue behind other code, or wait for this very thread.
-    try:
-        return bool(await sync_to_async(_open_transactions)())
-    except RuntimeError:  # That thread has stopped waiting, or is this one.
-        return False
+    found = [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
+    if len(found) < 2:
+        return found
+    # A TestCase wraps every database, and captures the callbacks of only one.
+    real = [each for each in found if not _is_only_in_a_test(each)]
+    return real or [min(found, key=lambda each: each.alias != DEFAULT_DB_ALIAS)]
 
 
 def postpone_until_commit(publisher: Publisher, messages: Sequence[Outgoing]) -> bool:
     """Send once every open transaction has committed. False if none is open."""
-    if not (uncommitted := _open_transactions()):
+    if not (uncommitted := open_transactions()):
         return False
-    send = _Send(publisher, messages, len(uncommitted))
-    if len(uncommitted) == 1 and (previous := _previous_send(uncommitted[0], publisher)):
-        previous.following = send
+    send = _Send(publisher, messages)
+    if len(uncommitted) == 1:
+        send.save_in(uncommitted[0])
+        send.follow(uncommitted[0])
+        uncommitted[0].on_commit(send)
+        return True
     for connection in uncommitted:
+        # Now, because after the first commit an error would leave the work half done.
+        _store_for(connection).require_table()
+    for connection in uncommitted:
+        send.awaited[connection] = len(connection.run_on_commit)
         connection.on_commit(send)
     return True
 
 
 class _Send:
-    """An `on_commit` callback. Each publish has its own, which a savepoint may roll back."""
+    """An `on_commit` callback. Each publish has its own, which a savepoint may roll back.
 
-    def __init__(self, publisher: Publisher, messages: Sequence[Outgoing], commits: int) -> None:
-        self.publisher = publisher
-        self.commits_left = commits
-        self.following: _Send | None = None
-        """The callback that is sure to run next, and so can send for both."""
+    With transactions on several databases, the rows are saved in the last that is left open, once
+    the others have committed. So they exist only if all commit.
+    """
+
+    def __init__(self, publisher: Publisher, messages: Sequence[Outgoing]) -> None:
+        self.awaited: dict[Any, int] = {}
+        """With several databases: each uncommitted one, and our position among its callbacks."""
+        self._publisher = publisher
         self._messages = messages
-        self._publishes: list[Sequence[Outgoing]] = []
+        self._store: PendingStore | None = None
+        self._saved: list[Saved] = []
+        self._following: _Send | None = None
+        """The callback that is sure to run next, and so can send for both."""
+
+    def save_in(self, connection: BaseDatabaseWrapper) -> None:
+        self._store = _store_for(connection)
+        if self._store.alias == connection.alias:
+            self._save(self._store)
+        else:  # The rows can be saved only after the commit, which is too late for this error.
+            self._store.require_table()
+
+    def follow(self, connection: Any) -> None:
+        """Send for the latest callback too, if no rollback can spare it but drop this one."""
+        for savepoints, latest, _ in connection.run_on_commit[-1:]:
+            is_ours = isinstance(latest, _Send) and latest._publisher is self._publisher
+            # It has no rows if it waits for another database too, or a test has run it already.
+            is_due = is_ours and latest._saved and self._saved
+            if is_due and savepoints.issuperset(connection.savepoint_ids):
+                latest._following = self
 
     def __call__(self) -> None:
-        self.commits_left -= 1
-        if self.commits_left:
+        if self.awaited:
+            self._count_a_commit()
+        elif store := self._store:
+            if not self._saved:
+                self._save(store)
+            saved, self._saved, self._store = self._saved, [], None
+            if self._following:
+                saved += self._following._saved
+                self._following._saved = saved
+            else:
+                send_saved(self._publisher, store, saved)
+
+    def _save(self, store: PendingStore) -> None:
+        now = time.time()
+        self._saved = [Saved(store.add(self._messages), self._messages, now)]
+
+    def _count_a_commit(self) -> None:
+        ended = [each for each, at in self.awaited.items() if not self._is_waiting(each, at)]
+        if len(ended) != 1:  # More than the one that has just committed: another rolled back.
             return
-        self._publishes.append(self._messages)
-        if self.following:
-            self.following._publishes = self._publishes
-            return
-        for batch in _batches(self._publishes):
-            try:
-                self.publisher.send_now(batch)
-            except DuplicateIdError as error:
-                # Raising would make Django drop the later callbacks, and their messages.
-                log.error("a message was not published at the commit: %s", error)
+        del self.awaited[ended[0]]
+        if len(self.awaited) == 1:
+            last, _ = self.awaited.popitem()
+            if not last.needs_rollback:
+                self.save_in(last)
+
+    def _is_waiting(self, connection: Any, position: int) -> bool:
+        return any(entry[1] is self for entry in connection.run_on_commit[position : position + 1])
 
 
-def _batches(publishes: list[Sequence[Outgoing]]) -> Iterator[Sequence[Outgoing]]:
-    batch: list[Outgoing] = []
-    size = 0
-    for messages in publishes:
-        # A placement may be refused, and would take its whole batch with it.
-        goes_alone = any(message.placement for message in messages)
-        if batch and (goes_alone or len(batch) >= BATCH_ITEMS or size >= BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        if goes_alone:
-            yield messages
-        else:
-            batch += messages
-            size += sum(len(message.body) for message in messages)
-    if batch:
-        yield batch
+def _store_for(connection: BaseDatabaseWrapper) -> PendingStore:
+    """If routers keep the table out of this database, the one in which they put it."""
+    store = PendingStore(connection.alias)
+    return store if store.belongs_here() else PendingStore()
 
 
-def _previous_send(connection: Any, publisher: Publisher) -> _Send | None:
-    """The latest callback, if it is ours and no rollback can spare it but drop the next one."""
-    for savepoints, callback, _ in connection.run_on_commit[-1:]:
-        is_ours = isinstance(callback, _Send) and callback.publisher is publisher
-        # Otherwise it waits for another database too, or a test has run it already.
-        is_due = is_ours and callback.commits_left == 1
-        if is_due and savepoints.issuperset(connection.savepoint_ids):
-            return cast(_Send, callback)
-    return None
+def _is_only_in_a_test(connection: Any) -> bool:
+    return all(block._from_testcase for block in connection.atomic_blocks)

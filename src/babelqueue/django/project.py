@@ -2,11 +2,11 @@
 
 import inspect
 import threading
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import AsyncToSync, sync_to_async
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
@@ -14,10 +14,13 @@ from django.dispatch import receiver
 
 from babelqueue.app import BabelQueue
 from babelqueue.django.databases import with_sound_connections
-from babelqueue.django.on_commit import is_called_from_a_transaction, postpone_until_commit
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.django.on_commit import open_transactions, postpone_until_commit
+from babelqueue.django.relaying import relaying
+from babelqueue.exceptions import BabelQueueError, ConfigurationError
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.worker.routes import Handler, HandlerOptions
+
+T = TypeVar("T")
 
 
 class SettingError(ConfigurationError, ImproperlyConfigured):
@@ -25,16 +28,17 @@ class SettingError(ConfigurationError, ImproperlyConfigured):
 
 
 class DjangoQueue(BabelQueue):
-    """Publishes on commit, and looks after the database connections of its handlers."""
+    """Publishes on commit, relays what that leaves, and looks after database connections."""
 
     def __init__(self, **options: Any) -> None:
         self.registrations: dict[str, tuple[Handler, HandlerOptions]] = {}
         super().__init__(**options)
         self.publisher.postpone = partial(postpone_until_commit, self.publisher)
+        self.background.append(partial(relaying, self))
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
-        if await is_called_from_a_transaction():
-            return await sync_to_async(self.publish)(urn, data, **options)
+        if blocks := await _callers_atomic_blocks():
+            return await _inside(blocks, partial(self.publish, urn, data, **options))
         return await super().apublish(urn, data, **options)
 
     async def apublish_many(
@@ -43,11 +47,11 @@ class DjangoQueue(BabelQueue):
         payloads: Iterable[Any] | AsyncIterable[Any],
         **options: Unpack[PublishOptions],
     ) -> list[str]:
-        if not await is_called_from_a_transaction():
+        if not (blocks := await _callers_atomic_blocks()):
             return await super().apublish_many(urn, payloads, **options)
         if isinstance(payloads, AsyncIterable):
             payloads = [data async for data in payloads]
-        return await sync_to_async(self.publish_many)(urn, payloads, **options)
+        return await _inside(blocks, partial(self.publish_many, urn, payloads, **options))
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         super().register(urn, fn, **options)
@@ -55,6 +59,32 @@ class DjangoQueue(BabelQueue):
 
     def _wrap(self, urn: str, handler: Handler) -> Handler:
         return super()._wrap(urn, with_sound_connections(handler))
+
+
+def _atomic_blocks() -> list[object]:
+    return [block for each in open_transactions() for block in each.atomic_blocks]
+
+
+async def _callers_atomic_blocks() -> list[object]:
+    """Under `async_to_sync`, some may be open in the thread that waits for this coroutine."""
+    if getattr(AsyncToSync.executors, "current", None) is None:
+        return []  # Asking would queue behind other code, or wait for this very thread.
+    try:
+        return await sync_to_async(_atomic_blocks)()
+    except RuntimeError:  # That thread has stopped waiting, or is this one.
+        return []
+
+
+async def _inside(blocks: list[object], publish: Callable[[], T]) -> T:
+    def if_still_open() -> T:
+        if _atomic_blocks()[: len(blocks)] != blocks:
+            raise BabelQueueError(
+                "the message was not published, because its atomic() block ended first; "
+                "await each publish before the block ends"
+            )
+        return publish()
+
+    return await sync_to_async(if_still_open)()
 
 
 _lock = threading.RLock()
@@ -71,7 +101,7 @@ def get_app() -> BabelQueue:
 
 
 def publish(urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
-    """Inside `atomic()` the message is checked now, and sent once the transaction commits."""
+    """Inside `atomic()` the message is saved in the transaction, and sent at its commit."""
     return get_app().publish(urn, data, **options)
 
 

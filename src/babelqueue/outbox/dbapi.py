@@ -18,6 +18,7 @@ from babelqueue.outbox.store import (
     open_transaction_error,
     records_of,
     row_numbers,
+    stored_queue,
 )
 
 _RECORD = "id, body, queue, attempts"
@@ -73,7 +74,7 @@ class DbApiStore(LeasingStore):
             )
         p = self._placeholder
         insert = f"INSERT INTO {self._table} (body, queue) VALUES ({p}, {p}) RETURNING id"
-        return str(self._execute(insert, (encoded, queue))[0][0])
+        return str(self._execute(insert, (encoded, stored_queue(queue)))[0][0])
 
     def fetch_unpublished(self, limit: int) -> list[OutboxRecord]:
         """A look at the oldest rows, which leases nothing."""

@@ -4,14 +4,15 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from typing import Protocol
 
 from msgspec import Struct
 
 from babelqueue.exceptions import ConfigurationError, seconds
-from babelqueue.outbox.sending import Unsent, describe, send
-from babelqueue.outbox.sources import LeasingSource, PlainSource, lock_of, log
+from babelqueue.outbox.sending import Sender, Unsent, describe, log
+from babelqueue.outbox.sources import LeasingSource, PlainSource, lock_of
 from babelqueue.outbox.store import LeasingStore, OutboxRecord, OutboxStore
+from babelqueue.publishing.publisher import Publisher, publisher_of
 from babelqueue.transports.base import BATCH_BYTES, Transport
 from babelqueue.worker.settings import check_count
 from babelqueue.worker.shutdown import Shutdown
@@ -37,7 +38,15 @@ class OutboxRelayResult:
         return self.published + self.failed
 
 
-class _Pass(Struct):
+class App(Protocol):
+    """A `BabelQueue`."""
+
+    publisher: Publisher
+
+
+class Pass(Struct):
+    """What became of one batch."""
+
     published: int
     unsent: list[Unsent]
     has_more: bool
@@ -48,8 +57,9 @@ class _Pass(Struct):
 
 
 class OutboxRelay:
-    """After a failure it waits `backoff_step` seconds for each attempt, up to `backoff_cap`.
+    """Given an app or an app's transport, it follows that app's queue and subscribers.
 
+    After a failure it waits `backoff_step` seconds for each attempt, up to `backoff_cap`.
     `flush` and `drain` wait by calling `sleeper`.
     """
 
@@ -57,7 +67,7 @@ class OutboxRelay:
 
     def __init__(
         self,
-        transport: Transport,
+        transport: Transport | App,
         store: OutboxStore,
         *,
         batch_size: int | None = None,
@@ -65,16 +75,19 @@ class OutboxRelay:
         backoff_cap: float = 5.0,
         sleeper: Callable[[float], object] = time.sleep,
     ) -> None:
-        if not isinstance(transport, Transport):
+        if isinstance(transport, Transport):
+            self._sender = Sender(transport, publisher_of(transport))
+        elif isinstance(publisher := getattr(transport, "publisher", None), Publisher):
+            self._sender = Sender(publisher.transport, publisher)
+        else:
             raise ConfigurationError(
-                f"a relay needs a transport, such as app.transport, not {type(transport).__name__}"
+                f"a relay needs an app or a transport, not {type(transport).__name__}"
             )
         if not isinstance(store, OutboxStore):
             raise ConfigurationError(
                 "a store needs save, fetch_unpublished, mark_published and mark_failed, "
                 f"which {type(store).__name__} lacks"
             )
-        self._send = partial(send, transport)
         self._store = store
         self._source = (
             LeasingSource(store) if isinstance(store, LeasingStore) else PlainSource(store)
@@ -103,7 +116,7 @@ class OutboxRelay:
         failed_before: set[str] = set()
         unconfirmed_passes = 0
         for _ in range(check_count("max_passes", max_passes, 0) or self.DEFAULT_DRAIN_CEILING):
-            done = self._pass()
+            done = self.run_once()
             failed = done.failed
             result.published += done.published
             result.failed += len(failed)
@@ -138,7 +151,7 @@ class OutboxRelay:
     def _turn(self, interval: float) -> float:
         """One pass of `run`, and the seconds to rest after it."""
         try:
-            done = self._pass()
+            done = self.run_once()
         except ConfigurationError:
             raise
         except Exception as error:
@@ -160,11 +173,12 @@ class OutboxRelay:
         while not self._shutdown.requested and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, STOP_CHECK_INTERVAL))
 
-    def _pass(self) -> _Pass:
+    def run_once(self) -> Pass:
+        """Publish one batch, and wait for nothing afterwards."""
         with self._lock:
             self._mark_confirmed()
             records, has_more = self._source.take(self._batch_size)
-            unsent = self._source.hold(records, self._send) if records else []
+            unsent = self._source.hold(records, self._sender.send) if records else []
             failed = {record.id for group in unsent for record in group.records}
             self._confirmed = [record.id for record in records if record.id not in failed]
             self._mark_confirmed()
@@ -174,7 +188,8 @@ class OutboxRelay:
                 self._source.give_back(group, delay)
             is_backlog = self._can_grow and has_more and not unsent
             self._batch_size = _grown_size(records) if is_backlog else self._first_size
-        return _Pass(len(records) - len(failed), unsent, has_more)
+        self._sender.announce()
+        return Pass(len(records) - len(failed), unsent, has_more)
 
     def _mark_confirmed(self) -> None:
         if self._confirmed:

@@ -1,17 +1,20 @@
 """Sends one batch of rows, and says which of them failed and why."""
 
+import logging
 from collections.abc import Sequence
 
 from msgspec import Struct
 
-from babelqueue.envelope.summary import summarize
-from babelqueue.envelope.text import to_bytes
-from babelqueue.exceptions import BabelQueueError, PublishError
+from babelqueue.exceptions import BabelQueueError, DuplicateIdError, PublishError
+from babelqueue.outbox.rows import messages_of
 from babelqueue.outbox.store import OutboxRecord
+from babelqueue.publishing.publisher import Publisher
 from babelqueue.schema.cleartext import refuse_cleartext
 from babelqueue.transports.base import Transport
 from babelqueue.transports.messages import Outgoing
 from babelqueue.worker.policy import text_of
+
+log = logging.getLogger("babelqueue.outbox")
 
 _MOST_FAILING_QUEUES = 3
 _GOLDEN_RATIO = 0.618034
@@ -27,56 +30,113 @@ class Unsent(Struct):
     """This transport can never carry them, as opposed to a broker that did not confirm them."""
 
 
-def send(transport: Transport, records: Sequence[OutboxRecord]) -> list[Unsent]:
-    unsent, accepted, messages = [], [], []
-    for record in records:
+class _Copy(Struct):
+    """A row's message, or one subscriber's copy of it."""
+
+    record: OutboxRecord
+    message: Outgoing
+    error: str | None = None
+
+
+class Sender:
+    """With a `publisher`, rows follow its app's queue and subscribers, and fire its hooks."""
+
+    def __init__(self, transport: Transport, publisher: Publisher | None) -> None:
+        self._transport = transport
+        self._publisher = publisher
+        self._confirmed: list[Outgoing] = []
+        self._served: dict[str, set[str]] = {}
+        """For a row that failed for some subscribers, the queues that need no second copy."""
+
+    def send(self, records: Sequence[OutboxRecord]) -> list[Unsent]:
+        unsent: list[Unsent] = []
+        copies: list[_Copy] = []
+        for record in records:
+            try:
+                copies += self._copies_of(record)
+            except BabelQueueError as error:
+                unsent.append(Unsent([record], describe(error), is_refused=True))
+        # A placement may be refused, and would take its whole batch with it.
+        if any(copy.message.placement for copy in copies):
+            self._send_singly(copies)
+        elif copies:
+            self._send_together(copies)
+        return unsent + self._sort_out(copies)
+
+    def announce(self) -> None:
+        """Fire the hooks for what was sent. Not part of `send`, which may be on another thread."""
+        confirmed, self._confirmed = self._confirmed, []
+        if confirmed and self._publisher:
+            self._publisher.announce(confirmed)
+
+    def _copies_of(self, record: OutboxRecord) -> list[_Copy]:
+        messages = messages_of(record, self._publisher)
+        for message in messages:
+            self._transport.check(message)
+        if not record.options:  # Otherwise its app checked it, when it was published.
+            refuse_cleartext(messages[0].body)
+        served = self._served.get(record.id, ())
+        return [_Copy(record, message) for message in messages if message.queue not in served]
+
+    def _send_together(self, copies: list[_Copy]) -> None:
         try:
-            body = to_bytes(record.body)
-            message = Outgoing(record.queue, body, summarize(body))
-            transport.check(message)
-            refuse_cleartext(body)
-        except BabelQueueError as error:
-            unsent.append(Unsent([record], describe(error), is_refused=True))
-        else:
-            accepted.append(record)
-            messages.append(message)
-    if not messages:
-        return unsent
-    try:
-        transport.send(messages)
-    except Exception as error:
-        named = error.unconfirmed if isinstance(error, PublishError) else []
-        positions = named or list(range(len(messages)))
-        attempts = max(accepted[at].attempts for at in positions)
-        if attempts and len(positions) > 1:
-            positions = _send_singly(transport, messages, positions, attempts)
-        if positions:
-            unsent.append(Unsent([accepted[at] for at in positions], describe(error), False))
-    return unsent
+            self._transport.send([copy.message for copy in copies])
+        except Exception as error:
+            failed = [copies[at] for at in unconfirmed(error, len(copies))]
+            reason = describe(error)
+            for copy in failed:
+                copy.error = reason
+            attempts = max(copy.record.attempts for copy in failed)
+            if attempts and len(failed) > 1:
+                self._send_singly(_rotated(failed, attempts))  # One may be spoiling the batch.
+
+    def _send_singly(self, copies: list[_Copy]) -> None:
+        """A failure ends its queue's turn, so an outage costs few calls."""
+        failing: dict[str, str] = {}
+        for copy in copies:
+            queue = copy.message.queue
+            if queue in failing or (copy.error and len(failing) >= _MOST_FAILING_QUEUES):
+                copy.error = copy.error or failing[queue]
+                continue
+            copy.error = None
+            try:
+                self._transport.send([copy.message])
+            except DuplicateIdError as error:
+                copy.message.is_repeat = True
+                log.error("outbox row %r was dropped: %s", copy.record.id, error)
+            except Exception as error:
+                copy.error = failing[queue] = describe(error)
+
+    def _sort_out(self, copies: list[_Copy]) -> list[Unsent]:
+        failed = {copy.record.id: (copy.record, copy.error) for copy in copies if copy.error}
+        for copy in copies:
+            if not copy.error:
+                self._confirmed.append(copy.message)
+                if copy.record.id in failed:
+                    self._served.setdefault(copy.record.id, set()).add(copy.message.queue)
+                else:
+                    self._served.pop(copy.record.id, None)
+        groups: dict[str, Unsent] = {}
+        for record, error in failed.values():
+            groups.setdefault(error, Unsent([], error, is_refused=False)).records.append(record)
+        return list(groups.values())
+
+
+def _rotated(copies: list[_Copy], attempts: int) -> list[_Copy]:
+    """Each attempt starts elsewhere, but rows that share a key stay in order."""
+    runs: dict[object, list[_Copy]] = {}
+    for position, copy in enumerate(copies):
+        runs.setdefault(copy.message.key or position, []).append(copy)
+    turns = list(runs.values())
+    start = int(attempts * _GOLDEN_RATIO % 1 * len(turns))
+    return [copy for run in turns[start:] + turns[:start] for copy in run]
+
+
+def unconfirmed(error: Exception, count: int) -> Sequence[int]:
+    """The positions in a batch of `count` that may not have arrived."""
+    return (isinstance(error, PublishError) and error.unconfirmed) or range(count)
 
 
 def describe(error: Exception) -> str:
     # PostgreSQL's text cannot hold NUL.
     return f"{type(error).__name__}: {text_of(error)}".replace("\0", r"\x00")
-
-
-def _send_singly(
-    transport: Transport, messages: list[Outgoing], positions: list[int], attempts: int
-) -> list[int]:
-    """Free the rows of a batch that one of them keeps spoiling, and return those that are left.
-
-    A failure ends its queue's turn, so an outage costs few calls. Each attempt starts elsewhere.
-    """
-    start = int(attempts * _GOLDEN_RATIO % 1 * len(positions))
-    turns = positions[start:] + positions[:start]
-    failing: set[str] = set()
-    left = set(positions)
-    for at in turns:
-        if messages[at].queue not in failing and len(failing) < _MOST_FAILING_QUEUES:
-            try:
-                transport.send([messages[at]])
-            except Exception:
-                failing.add(messages[at].queue)
-            else:
-                left.remove(at)
-    return sorted(left)

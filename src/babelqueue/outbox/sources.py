@@ -1,17 +1,20 @@
 """How a relay holds rows while it sends them: under a lease, or with only the four methods."""
 
-import logging
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from contextvars import copy_context
+from functools import partial
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from babelqueue.envelope.ids import new_id
 from babelqueue.exceptions import TransportError
-from babelqueue.outbox.sending import Unsent
+from babelqueue.outbox.sending import Unsent, log
 from babelqueue.outbox.store import LeasingStore, OutboxRecord, OutboxStore
+from babelqueue.publishing.threads import senders
 
-log = logging.getLogger("babelqueue.outbox")
+T = TypeVar("T")
 
 MOST_EXTRA_ROWS = 10_000
 
@@ -23,6 +26,19 @@ _locks: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
 def lock_of(store: OutboxStore) -> threading.Lock:
     """Relays in one process take turns at a store object."""
     return _locks.setdefault(id(store), threading.Lock())
+
+
+def while_renewing(
+    store: LeasingStore, holder: str, ids: Sequence[str], send: Callable[[], T]
+) -> T:
+    # The connection belongs to this thread, so it is the send that moves to another.
+    sending = senders.submit(copy_context().run, send)
+    while not wait([sending], store.lease / 3).done:
+        try:
+            store.renew(holder, ids)
+        except TransportError as error:
+            log.warning("could not renew the leases of outbox rows: %s", error)
+    return sending.result()
 
 
 class PlainSource:
@@ -59,15 +75,8 @@ class LeasingSource:
         return records, len(records) >= batch_size
 
     def hold(self, records: list[OutboxRecord], send: Send) -> list[Unsent]:
-        # The connection belongs to this thread, so it is the send that moves to another.
-        with ThreadPoolExecutor(1, "babelqueue-outbox") as pool:
-            sending = pool.submit(send, records)
-            while not wait([sending], self._store.lease / 3).done:
-                try:
-                    self._store.renew(self._holder, [record.id for record in records])
-                except TransportError as error:
-                    log.warning("the relay could not renew its leases: %s", error)
-            return sending.result()
+        ids = [record.id for record in records]
+        return while_renewing(self._store, self._holder, ids, partial(send, records))
 
     def give_back(self, unsent: Unsent, delay: float) -> None:
         ids = [record.id for record in unsent.records]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Protocol, runtime_checkable
 
-from babelqueue.codec import EnvelopeCodec
+from babelqueue.codec import UNNAMED_QUEUE, EnvelopeCodec
 from babelqueue.envelope.reading import NO_IDENTITY
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.schema import Schema, SchemaProvider, Schemas
@@ -25,6 +25,8 @@ class OutboxRecord:
     body: str = field(repr=False)
     queue: str
     attempts: int = 0
+    options: str = field(default="", repr=False)
+    """For a row that `publish` saved: its delay, key, headers and placement, as JSON."""
 
 
 @runtime_checkable
@@ -81,7 +83,7 @@ class Outbox:
         self._schemas = schemas if isinstance(schemas, Schemas | None) else Schemas(schemas)
 
     def write(self, envelope: Mapping[str, Any]) -> str:
-        """Save `envelope` for the queue in its `meta`, and return the row's id."""
+        """Save `envelope` for the queue in its `meta`, or else the app's. Returns the row's id."""
         if not isinstance(envelope, Mapping) or not (urn := EnvelopeCodec.urn(envelope)):
             raise ConfigurationError(f"{NO_IDENTITY}; make an envelope with EnvelopeCodec.make")
         meta = envelope.get("meta")
@@ -91,11 +93,19 @@ class Outbox:
         refuse_cleartext(body)
         if self._schemas:
             self._schemas.check_outgoing(urn, body)
-        return self._store.save(encoded, check_queue_name(queue or "default"))
+        return self._store.save(encoded, check_queue_name(queue or UNNAMED_QUEUE))
 
 
 def records_of(rows: Iterable[tuple[Any, ...]]) -> list[OutboxRecord]:
-    return [OutboxRecord(str(id), body, queue, attempts) for id, body, queue, attempts in rows]
+    return [
+        OutboxRecord(str(id), body, queue or UNNAMED_QUEUE, *rest)
+        for id, body, queue, *rest in rows
+    ]
+
+
+def stored_queue(queue: str) -> str:
+    """A table holds no name for a row that is to go to the queue of the relay's app."""
+    return "" if queue is UNNAMED_QUEUE else queue
 
 
 def row_numbers(ids: Sequence[str]) -> list[int]:

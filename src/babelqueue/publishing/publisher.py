@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from babelqueue.envelope import writing
 from babelqueue.envelope.rules import SCHEMA_VERSION, SOURCE_LANG
@@ -24,6 +25,13 @@ if TYPE_CHECKING:
 
 Subscribers = Mapping[str, Sequence[str]]
 
+_publishers: "WeakValueDictionary[int, Publisher]" = WeakValueDictionary()
+
+
+def publisher_of(transport: Transport) -> "Publisher | None":
+    """That of the first app which was made on `transport`, while it lives."""
+    return _publishers.get(id(transport))
+
 
 class Publisher:
     """One app's way out."""
@@ -31,41 +39,50 @@ class Publisher:
     def __init__(
         self,
         transport: Transport,
+        queue: str,
         hooks: Hooks,
         subscribers: Subscribers,
         max_pending: int | None,
         check_payload: Callable[[str, bytes], None] | None,
     ) -> None:
         self.transport = transport
+        self.queue = queue
         self.max_pending = None if max_pending is None else check_count("max_pending", max_pending)
         self.check_payload = check_payload
         self.hooks = hooks
         self.room = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
         """Up to here a message is encoded, so that its transport can say by how much it is over."""
         self.postpone: Callable[[Sequence[Outgoing]], bool] | None = None
-        """Offered each plain send. True if it will call `send_now` itself, later or never."""
+        """Offered each plain send. True if it will send them itself, later or never."""
         if max_pending and not transport.traits.placement:
             raise UnsupportedError(
                 f"max_pending needs the embedded queue, not {transport.traits.name}"
             )
         self.fan_out: dict[str, dict[str, str]] = {}
         """For a queue with subscribers, each one's name and own queue."""
-        for queue, names in subscribers.items():
+        for topic, names in subscribers.items():
             if isinstance(names, str) or not names:
-                raise ConfigurationError(f"the subscribers of {queue!r} must be a list of names")
-            self.fan_out[queue] = {
-                name: transport.subscriber_queue(queue, check_queue_name(name)) for name in names
+                raise ConfigurationError(f"the subscribers of {topic!r} must be a list of names")
+            self.fan_out[topic] = {
+                name: transport.subscriber_queue(topic, check_queue_name(name)) for name in names
             }
         self._courier: Courier | None = None
         reset_after_fork(self._forget_courier)
+        _publishers.setdefault(id(transport), self)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         """Now, or with the open transaction."""
         transaction = current_transaction.get()
         if transaction is not None and transaction.keep(self, messages):
             return
-        if not (self.postpone and self.postpone(messages)):
-            self.send_now(messages)
+        if self.postpone and self.postpone(messages):
+            return
+        try:
+            self.transport.send(messages)
+        except BaseException as error:
+            self.announce(messages, error)
+            raise
+        self.announce(messages)
 
     async def send_async(self, messages: Sequence[Outgoing]) -> None:
         transaction = current_transaction.get()
@@ -88,14 +105,6 @@ class Publisher:
         for message in messages if self.hooks.listeners and not error else ():
             if not message.is_repeat:
                 self.hooks.fire("published", message.queue, message.summary, delay=message.delay)
-
-    def send_now(self, messages: Sequence[Outgoing]) -> None:
-        try:
-            self.transport.send(messages)
-        except BaseException as error:
-            self.announce(messages, error)
-            raise
-        self.announce(messages)
 
     def _forget_courier(self) -> None:
         self._courier = None

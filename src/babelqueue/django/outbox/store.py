@@ -21,13 +21,21 @@ from babelqueue.outbox.store import (
     open_transaction_error,
     records_of,
     row_numbers,
+    stored_queue,
 )
 
-_RECORD = ("id", "body", "queue", "attempts")
+
+class MissingTableError(ConfigurationError):
+    """`migrate` has not been run on this database."""
 
 
 class DjangoOutboxStore(LeasingStore):
     """Saves in the open transaction of the database `using`, which by default routers choose."""
+
+    app = "babelqueue.django.outbox"
+    table = DEFAULT_TABLE
+    _model = "babelqueue_outbox.OutboxMessage"
+    _columns: tuple[str, ...] = ("id", "body", "queue", "attempts")
 
     def __init__(
         self, using: str | None = None, *, lease: float | timedelta = DEFAULT_LEASE
@@ -35,13 +43,29 @@ class DjangoOutboxStore(LeasingStore):
         super().__init__(lease)
         self._using = using
 
+    @property
+    def alias(self) -> str:
+        alias = self._using or db.router.db_for_write(self._installed_model())
+        if alias not in db.connections:
+            raise ConfigurationError(f"the outbox's database {alias!r} is not in DATABASES")
+        return alias
+
+    def belongs_here(self) -> bool:
+        """Whether the routers let `migrate` make the table in this database."""
+        return db.router.allow_migrate_model(self.alias, self._installed_model())
+
+    def require_table(self) -> None:
+        with self._naming_a_missing_table():
+            self._all_rows().filter(id=0).exists()
+
     def save(self, encoded: str, queue: str) -> str:
-        return str(self._all_rows().create(body=encoded, queue=queue).pk)
+        with self._naming_a_missing_table():
+            return str(self._all_rows().create(body=encoded, queue=stored_queue(queue)).pk)
 
     def fetch_unpublished(self, limit: int) -> list[OutboxRecord]:
         """A look at the oldest rows, which leases nothing."""
         with self._table() as rows:
-            return records_of(rows.order_by("id").values_list(*_RECORD)[:limit])
+            return records_of(rows.order_by("id").values_list(*self._columns)[:limit])
 
     def mark_published(self, ids: list[str]) -> None:
         """Delete the rows."""
@@ -59,12 +83,14 @@ class DjangoOutboxStore(LeasingStore):
             first = due.order_by("due_at", "id").values_list("id", flat=True)
             # Outside the transaction: SQLite does not wait to turn a reader into a writer.
             ids = list(first[:limit])
+            if not ids and not db.connections[rows.db].in_atomic_block:
+                return []  # An idle relay takes no lock, which SQLite's IMMEDIATE mode would.
             with _own_transaction(rows.db):
                 if ids and db.connections[rows.db].features.has_select_for_update_skip_locked:
                     ids = list(first.select_for_update(skip_locked=True)[:limit])
                 due.filter(id__in=ids).update(holder=holder, due_at=now + self.lease)
                 held = rows.filter(id__in=ids, holder=holder)
-                return records_of(held.order_by("id").values_list(*_RECORD))
+                return records_of(held.order_by("id").values_list(*self._columns))
 
     def renew(self, holder: str, ids: Sequence[str]) -> None:
         self._update_held(holder, ids, due_at=time.time() + self.lease)
@@ -76,26 +102,42 @@ class DjangoOutboxStore(LeasingStore):
         with self._table() as rows:
             rows.filter(id__in=row_numbers(ids), holder=holder).update(**changes)
 
-    def _all_rows(self) -> Any:
+    def _installed_model(self) -> Any:
         # Looked up late, since Django imports this module before any model may load.
-        if not apps.is_installed(__package__):
-            raise ConfigurationError(f"add {__package__!r} to INSTALLED_APPS, and run migrate")
-        model = apps.get_model("babelqueue_outbox.OutboxMessage")
-        alias = self._using or db.router.db_for_write(model)
-        if alias not in db.connections:
-            raise ConfigurationError(f"the outbox's database {alias!r} is not in DATABASES")
-        return model.objects.using(alias)
+        try:
+            return apps.get_model(self._model)
+        except LookupError:
+            raise ConfigurationError(
+                f"add {self.app!r} to INSTALLED_APPS, and run migrate"
+            ) from None
+
+    def _all_rows(self) -> Any:
+        return self._installed_model().objects.using(self.alias)
+
+    @contextmanager
+    def _naming_a_missing_table(self) -> Iterator[None]:
+        try:
+            yield
+        except db.DatabaseError as error:
+            if not _is_missing_table(error):
+                raise
+            option = "" if self.alias == db.DEFAULT_DB_ALIAS else f" --database {self.alias}"
+            raise MissingTableError(
+                f"the table {self.table!r}, which keeps messages until they are sent, is missing "
+                f"from the database {self.alias!r}; run `manage.py migrate{option}`"
+            ) from None
 
     @contextmanager
     def _table(self) -> Iterator[Any]:
         rows = self._all_rows()
         try:
-            yield rows
+            with self._naming_a_missing_table():
+                yield rows
         except db.Error as error:
             connection = db.connections[rows.db]
             if not connection.in_atomic_block:
                 connection.close_if_unusable_or_obsolete()
-            raise database_error(DEFAULT_TABLE, error) from None
+            raise database_error(self.table, error) from None
 
 
 @contextmanager
@@ -110,6 +152,12 @@ def _own_transaction(alias: str) -> Iterator[None]:
         except RuntimeError:
             raise open_transaction_error() from None
         yield
+
+
+def _is_missing_table(error: db.DatabaseError) -> bool:
+    """By the codes of psycopg 3 and 2, then the texts of SQLite, MySQL and Oracle."""
+    codes = [getattr(error.__cause__, name, None) for name in ("sqlstate", "pgcode")]
+    return "42P01" in codes or str(error).startswith(("no such table", "(1146,", "ORA-00942"))
 
 
 def _failure(error: str) -> dict[str, object]:

@@ -1,0 +1,96 @@
+"""The table in which a transaction's publishes wait until the broker has them."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from django import db
+from django.db.models import Exists, OuterRef
+
+from babelqueue.django.outbox.store import DjangoOutboxStore
+from babelqueue.outbox.rows import options_of
+from babelqueue.outbox.store import OutboxRecord, records_of
+from babelqueue.schema.cleartext import digest
+from babelqueue.transports.messages import Outgoing
+
+LEASE = 5.0
+"""Seconds until a worker relays the rows of a process that died at its commit."""
+COMMITTER = "commit"
+"""The holder of new rows. Only the process that saved a row knows its id, so all can share it."""
+
+
+class PendingStore(DjangoOutboxStore):
+    """A row is born leased to its own commit, which keeps relays away from it."""
+
+    app = "babelqueue.django"
+    table = "babelqueue_pending"
+    _model = "babelqueue.PendingMessage"
+    _columns = (*DjangoOutboxStore._columns, "options")
+
+    def __init__(self, using: str | None = None) -> None:
+        super().__init__(using, lease=LEASE)
+
+    def add(self, messages: Sequence[Outgoing]) -> list[str]:
+        """Save in the open transaction, and return the rows' ids."""
+        now, table = time.time(), self._all_rows()
+        rows = [
+            table.model(
+                queue=message.queue,
+                body=message.body.decode(),
+                options=options_of(message, now),
+                key_digest=_key_digest(message),
+                holder=COMMITTER,
+                due_at=now + self.lease,
+            )
+            for message in messages
+        ]
+        with self._naming_a_missing_table():
+            if db.connections[table.db].features.can_return_rows_from_bulk_insert:
+                table.bulk_create(rows)
+            else:
+                for row in rows:
+                    row.save(using=table.db)
+        return [str(row.pk) for row in rows]
+
+    def reserve(self, holder: str, limit: int) -> list[OutboxRecord]:
+        """Those due for longest, but none ahead of an older row with the same key."""
+        now = time.time()
+        with self._table() as rows:
+            due = rows.filter(due_at__lte=now)
+            ahead = rows.filter(
+                key_digest=OuterRef("key_digest"),
+                id__lt=OuterRef("id"),
+                due_at__gt=OuterRef("due_at"),
+            )
+            first = due.filter(~Exists(ahead)).order_by("due_at", "id")
+            if not (ids := list(first.values_list("id", flat=True)[:limit])):
+                return []
+            due.filter(id__in=ids).update(holder=holder, due_at=now + self.lease)
+            held = rows.filter(id__in=ids, holder=holder)
+            return records_of(held.order_by("id").values_list(*self._columns))
+
+    def behind_their_key(self, messages: Mapping[str, Outgoing]) -> list[str]:
+        """Of these new rows, the ones that would overtake a row which is left to the relay."""
+        keys = {id: key for id, message in messages.items() if (key := _key_digest(message))}
+        if not keys:
+            return []
+        with self._table() as rows:
+            older = rows.filter(key_digest__in=set(keys.values()), id__lt=max(map(int, keys)))
+            left = older.exclude(holder=COMMITTER, attempts=0, due_at__gt=time.time())
+            blocked = set(left.values_list("key_digest", flat=True).distinct())
+        return [id for id, key in keys.items() if key in blocked]
+
+    def reclaim(self, ids: Sequence[str]) -> set[str]:
+        """Renew the commit's lease, and return the rows that no relay has taken meanwhile."""
+        self.renew(COMMITTER, ids)
+        with self._table() as rows:
+            held = rows.filter(id__in=ids, holder=COMMITTER)
+            return set(map(str, held.values_list("id", flat=True)))
+
+    def has_rows_from(self, moment: float) -> bool:
+        """Whether a row is left that is due within one lease of that time."""
+        with self._table() as rows:
+            return bool(rows.filter(due_at__lte=moment + self.lease).exists())
+
+
+def _key_digest(message: Outgoing) -> str | None:
+    return None if message.key is None else digest(f"{message.queue}\n{message.key.hex()}")

@@ -1,0 +1,128 @@
+"""Inside a worker, relays the rows that no commit sent."""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import django
+from django.apps import apps
+from django.conf import settings
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from babelqueue.app import BabelQueue
+from babelqueue.django.databases import drop_dead_connections, drop_expired_connections
+from babelqueue.django.outbox.store import DjangoOutboxStore, MissingTableError
+from babelqueue.django.pending import LEASE, PendingStore
+from babelqueue.outbox import OutboxRelay
+from babelqueue.outbox.sending import describe
+
+log = logging.getLogger("babelqueue.django")
+
+POLL_INTERVAL = 1.0
+RETRY_INTERVAL = 0.2
+"""The poll interval while rows that failed are waiting, as for room in a full queue."""
+MISSING_TABLE_INTERVAL = 10.0
+CATCH_UP_TIMEOUT = LEASE + 1
+STOP_TIMEOUT = 1.0
+"""A send that takes longer is left behind. Its rows are free again when their lease lapses."""
+
+_CATCH_UP_INTERVAL = 0.05
+
+
+@contextmanager
+def relaying(app: BabelQueue) -> Iterator[None]:
+    """Rows that were waiting are sent first, so that a burst run handles them too."""
+    if not apps.ready and not apps.loading and PendingStore.app in settings.INSTALLED_APPS:
+        django.setup()  # The worker was started without `manage.py`.
+    stopping = threading.Event()
+    threads = [
+        _RelayThread(app, stores, stopping) for alias in connections if (stores := _stores(alias))
+    ]
+    try:
+        for thread in threads:
+            thread.start()
+        # `serve` shares its event loop with other code, which must not wait.
+        deadline = time.monotonic() + (0 if asyncio._get_running_loop() else CATCH_UP_TIMEOUT)
+        for thread in threads:
+            thread.caught_up.wait(max(0, deadline - time.monotonic()))
+        yield
+    finally:
+        stopping.set()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join(STOP_TIMEOUT)
+
+
+def _stores(alias: str) -> list[DjangoOutboxStore]:
+    database = connections.settings[alias]
+    if not apps.ready or database["ENGINE"] == "django.db.backends.dummy":
+        return []
+    # Another thread can see neither a private database nor the rows of a TestCase.
+    if database["NAME"] == ":memory:" or connections[alias].in_atomic_block:
+        return []
+    stores = DjangoOutboxStore(alias), PendingStore(alias)
+    return [store for store in stores if apps.is_installed(store.app) and store.belongs_here()]
+
+
+class _RelayThread(threading.Thread):
+    """One for each database, so that one which is down holds up no other."""
+
+    def __init__(
+        self, app: BabelQueue, stores: list[DjangoOutboxStore], stopping: threading.Event
+    ) -> None:
+        super().__init__(name="babelqueue-relay", daemon=True)
+        self.caught_up = threading.Event()
+        self._relays = {store: OutboxRelay(app, store) for store in stores}
+        self._stopping = stopping
+        self._began = time.time()
+        self._failed_at = -math.inf
+        self._errors: dict[DjangoOutboxStore, str] = {}
+        self._not_before = dict.fromkeys(stores, 0.0)
+
+    def run(self) -> None:
+        try:
+            while not self._stopping.is_set():
+                due = [store for store, at in self._not_before.items() if at <= time.monotonic()]
+                drop_dead_connections()
+                rest = min(map(self._turn, due), default=POLL_INTERVAL)
+                if rest > _CATCH_UP_INTERVAL:
+                    self.caught_up.set()
+                if rest == POLL_INTERVAL:
+                    drop_expired_connections()
+                self._stopping.wait(rest)
+        finally:
+            self.caught_up.set()
+            connections.close_all()
+
+    def _turn(self, store: DjangoOutboxStore) -> float:
+        """Relay one batch, and return the seconds to rest."""
+        try:
+            done = self._relays[store].run_once()
+            self._errors.pop(store, None)
+            if done.unsent:
+                self._failed_at = time.monotonic()
+            if done.published:
+                return 0
+            if done.unsent:  # Rows for other queues may be behind these.
+                return _CATCH_UP_INTERVAL if done.has_more else RETRY_INTERVAL
+            is_starting = not self.caught_up.is_set()
+            if is_starting and isinstance(store, PendingStore) and store.has_rows_from(self._began):
+                return _CATCH_UP_INTERVAL
+            if time.monotonic() - self._failed_at < LEASE:
+                return RETRY_INTERVAL
+        except MissingTableError as error:
+            self._not_before[store] = time.monotonic() + MISSING_TABLE_INTERVAL
+            # Other databases need the table only if their transactions publish, which says so.
+            if store.alias == DEFAULT_DB_ALIAS:
+                self._report(store, error)
+        except Exception as error:
+            self._report(store, error)
+        return POLL_INTERVAL
+
+    def _report(self, store: DjangoOutboxStore, error: Exception) -> None:
+        if (text := describe(error)) != self._errors.get(store):
+            log.error("cannot relay from the database %r, and will retry: %s", store.alias, text)
+        self._errors[store] = text

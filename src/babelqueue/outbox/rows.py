@@ -1,0 +1,84 @@
+"""Turns a message into a row's text, and a row back into the messages to send."""
+
+import time
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from babelqueue.codec import UNNAMED_QUEUE
+from babelqueue.envelope.members import Member, join, split
+from babelqueue.envelope.summary import summarize
+from babelqueue.envelope.text import to_bytes
+from babelqueue.exceptions import InvalidPayloadError
+from babelqueue.outbox.store import OutboxRecord
+from babelqueue.publishing.publisher import Publisher
+from babelqueue.transports.messages import Outgoing, Placement
+
+_ALREADY_EXPIRED = 1e-6
+"""The ttl of a message that expired in the outbox, so that its queue counts it as expired."""
+
+
+class _Options(Struct, omit_defaults=True):
+    """What a publish carries beside its queue and its body. Stored as JSON."""
+
+    saved_at: float
+    headers: dict[str, str] = {}
+    key: bytes | None = None
+    delay: float = 0.0
+    placement: Placement | None = None
+
+
+def options_of(message: Outgoing, now: float) -> str:
+    options = _Options(now, dict(message.headers), message.key, message.delay, message.placement)
+    return msgspec.json.encode(options).decode()
+
+
+def messages_of(record: OutboxRecord, publisher: Publisher | None) -> list[Outgoing]:
+    """A row with options was routed when it was published. A bare envelope is routed now."""
+    body = to_bytes(record.body)
+    if record.options:
+        return [_restored(record.queue, body, record.options)]
+    queue, summary = record.queue, summarize(body)
+    if publisher is None:
+        return [Outgoing(queue, body, summary)]
+    if queue is UNNAMED_QUEUE and queue != publisher.queue:
+        queue = publisher.queue
+        body = _with_meta(body, {"queue": queue})
+    if queue not in publisher.fan_out:
+        return [Outgoing(queue, body, summary)]
+    return [
+        Outgoing(own, _with_meta(body, {"queue": own, "subscriber": name}), replace(summary))
+        for name, own in publisher.fan_out[queue].items()
+    ]
+
+
+def _restored(queue: str, body: bytes, written: str) -> Outgoing:
+    """The time in the outbox counts towards its delay and its ttl."""
+    try:
+        options = msgspec.json.decode(written, type=_Options)
+    except msgspec.DecodeError as error:
+        raise InvalidPayloadError(f"the row's options cannot be read: {error}") from None
+    age = max(0.0, time.time() - options.saved_at)
+    if placement := options.placement:
+        ttl = placement.ttl and max(placement.ttl - age, _ALREADY_EXPIRED)
+        # A relay does not wait for room, which would hold up the rows for other queues.
+        placement = replace(placement, ttl=ttl, timeout=0.0)
+    delay = max(0.0, options.delay - age)
+    return Outgoing(queue, body, summarize(body), options.headers, options.key, delay, placement)
+
+
+def _with_meta(body: bytes, changes: Mapping[str, str]) -> bytes:
+    """Every other member keeps its bytes."""
+    try:
+        members = split(body.decode())
+        for member in members:
+            if member.name == "meta":
+                meta = {each.name: each for each in split(member.written_value)}
+                for name, value in changes.items():
+                    meta[name] = Member(name, f'"{name}"', msgspec.json.encode(value).decode())
+                member.written_value = join(meta.values())
+    except (ValueError, RecursionError):
+        return body  # It is no envelope, and the worker will say so.
+    return join(members).encode()
