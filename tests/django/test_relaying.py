@@ -17,7 +17,7 @@ with transaction.atomic():
     {before}
     publish("urn:plain", dict(sql="SELECT 7"))
 """
-RUN = "from babelqueue.django import get_app; app = get_app()"
+RUN = "from shop.babelqueue_handlers import get_app; app = get_app()"
 
 
 def order(project, before="pass", status=0):

@@ -62,7 +62,7 @@ class _Sending:
         if behind := store.behind_their_key(rows):
             store.release(COMMITTER, behind, "an earlier message with its key is unsent", 0)
         batches = _batches(chunk, held.difference(behind))
-        while_renewing(store, COMMITTER, ids, lambda: [self._send(batch) for batch in batches])
+        while_renewing(store, COMMITTER, ids, lambda: self._send_all(batches))
         try:
             store.mark_published(self._finished)
             for error, unsent in self._unsent.items():
@@ -72,6 +72,10 @@ class _Sending:
         finally:
             for messages, failure in self._outcomes:
                 self._publisher.announce(messages, failure)
+
+    def _send_all(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            self._send(batch)
 
     def _send(self, batch: Batch) -> None:
         for id, message in list(batch.items()):

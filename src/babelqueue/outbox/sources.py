@@ -32,7 +32,8 @@ def while_renewing(
     store: LeasingStore, holder: str, ids: Sequence[str], send: Callable[[], T]
 ) -> T:
     # The connection belongs to this thread, so it is the send that moves to another.
-    sending = senders.submit(copy_context().run, send)
+    context = copy_context()
+    sending = senders.submit(lambda: context.run(send))
     while not wait([sending], store.lease / 3).done:
         try:
             store.renew(holder, ids)
