@@ -64,5 +64,5 @@ def test_joining_their_group_with_another_strategy_says_what_to_do(ours, theirs,
     ours.run("publish", payloads=[{}])
     with theirs.serving(log), connect(**ours.place["connection"]) as transport:
         wait_until(log.read_text)
-        with pytest.raises(TransportError, match=r"add the partition\.assignment\.strategy"):
+        with pytest.raises(TransportError, match=r"protocol=consumer.*assignment\.strategy"):
             transport.pop(queue, 20)

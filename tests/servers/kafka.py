@@ -31,6 +31,9 @@ log.cleaner.enable=false
 log.index.size.max.bytes=65536
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 group.coordinator.append.linger.ms=0
@@ -70,6 +73,18 @@ class KafkaServer(Server):
             return bool(client.list_topics(timeout=0.5).brokers)
         except KafkaException:
             return False
+
+
+class SecondBroker(KafkaServer):
+    """Joins the cluster of `first`, and takes its settings."""
+
+    def __init__(self, directory, first):
+        super().__init__(directory)
+        self.controller_port = first.controller_port
+        self.more_properties = (
+            f"{first.more_properties}\nnode.id=2\nprocess.roles=broker\n"
+            f"listeners=PLAINTEXT://{LOOPBACK}:{self.port}\n"
+        )
 
 
 class MockCluster:

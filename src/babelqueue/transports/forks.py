@@ -16,12 +16,23 @@ def reset_after_fork(method: Callable[[], None]) -> None:
     _resets.setdefault(bound.__self__, []).append(bound.__func__)
 
 
+def keep_after_fork(owner: object) -> None:
+    """No forked child frees what `owner` refers to, for an object that no child will use."""
+    _resets.setdefault(owner, [])
+
+
 def _reset_all() -> None:
     for owner, resets in list(_resets.items()):
         # Dropping the last reference would run destructors, which close the parent's connections.
         _inherited.append(dict(vars(owner)))
         for reset in resets:
             reset(owner)
+    if _inherited:
+        import ctypes
+
+        # The interpreter frees a module's variables as it exits, and a Kafka client's destructor
+        # would then wait for threads that only the parent has. This reference is never dropped.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_inherited))
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,4 +1,5 @@
 import threading
+from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
@@ -32,6 +33,10 @@ class Cluster(Kafka):
         producer.flush()
         assert errors == [None] * len(values)
 
+    def end_offset(self, topic):
+        with closing(Consumer(self.bare | {"group.id": "reader"})) as client:
+            return client.get_watermark_offsets(TopicPartition(topic, 0))[1]
+
     def read(self, topic, count):
         client, records = Consumer(self.bare | {"group.id": "reader"}), []
         numbers = client.list_topics(topic).topics[topic].partitions
@@ -52,8 +57,8 @@ def lease():
 
 
 @pytest.fixture
-def kafka(server_url, options):
-    return Cluster(server_url("kafka"), options)
+def kafka(server_url, options, queue):
+    return Cluster(server_url("kafka"), {"reinjector_group_id": f"{queue}-reinjector"} | options)
 
 
 @pytest.fixture
@@ -64,8 +69,7 @@ def stage(kafka, queue, lease, tmp_path):
 
 @pytest.fixture
 def reinjector(stage):
-    url = f"{stage.url}&reinjector_group_id={stage.queue}-reinjector"
-    return stage.enter_context(RetryReinjector(url, work_topics=[stage.queue]))
+    return stage.enter_context(RetryReinjector(stage.url, work_topics=[stage.queue]))
 
 
 @pytest.fixture

@@ -120,6 +120,17 @@ def test_a_login_over_tls_works_with_the_documented_rights_and_stays_secret(serv
     assert SECRET not in caplog.text + "".join(shown)
 
 
+def test_a_monitor_that_may_not_read_still_gets_counts(server, stage):
+    for topic in (stage.queue, stage.dead.queue):
+        grant(stage, "DESCRIBE", "TOPIC", topic)
+        grant(stage, "READ", "TOPIC", f"{topic}.removed")
+    grant(stage, "DESCRIBE", "GROUP", "monitored")
+    stage.publish(1, 2)
+    options = f"group_id=monitored&retry_tiers_ms=5&ssl.ca.location={server.ca}"
+    stats = stage.app(url=f"{server.url_for_ada(PASSWORD)}?{options}").stats()
+    assert (stats.ready, stats.delayed, stats.dead) == (2, None, 0)
+
+
 def test_publishers_and_workers_outlive_broken_connections_and_a_killed_broker(server, stage):
     handled, proxy = [], server.proxy
     url = f"{stage.url}&socket.timeout.ms=3000&socket.connection.setup.timeout.ms=1000"

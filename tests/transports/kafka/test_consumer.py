@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 from babelqueue.testing.contract.rig import PATIENCE, QUIET, bodies, envelope
-from babelqueue.transports.kafka import backlog
+from babelqueue.transports.kafka import backlog, member, settings
 from babelqueue.transports.messages import Action, Settlement
 from tests.contract.stage import URN, fail
 from tests.support import wait_until
@@ -148,18 +148,29 @@ def test_the_newer_group_protocol_works(kafka, stage):
     wait_until(lambda: app.stats().ready == 0)
 
 
+def test_a_spare_member_under_the_newer_protocol_finds_nothing_and_is_no_error(
+    kafka, stage, monkeypatch
+):
+    url = f"{kafka.address}?group.protocol=consumer&group_id={stage.queue}"
+    stage.rig_on(stage.app(url=url).transport).hold(1)
+    monkeypatch.setattr(settings, "_BROKERS_SESSION_MS", 500)
+    monkeypatch.setattr(member, "_ASSIGN_SECONDS", 0)
+    stage.rig_on(stage.app(url=url).transport).assert_empty()
+
+
 def test_an_unsupported_version_is_dead_lettered_as_it_came(stage, kafka):
     body, headers = envelope(), [("binary", b"\xff"), ("bq-schema-version", b"2")]
     kafka.write(stage.queue, body, key=b"", headers=headers)
     stage.work(fail)
     (record,) = kafka.read(stage.dead.queue, 1)
-    assert (record.value(), record.key(), record.headers()) == (body, b"", headers)
+    *kept, (added, _) = record.headers()
+    assert (record.value(), record.key(), kept, added) == (body, b"", headers, "bq-group")
 
 
 def test_a_tombstone_and_a_record_that_fits_only_compressed_are_dead_lettered(stage, kafka):
     large = envelope(padding=3_000_000)
-    settings = {"compression.codec": "gzip", "message.max.bytes": 10**7}
-    kafka.write(stage.queue, None, large, settings=settings)
+    compressing = {"compression.codec": "gzip", "message.max.bytes": 10**7}
+    kafka.write(stage.queue, None, large, settings=compressing)
     stage.work(fail)
     small, copy = sorted(bodies(stage.dead.take(2)), key=len)
     is_intact = copy == large

@@ -5,6 +5,7 @@ import pytest
 
 from babelqueue.exceptions import TransportError, UnsupportedError
 from babelqueue.testing.contract.rig import bodies, envelope
+from babelqueue.transports.kafka import tier_reader
 from tests.contract.stage import URN, fail
 from tests.support import wait_until
 
@@ -115,3 +116,31 @@ def test_nothing_is_skipped_in_a_tier_that_was_created_again(stage, kafka, reinj
     kafka.create_queue(stage.queue)
     kafka.write(tier, *[b"new"] * 20)
     assert reinjector.run(max_idle=1) == 20
+
+
+def test_a_commit_that_lands_on_a_new_tier_skips_nothing(stage, kafka, reinjector, monkeypatch):
+    tier, commit_offsets = f"{stage.queue}.retry.1", tier_reader.commit_offsets
+
+    def commit_late(client, offsets):
+        if offsets:
+            monkeypatch.undo()
+            kafka.delete_queue(tier)
+            kafka.create_queue(stage.queue)
+            kafka.write(tier, *[b"new"] * 20)
+        return commit_offsets(client, offsets)
+
+    monkeypatch.setattr(tier_reader, "commit_offsets", commit_late)
+    kafka.write(tier, *[b"old"] * 5)
+    wait_until(reinjector.run_once)
+    reinjector.close()
+    reinjector.run(max_idle=0)
+    assert stage.publisher.stats().ready == 25
+
+
+def test_records_reach_a_work_topic_that_was_created_again(stage, kafka, reinjecting):
+    kafka.write(f"{stage.queue}.retry.1", *[b"old"] * 5)
+    kafka.read(stage.queue, 5)
+    kafka.delete_queue(stage.queue)
+    kafka.create_queue(stage.queue)
+    kafka.write(f"{stage.queue}.retry.1", b"new")
+    assert kafka.read(stage.queue, 1)[-1].value() == b"new"

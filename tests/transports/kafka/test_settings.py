@@ -54,3 +54,9 @@ def test_a_login_and_dotted_settings_reach_the_client():
 def test_a_reinjector_needs_tiers_and_topics(url, topics):
     with pytest.raises(ConfigurationError):
         RetryReinjector(url, work_topics=topics)
+
+
+@pytest.mark.parametrize(("protocol", "seconds"), [("classic", 10), ("consumer", 45)])
+def test_a_newcomer_allows_for_the_session_of_its_group_protocol(protocol, seconds):
+    settings = Settings(f"{URL}?group.protocol={protocol}", "g", 30, None, {})
+    assert settings.session_timeout == seconds

@@ -1,5 +1,6 @@
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,9 +74,18 @@ def test_setup_creates_what_is_missing_and_a_dry_run_nothing(kafka, queue):
     for dry_run in (True, False):
         made = admin.setup(queue, names[1], dry_run=dry_run)
         assert [(each.name, each.existed) for each in made] == [(name, False) for name in names]
-    wait_until(lambda: all(each.existed for each in admin.setup(queue, names[1])))
+    assert all(each.existed for each in admin.setup(queue, names[1], dry_run=True))
     assert kafka.setting(names[3], "message.timestamp.type") == "LogAppendTime"
     assert len(kafka.admin().list_topics().topics[queue].partitions) == 3
+
+
+def test_setup_says_created_only_of_a_topic_that_it_created(kafka, queue):
+    """A broker's list of topics can be out of date by the time of the creation."""
+    admin = KafkaTransport(kafka.address).admin
+    with ThreadPoolExecutor(8) as pool:
+        runs = list(pool.map(lambda _: admin.setup(queue, f"{queue}.dlq"), range(8)))
+    created = [each.name for run in runs for each in run if not each.existed]
+    assert sorted(created) == [queue, f"{queue}.dlq"]
 
 
 def test_the_count_is_the_lag_of_the_group(stage):

@@ -13,8 +13,8 @@ from babelqueue.transports.kafka.clients import (
     read_commits,
     require_commits,
 )
-from babelqueue.transports.kafka.progress import Progress
-from babelqueue.transports.kafka.topics import TopicIdentity
+from babelqueue.transports.kafka.progress import MAX_METADATA, Progress
+from babelqueue.transports.kafka.topics import TopicIds
 
 _CHECK_BUSY_EVERY = 0.1
 """A topic that is replaced more quickly is noticed by its id."""
@@ -23,22 +23,26 @@ _CHECK_BUSY_EVERY = 0.1
 class Commits:
     """For the member's thread. `lock` guards each `Progress`, and is not held during a request."""
 
-    def __init__(self, client: Consumer, topic: TopicIdentity, lock: threading.Condition) -> None:
+    def __init__(
+        self, client: Consumer, topic: str, ids: TopicIds, lock: threading.Condition
+    ) -> None:
         self.owned: dict[int, Progress] = {}
         """By partition."""
         self.written_at = 0.0
         self._client = client
         self._topic = topic
+        self._ids = ids
         self._lock = lock
+        self._max_metadata = MAX_METADATA
         self._checked_at = self._identified_at = 0.0
 
     def named(self, numbers: Iterable[int]) -> list[TopicPartition]:
-        return [TopicPartition(self._topic.name, number) for number in numbers]
+        return [TopicPartition(self._topic, number) for number in numbers]
 
     def adopt(self, numbers: Iterable[int]) -> None:
         """Carry on where each partition's last owner stopped."""
         if not self.owned:
-            self._topic.remember()
+            self._ids.remember([self._topic])
         for commit in read_commits(self._client, self.named(numbers)):
             self.owned[commit.partition] = Progress(commit.offset, commit.metadata)
 
@@ -54,6 +58,9 @@ class Commits:
             else:
                 self.owned[each.partition].needs_commit = True
         if error is not None:
+            if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE and self._max_metadata:
+                self._max_metadata //= 2  # No request says what the broker's limit is.
+                return self.write([each.partition for each in offsets], is_last=is_last)
             return error
         self._checked_at = self.written_at
         is_due = is_last or self.written_at - self._identified_at >= CHECK_COMMITS_EVERY
@@ -63,22 +70,22 @@ class Commits:
 
     def _check_the_topic_is_the_same(self) -> KafkaError | None:
         """A commit that was under way can land on a new topic, and would skip its first records."""
-        if not self._topic.was_replaced():
+        if not self._ids.replaced([self._topic]):
             self._identified_at = time.monotonic()
             return None
-        starts = [TopicPartition(self._topic.name, number, 0) for number in self.owned]
+        starts = [TopicPartition(self._topic, number, 0) for number in self.owned]
         if (error := commit_offsets(self._client, starts)) is not None:
             return error
         raise ConsumerLostError("the topic was deleted and created again")
 
     def _changes(self, numbers: Iterable[int], is_last: bool) -> list[TopicPartition]:
-        offsets = []
+        offsets, room = [], self._max_metadata
         with self._lock:
             for number in numbers:
                 progress = self.owned[number]
                 is_needed = progress.needs_commit or (is_last and progress.entries)
-                if is_needed and (commit := progress.commit(is_last=is_last)):
-                    offsets.append(TopicPartition(self._topic.name, number, *commit))
+                if is_needed and (commit := progress.commit(is_last=is_last, room=room)):
+                    offsets.append(TopicPartition(self._topic, number, *commit))
                 progress.needs_commit = False
         return offsets
 

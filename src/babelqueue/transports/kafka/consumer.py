@@ -13,9 +13,9 @@ from babelqueue.transports.base import Consumer
 from babelqueue.transports.kafka.errors import explain
 from babelqueue.transports.kafka.member import Member
 from babelqueue.transports.kafka.progress import Entry
-from babelqueue.transports.kafka.projection import successor
+from babelqueue.transports.kafka.projection import group_mark, marked, successor
 from babelqueue.transports.kafka.settings import Settings
-from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, tier_configs
+from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, TopicPlan, tier_plans
 from babelqueue.transports.kafka.writer import Writer
 from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
 
@@ -30,7 +30,8 @@ class KafkaConsumer(Consumer):
         self._settings = settings
         self._topic = topic
         self._writer = writer
-        self._tier_configs = tier_configs(settings, topic)
+        self._tier_plans = tier_plans(settings, topic)
+        self._mark = group_mark(topic, settings.require_group())
         self._member = Member(settings, topic)
         self._process = os.getpid()
         atexit.register(self.close)
@@ -164,9 +165,10 @@ class KafkaConsumer(Consumer):
             batch = [each for each in batch if each.delivery in backlog.held]
             if not is_committed:
                 return dict.fromkeys([each.delivery for each in batch], self._commit_failure())
-        records = [successor(each, self._settings.tiers) for each in batch]
+        records = [marked(successor(each, self._settings.tiers), self._mark) for each in batch]
         topics = {record.topic for record in records}
-        needed = {topic: self._tier_configs.get(topic, KEPT_FOR_EVER) for topic in topics}
+        for_dead_letters = TopicPlan(self._topic, KEPT_FOR_EVER)
+        needed = {topic: self._tier_plans.get(topic, for_dead_letters) for topic in topics}
         return {
             batch[at].delivery: TransportError(explain("write to", records[at].topic, error))
             for at, error in self._writer.write_copies(records, needed).items()

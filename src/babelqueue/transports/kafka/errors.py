@@ -9,6 +9,7 @@ from babelqueue.exceptions import TransportError
 
 MISSING_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 NO_LEADER = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE)
+FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 _OUTAGES = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
 REBALANCING = (
     KafkaError.REBALANCE_IN_PROGRESS,
@@ -21,14 +22,14 @@ REBALANCING = (
 _REMEDIES = {
     **dict.fromkeys(MISSING_TOPIC, "create it with `babelqueue setup --url URL --queue NAME`"),
     KafkaError.MSG_SIZE_TOO_LARGE: "raise the topic's max.message.bytes",
-    KafkaError.OFFSET_METADATA_TOO_LARGE: "set the brokers' offset.metadata.max.bytes to 4096",
     KafkaError._AUTHENTICATION: "check the user, the password and sasl.mechanism",
     KafkaError._SSL: "check ssl.ca.location and security.protocol",
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "grant this user access to the topic",
     KafkaError.GROUP_AUTHORIZATION_FAILED: "grant this user Read on the group",
     KafkaError.INCONSISTENT_GROUP_PROTOCOL: (
-        "add the partition.assignment.strategy of the group's other members to the URL, "
-        "which is `range` for most clients, or use another group_id"
+        "the group's other members assign partitions in another way. Beside Node's kafkajs, add "
+        "group.protocol=consumer to the URL (Kafka 4.0 or newer); beside other clients, add the "
+        "partition.assignment.strategy that they use, which is `range` for most"
     ),
 }
 

@@ -12,14 +12,21 @@ from contextlib import suppress
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from babelqueue.exceptions import ConsumerLostError, TransportError
+from babelqueue.transports.forks import keep_after_fork
 from babelqueue.transports.kafka.backlog import Backlog
 from babelqueue.transports.kafka.clients import fetch
 from babelqueue.transports.kafka.commits import Commits
 from babelqueue.transports.kafka.errors import REBALANCING, explain, is_fatal, is_outage
 from babelqueue.transports.kafka.progress import Entry
-from babelqueue.transports.kafka.projection import delivery_of, headers_of
+from babelqueue.transports.kafka.projection import (
+    GROUP_HEADER,
+    delivery_of,
+    headers_of,
+    is_for_another_group,
+    marked_topic,
+)
 from babelqueue.transports.kafka.settings import Settings, log
-from babelqueue.transports.kafka.topics import TopicIdentity
+from babelqueue.transports.kafka.topics import TopicIds
 
 _FETCH_RECORDS = 2_500
 _TICK = 0.05
@@ -31,6 +38,8 @@ _ALERT_FOR = 0.2
 """Nothing can interrupt a poll, so for this long after a request for a commit, polls are short."""
 _PAUSE_AFTER = 0.5
 """Pausing throws the client's prefetch away, so a full backlog first gets time to drain."""
+_ASSIGN_SECONDS = 10.0
+"""Two heartbeats of `group.protocol=consumer`, in which a dead member's partitions reach us."""
 
 
 class Member:
@@ -44,23 +53,26 @@ class Member:
         """A rebalance waits for held records only while their holder keeps renewing them."""
         self._settings = settings
         self._topic = topic
-        self._client = settings.consumer(settings.require_group(), error_cb=self._on_error)
-        self._commits = Commits(self._client, TopicIdentity(settings, topic), self.changed)
+        self._group = settings.require_group()
+        self._client = settings.consumer(self._group, error_cb=self._on_error)
+        self._commits = Commits(self._client, topic, TopicIds(settings), self.changed)
         self._partitions = self._commits.owned
         self._unheard: set[int] = set()
         """Partitions that have given us neither a record nor their end."""
         self._arrivals: list[Entry] = []
         """They join the backlog only once a commit lists them, so that a death is counted."""
         self._has_joined = self._is_paused = self._is_stopping = False
+        self._joining_since = time.monotonic()
         self._commits_asked = self._commits_done = 0
         self._asked_at = self._committed_at = self._polled_at = 0.0
         self.thread = threading.Thread(target=self._run, name=f"kafka-{topic}", daemon=True)
+        keep_after_fork(self)
         self.thread.start()
 
     def is_starting(self) -> bool:
         """Whether an empty backlog says nothing yet about the topic."""
         is_fetching = bool(self._unheard) and not self._is_paused
-        return not self._has_joined or is_fetching or bool(self._arrivals)
+        return not (self._has_joined or self._is_spare()) or is_fetching or bool(self._arrivals)
 
     def allowance(self, limit: int) -> int:
         """How many of `limit` may go out now. All that no commit covers repeats if we are lost."""
@@ -87,6 +99,12 @@ class Member:
     def stop(self) -> None:
         self._is_stopping = True
         self.changed.notify_all()
+
+    def _is_spare(self) -> bool:
+        """Under `group.protocol=consumer`, a member that gets no partition is never told so."""
+        settings, waited = self._settings, time.monotonic() - self._joining_since
+        has_waited = waited > settings.session_timeout + _ASSIGN_SECONDS
+        return has_waited and not settings.is_classic_protocol
 
     def _run(self) -> None:
         client = self._client
@@ -145,11 +163,19 @@ class Member:
                         self._fail(error)
                 elif progress := self._partitions.get(number):
                     body, key = message.value() or b"", message.key()
-                    delivery = delivery_of(body, key, dict(headers_of(message)))
+                    headers = dict(headers_of(message))
+                    delivery = delivery_of(body, key, headers)
                     size = len(body) + len(key or b"") + len(delivery.receipt)
                     if entry := progress.add(message.offset(), delivery, size):  # type: ignore[arg-type]
-                        self._arrivals.append(entry)
-                        self._unheard.discard(number)
+                        if GROUP_HEADER in headers and self._is_not_ours(headers[GROUP_HEADER]):
+                            del progress.entries[entry.offset]
+                        else:
+                            self._arrivals.append(entry)
+                            self._unheard.discard(number)
+
+    def _is_not_ours(self, mark: str | bytes | None) -> bool:
+        """A worker on a dead-letter topic gets the dead letters of every group."""
+        return marked_topic(mark) == self._topic and is_for_another_group(mark, self._group)
 
     def _commit_if_due(self) -> None:
         is_time = time.monotonic() - self._commits.written_at >= _COMMIT_EVERY
@@ -248,5 +274,5 @@ class Member:
             self._unheard.discard(number)
         self._arrivals = [entry for entry in self._arrivals if not entry.progress.is_leaving]
         if numbers and not self._partitions:
-            self._has_joined = False
+            self._has_joined, self._joining_since = False, time.monotonic()
         self.backlog.drop_leaving()

@@ -80,7 +80,7 @@ class Progress:
         self.entries[offset] = entry
         return entry
 
-    def commit(self, *, is_last: bool) -> Commit | None:
+    def commit(self, *, is_last: bool, room: int = MAX_METADATA) -> Commit | None:
         """What the next owner should find, should this be the last that it hears from us.
 
         Any fetched record may have started by the time we die, so each gets a first lapse, which is
@@ -103,7 +103,7 @@ class Progress:
         for each in self._inherited:
             if each.end > self._position:
                 spans.append(msgspec.structs.replace(each, start=max(each.start, self._position)))
-        return _encode(spans, max(self._position, self._inherited_end))
+        return _encode(spans, max(self._position, self._inherited_end), room)
 
     def _restore(self, entry: Entry) -> bool:
         spans = self._inherited
@@ -132,13 +132,12 @@ def _inherit(offset: int, metadata: str | None) -> Metadata:
     return inherited if is_current else Metadata(offset, [])
 
 
-def _encode(spans: list[Span], end: int) -> Commit:
+def _encode(spans: list[Span], end: int, room: int) -> Commit:
     """Spans that do not fit are left out, and the next owner repeats everything from there."""
-    if not spans:
-        return end, ""
-    while True:
+    while spans:
         text = msgspec.json.encode(Metadata(end, spans)).decode()
-        if len(text) <= MAX_METADATA and len(spans) <= _MAX_SPANS:
+        if len(text) <= room and len(spans) <= _MAX_SPANS:
             return spans[0].start, text
         keep = len(spans) * 3 // 4
         spans, end = spans[:keep], spans[keep].start
+    return end, ""

@@ -22,7 +22,9 @@ _SUMMARY_HEADERS = (
     "bq-source-lang",
     "bq-attempts",
 )
-OWN_HEADERS = frozenset(_SUMMARY_HEADERS + PARKING_HEADERS)
+GROUP_HEADER = "bq-group"
+"""On a retry, a dead letter or its redrive: `<topic>/<group>`, where it failed and for whom."""
+OWN_HEADERS = frozenset((*_SUMMARY_HEADERS, *PARKING_HEADERS, GROUP_HEADER))
 MAX_PROJECTED_CHARACTERS = 500
 """Longer text stays in the body alone, so that headers never push a record over the limit."""
 
@@ -76,6 +78,25 @@ def successor(settlement: Settlement, tiers: Tiers) -> Record:
     if settlement.action is Action.DEAD_LETTER:
         return record
     return parked(record, *tiers.for_retry(record.topic, settlement.copy.summary.attempts or 0))
+
+
+def group_mark(topic: str, group: str) -> bytes:
+    """The value of `GROUP_HEADER`. A topic's name has no slash."""
+    return f"{topic}/{group}".encode()
+
+
+def marked(record: Record, mark: str | bytes) -> Record:
+    record.headers = {**dict(record.headers), GROUP_HEADER: mark}
+    return record
+
+
+def marked_topic(mark: str | bytes | None) -> str:
+    return _text(mark).partition("/")[0]
+
+
+def is_for_another_group(mark: str | bytes | None, group: str) -> bool:
+    """A record without a mark is for every group."""
+    return _text(mark).partition("/")[2] not in ("", group)
 
 
 def parked(record: Record, tier_topic: str, delay_ms: int) -> Record:

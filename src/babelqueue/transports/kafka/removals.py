@@ -5,6 +5,7 @@ A commit would not do: it cannot skip, it expires, and a group with workers refu
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -34,8 +35,20 @@ class Removals:
         for partition, offset in removed:
             self._bits[partition, offset // _CHUNK] |= 1 << offset % _CHUNK
 
-    def has(self, partition: int, offset: int) -> bool:
+    def __contains__(self, place: Any) -> bool:
+        partition, offset = place
         return bool(self._bits.get((partition, offset // _CHUNK), 0) >> offset % _CHUNK & 1)
+
+    def trim(self, offsets: dict[int, range]) -> dict[int, range]:
+        """Each partition's offsets, from the first that was not removed."""
+        trimmed = {}
+        for partition, each in offsets.items():
+            start = each.start
+            while (partition, start) in self:
+                bits = self._bits[partition, start // _CHUNK] >> start % _CHUNK
+                start += (bits ^ (bits + 1)).bit_length() - 1  # the run of ones at the low end
+            trimmed[partition] = range(start, each.stop)
+        return trimmed
 
     def count_from(self, starts: dict[int, int]) -> int:
         """How many lie at or after their partition's start."""

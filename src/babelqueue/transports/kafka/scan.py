@@ -1,45 +1,34 @@
-"""Reads what a group has not consumed of a topic, without joining the group or committing."""
+"""A pass over what a group has not consumed of a topic, less what was removed."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from confluent_kafka import (
-    KafkaError,
-    KafkaException,
-    Message,
-    TopicCollection,
-    TopicPartition,
-)
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.admin import Scan
 from babelqueue.transports.base import BATCH_BYTES, Transport
-from babelqueue.transports.kafka.clients import commit_offsets, fetch
-from babelqueue.transports.kafka.errors import (
-    MISSING_TOPIC,
-    NO_LEADER,
-    REBALANCING,
-    explain,
-    working_on,
+from babelqueue.transports.kafka.errors import FORBIDDEN, REBALANCING, explain, working_on
+from babelqueue.transports.kafka.projection import (
+    GROUP_HEADER,
+    Record,
+    delivery_of,
+    headers_of,
+    marked_topic,
 )
-from babelqueue.transports.kafka.projection import Record, delivery_of, headers_of
+from babelqueue.transports.kafka.reader import Reader
 from babelqueue.transports.kafka.removals import Removals, removals_topic
 from babelqueue.transports.kafka.settings import Settings, check_topic
-from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, create_topics
+from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, TopicPlan, create_topics
 from babelqueue.transports.kafka.writer import Writer
 from babelqueue.transports.messages import Delivery, Outgoing
 
 _BATCH_MESSAGES = 1_000
-_RETRY_SECONDS = 0.1
-
-Offsets = dict[int, range]
-"""By partition."""
 
 
 class KafkaScan(Scan):
-    """A receipt is the record's partition and offset."""
+    """A receipt is the record's partition and offset, and its `GROUP_HEADER` if it has one."""
 
     def __init__(self, settings: Settings, topic: str, doing: str = "scan") -> None:
         self._settings = settings
@@ -47,10 +36,10 @@ class KafkaScan(Scan):
         self._removals_topic = removals_topic(topic)
         self._has_removals_topic = False
         self._writer = Writer(settings)
-        self._client = settings.consumer(settings.require_group())
+        self._reader = Reader(settings, settings.require_group())
         try:
             with working_on(doing, topic):
-                self._unread = self._unconsumed(topic)
+                self._unread = self._reader.unconsumed(topic)
             with working_on(doing, self._removals_topic):
                 self._removals = self._read_removals()
         except BaseException:
@@ -60,13 +49,13 @@ class KafkaScan(Scan):
     def __iter__(self) -> Iterator[list[Delivery]]:
         batch, size = [], 0
         with working_on("scan", self._topic):
-            for place, message in self._read(self._topic, self._unread):
-                if self._removals.has(*place):
+            for place, message in self._reader.read(self._topic, self._removals.trim(self._unread)):
+                if place in self._removals or not self._reader.is_ours(message):
                     continue
-                body = message.value() or b""
-                delivery = delivery_of(body, message.key(), dict(headers_of(message)))
+                body, headers = message.value() or b"", dict(headers_of(message))
+                delivery = delivery_of(body, message.key(), headers)
                 size += len(body) + len(delivery.receipt) + len(delivery.key or b"")
-                delivery.receipt = place
+                delivery.receipt = place, headers.get(GROUP_HEADER)
                 batch.append(delivery)
                 if len(batch) == _BATCH_MESSAGES or size >= BATCH_BYTES:
                     yield batch
@@ -78,27 +67,40 @@ class KafkaScan(Scan):
         if not deliveries:
             return
         self._ensure_removals_topic()
-        removals = Removals(self._topic_id, (delivery.receipt for delivery in deliveries))
+        removals = Removals(self._topic_id, (delivery.receipt[0] for delivery in deliveries))
         note = Record(self._removals_topic, removals.encode(), None, {})
         if errors := self._writer.write([note]):
             raise TransportError(explain("write to", note.topic, errors[0]))
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
         self._ensure_removals_topic()  # Or copies could go out whose removal cannot be noted.
+        for delivery, copy in copies.items():
+            mark = delivery.receipt[1]
+            # Another topic may have other readers, so a copy that goes there is for them all.
+            if mark and marked_topic(mark) == copy.queue:
+                copy.headers = {**copy.headers, GROUP_HEADER: mark.decode(errors="surrogateescape")}
         super().forward(copies, transport)
 
     def close(self) -> None:
         self._writer.close()
-        self._client.close()
+        self._reader.close()
 
     def size(self) -> int:
-        starts = {partition: offsets.start for partition, offsets in self._unread.items()}
-        return max(sum(map(len, self._unread.values())) - self._removals.count_from(starts), 0)
+        seen: list[int] = []
+        unread = self._removals.trim(self._unread)
+        try:
+            seen, unread = self._reader.sample(self._topic, unread, self._removals)
+        except KafkaException as failure:
+            if failure.args[0].code() not in FORBIDDEN:  # A monitor may have Describe alone.
+                raise TransportError(explain("count", self._topic, failure.args[0])) from None
+        starts = {partition: offsets.start for partition, offsets in unread.items()}
+        return len(seen) + max(
+            sum(map(len, unread.values())) - self._removals.count_from(starts), 0
+        )
 
     def skip_all(self) -> None:
         """Commit the group past every record of this pass."""
-        ends = [TopicPartition(self._topic, n, each.stop) for n, each in self._unread.items()]
-        error = commit_offsets(self._client, ends)
+        error = self._reader.commit_past(self._topic, self._unread)
         if error and error.code() in REBALANCING:
             raise TransportError(
                 f"could not purge the Kafka topic {self._topic!r} while the group "
@@ -119,19 +121,20 @@ class KafkaScan(Scan):
     def _ensure_removals_topic(self) -> None:
         if not self._has_removals_topic:
             settings, name = self._settings, self._removals_topic
-            errors = create_topics(settings, {name: KEPT_FOR_EVER}, settings.timeout, partitions=1)
-            if errors:
-                raise TransportError(explain("create", name, errors[name]))
+            plans = {name: TopicPlan(self._topic, KEPT_FOR_EVER)}
+            error = create_topics(settings, plans, settings.timeout, partitions=1).get(name)
+            if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise TransportError(explain("create", name, error))
             self._has_removals_topic = True
 
     def _read_removals(self) -> Removals:
-        offsets = self._unconsumed(self._removals_topic)
+        offsets = self._reader.unconsumed(self._removals_topic)
         self._has_removals_topic = bool(offsets)
         if not offsets or not any(self._unread.values()):
             return Removals("")
         removals = Removals(self._topic_id)
         try:
-            for _, message in self._read(self._removals_topic, offsets):
+            for _, message in self._reader.read(self._removals_topic, offsets):
                 removals.merge(message.value() or b"")
         except ValueError:
             raise TransportError(
@@ -139,52 +142,3 @@ class KafkaScan(Scan):
                 f"{self._topic!r}, and has other records; give those another topic"
             ) from None
         return removals
-
-    def _unconsumed(self, name: str) -> Offsets:
-        """Empty if there is no such topic. A new partition gets time to find its leader."""
-        give_up = time.monotonic() + self._settings.timeout
-        while True:
-            try:
-                return self._read_offsets(name)
-            except KafkaException as failure:
-                if failure.args[0].code() not in NO_LEADER or time.monotonic() > give_up:
-                    raise
-            time.sleep(_RETRY_SECONDS)
-
-    def _read_offsets(self, name: str) -> Offsets:
-        client, timeout = self._client, self._settings.timeout
-        topic = client.list_topics(name, timeout).topics[name]
-        if topic.error is not None:
-            if topic.error.code() in MISSING_TOPIC:
-                return {}
-            raise KafkaException(topic.error)
-        offsets = {}
-        partitions = [TopicPartition(name, number) for number in topic.partitions]
-        for commit in client.committed(partitions, timeout):
-            low, high = client.get_watermark_offsets(
-                TopicPartition(name, commit.partition), timeout
-            )
-            start = commit.offset if low <= commit.offset <= high else low
-            offsets[commit.partition] = range(start, high)
-        return offsets
-
-    def _read(self, topic: str, offsets: Offsets) -> Iterator[tuple[tuple[int, int], Message]]:
-        client, timeout = self._client, self._settings.timeout
-        ends = {number: each.stop for number, each in offsets.items() if each}
-        client.assign([TopicPartition(topic, number, offsets[number].start) for number in ends])
-        give_up = time.monotonic() + timeout
-        while ends:
-            if time.monotonic() > give_up:
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "no records arrived"))
-            for message in fetch(client, _BATCH_MESSAGES, 0.1):
-                error, number, offset = message.error(), message.partition(), message.offset()
-                if error and error.code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(error)
-                if message.topic() != topic or number not in ends or offset is None:
-                    continue
-                if not error and offset < ends[number]:
-                    yield (number, offset), message
-                if error or offset + 1 >= ends[number]:
-                    del ends[number]
-                    client.pause([TopicPartition(topic, number)])
-                give_up = time.monotonic() + timeout

@@ -112,8 +112,8 @@ class Settings:
         query.refuse_the_rest(_OPTIONS)
         self._given = {**client_config, **dotted}
         self.max_record_bytes = self._number("message.max.bytes", 1_000_000)
-        self._is_classic = str(self._given.get("group.protocol")).lower() != "consumer"
-        session_ms = 10_000 if self._is_classic else _BROKERS_SESSION_MS
+        self.is_classic_protocol = str(self._given.get("group.protocol")).lower() != "consumer"
+        session_ms = 10_000 if self.is_classic_protocol else _BROKERS_SESSION_MS
         self.session_timeout = self._number("session.timeout.ms", session_ms) / 1000
         self.max_poll_interval = self._number("max.poll.interval.ms", 300_000) / 1000
         self.creates_topics = str(self._given.get("allow.auto.create.topics")).lower() not in _OFF
@@ -136,7 +136,7 @@ class Settings:
 
     def consumer(self, group_id: str, **callbacks: object) -> Consumer:
         # Under the newer protocol the broker decides these, and the client refuses them.
-        group = _CLASSIC_GROUP if self._is_classic else {}
+        group = _CLASSIC_GROUP if self.is_classic_protocol else {}
         return self.client(Consumer, _CONSUMER | group, {"group.id": group_id, **callbacks})
 
     def producer(self, fixed: Config) -> Producer:

@@ -3,13 +3,15 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from msgspec import Struct
 
+from babelqueue.exceptions import ConsumerLostError
+from babelqueue.transports.forks import keep_after_fork
 from babelqueue.transports.kafka.clients import (
     CHECK_COMMITS_EVERY,
     commit_offsets,
@@ -19,6 +21,7 @@ from babelqueue.transports.kafka.clients import (
 )
 from babelqueue.transports.kafka.errors import REBALANCING, explain, is_outage
 from babelqueue.transports.kafka.settings import Settings, log
+from babelqueue.transports.kafka.topics import TopicIds
 
 RETRY_SECONDS = 1.0
 _BATCH_RECORDS = 2_000
@@ -56,9 +59,11 @@ class TierReader:
         self._places: dict[Partition, _Place] = {}
         self._has_joined = False
         self._outage: KafkaError | None = None
-        self._checked_at = 0.0
+        self._checked_at = self._identified_at = 0.0
+        self._ids = TopicIds(settings)
         self._client = settings.consumer(settings.reinjector_group_id, error_cb=self._on_error)
         self._client.subscribe(list(delays), self._on_assign, self._on_revoke, self._on_revoke)
+        keep_after_fork(self)
 
     def is_healthy(self) -> bool:
         return self._has_joined and not any(each.is_failing for each in self._places.values())
@@ -74,6 +79,12 @@ class TierReader:
             committed = [TopicPartition(*at) for at, p in self._places.items() if p.has_commit]
             require_commits(self._client, committed)
             self._checked_at = time.monotonic()
+        if time.monotonic() - self._identified_at > CHECK_COMMITS_EVERY:
+            self._identified_at = time.monotonic()
+            if replaced := self._rewind_replaced(self._places):
+                raise ConsumerLostError(
+                    f"the topic {min(replaced)!r} was deleted and created again"
+                )
         return {at: self._leading_due(at, batch) for at, batch in batches.items()}
 
     def advance(self, at: Partition, batch: list[Message], moved: int) -> None:
@@ -96,7 +107,18 @@ class TierReader:
 
     def close(self) -> None:
         with suppress(KafkaException):
+            self._rewind_replaced(self._places)
+        self._places.clear()
+        with suppress(KafkaException):
             self._client.close()
+
+    def _rewind_replaced(self, partitions: Collection[Partition]) -> set[str]:
+        """A commit that was under way can land on a new topic, and would skip its first records."""
+        replaced = self._ids.replaced({at.topic for at in partitions})
+        starts = [TopicPartition(*at, 0) for at in partitions if at.topic in replaced]
+        if (error := commit_offsets(self._client, starts)) is not None:
+            raise KafkaException(error)
+        return replaced
 
     def _poll(self) -> dict[Partition, list[Message]]:
         batches: defaultdict[Any, list[Message]] = defaultdict(list)
@@ -148,6 +170,7 @@ class TierReader:
             self._outage = error
 
     def _on_assign(self, client: Consumer, assigned: list[TopicPartition]) -> None:
+        self._ids.remember({each.topic for each in assigned} - {at.topic for at in self._places})
         asked = [TopicPartition(each.topic, each.partition) for each in assigned]
         for commit in read_commits(client, asked):
             self._places[Partition(commit.topic, commit.partition)] = _Place(commit.offset >= 0)
@@ -155,8 +178,11 @@ class TierReader:
 
     def _on_revoke(self, client: Consumer, revoked: list[TopicPartition]) -> None:
         client.resume(revoked)  # A pause would outlive the revocation.
-        for each in revoked:
-            self._places.pop(Partition(each.topic, each.partition), None)
+        leaving = self._places.keys() & {Partition(each.topic, each.partition) for each in revoked}
+        with suppress(KafkaException):  # A member that was expelled cannot commit.
+            self._rewind_replaced(leaving)
+        for at in leaving:
+            del self._places[at]
 
 
 def _offset(message: Message) -> int:

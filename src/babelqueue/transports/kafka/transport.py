@@ -14,8 +14,8 @@ from babelqueue.transports.kafka.admin import KafkaAdmin
 from babelqueue.transports.kafka.consumer import KafkaConsumer
 from babelqueue.transports.kafka.errors import explain
 from babelqueue.transports.kafka.projection import OWN_HEADERS, Record, parked, record_of
-from babelqueue.transports.kafka.settings import Config, Settings, check_topic
-from babelqueue.transports.kafka.topics import tier_configs
+from babelqueue.transports.kafka.settings import Settings, check_topic
+from babelqueue.transports.kafka.topics import TopicPlan, tier_plans
 from babelqueue.transports.kafka.writer import Writer
 from babelqueue.transports.messages import Outgoing
 
@@ -69,7 +69,7 @@ class KafkaTransport(Transport):
             self._check_key_and_headers(message)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
-        tiers: dict[str, Config] = {}
+        tiers: dict[str, TopicPlan] = {}
         records = [self._park(m, tiers) if m.delay else record_of(m) for m in messages]
         if errors := self._writer.write(records, tiers):
             first = min(errors)
@@ -88,11 +88,11 @@ class KafkaTransport(Transport):
     def disconnect(self) -> None:
         self._writer.close()
 
-    def _park(self, message: Outgoing, tiers: dict[str, Config]) -> Record:
+    def _park(self, message: Outgoing, tiers: dict[str, TopicPlan]) -> Record:
         """Its tier is added to `tiers`."""
         tier, delay_ms = self._settings.tiers.for_delay(message.queue, message.delay)
         if tier not in tiers:
-            tiers[tier] = tier_configs(self._settings, message.queue)[tier]
+            tiers[tier] = tier_plans(self._settings, message.queue)[tier]
         return parked(record_of(message), tier, delay_ms)
 
     def _check_key_and_headers(self, message: Outgoing) -> None:

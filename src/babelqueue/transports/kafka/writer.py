@@ -12,7 +12,7 @@ from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.kafka.errors import is_fatal
 from babelqueue.transports.kafka.projection import Record
 from babelqueue.transports.kafka.settings import Config, Settings
-from babelqueue.transports.kafka.topics import TopicConfigs, create_topics
+from babelqueue.transports.kafka.topics import TopicPlans, create_topics
 
 Errors = dict[int, KafkaError]
 """By the position of the record."""
@@ -34,7 +34,7 @@ class Writer:
         self._forget_sessions()
         reset_after_fork(self._forget_sessions)
 
-    def write(self, records: Sequence[Record], needed: TopicConfigs | None = None) -> Errors:
+    def write(self, records: Sequence[Record], needed: TopicPlans | None = None) -> Errors:
         """Wait for every record's report. Topics in `needed` are first created, if missing."""
         if not records:
             return {}
@@ -47,7 +47,7 @@ class Writer:
             self._written_topics -= {records[at].topic for at in errors}
         return errors
 
-    def write_copies(self, records: Sequence[Record], needed: TopicConfigs | None = None) -> Errors:
+    def write_copies(self, records: Sequence[Record], needed: TopicPlans | None = None) -> Errors:
         """As `write`, for records whose originals fitted in a topic.
 
         They may have done so only compressed, or in smaller batches: a broker refuses a whole
@@ -67,7 +67,7 @@ class Writer:
         """A producer ends as soon as no write is using it."""
         self._sessions: dict[bool, _Session] = {}
 
-    def _create(self, needed: TopicConfigs) -> None:
+    def _create(self, needed: TopicPlans) -> None:
         """Left to the broker, they would get its retention. If this fails, the write says why."""
         new = {name: needed[name] for name in needed.keys() - self._written_topics}
         if new and self._settings.creates_topics:
@@ -171,6 +171,8 @@ class _Session:
             with self._turn:
                 self._is_polled = False
                 self._turn.notify_all()
+        if len(reports) < expected:
+            time.sleep(0)  # Under gevent, other greenlets cannot run while the client waits.
 
     def _errors(self, reports: dict[int, KafkaError | None], count: int) -> Errors:
         if len(reports) == count and not any(reports.values()):
