@@ -1,15 +1,22 @@
+import json
+import logging
+import time
 import tracemalloc
 
 import pytest
 from pika import BasicProperties
 from pika.channel import Channel
+from pika.frame import Method
+from pika.spec import Basic
 
 from babelqueue.exceptions import ConsumerLostError
 from babelqueue.pika_transport import PikaTransport
 from babelqueue.testing.contract.rig import QUIET, bodies, envelope, ids
+from babelqueue.transports.amqp.consumer import IDLE_SECONDS
 from babelqueue.transports.messages import Action, Settlement
 from babelqueue.worker.routes import current_call
 from tests.contract.brokers.amqp import QUORUM
+from tests.contract.stage import URN, fail
 from tests.support import wait_until
 
 on_each_kind = pytest.mark.parametrize(
@@ -196,3 +203,63 @@ def test_a_handler_that_always_passes_the_consumer_timeout_is_dead_lettered(star
     wait_until(lambda: stage.publisher.stats().dead)
     assert "stalled" in stage.dead_letter()["dead_letter"]["error"]
     assert len(runs) == 5
+
+
+@pytest.mark.parametrize("arguments", [{}, QUORUM], ids=["classic", "quorum"])
+def test_a_single_active_consumer_queue_has_one_worker_until_it_stops(
+    stage, monkeypatch, arguments
+):
+    others = {"x-dead-letter-exchange": "", "x-max-length": 1_000}
+    stage.broker.replace_queue(stage.queue, arguments | others | {"x-single-active-consumer": True})
+    first, second, subscribed, basic_consume = [], [], [], Channel.basic_consume
+
+    def handle(data):
+        first.append(data["n"])
+        if data["n"] == 100:
+            time.sleep(4 * IDLE_SECONDS)
+
+    def subscribe(channel, *arguments):
+        return basic_consume(channel, *arguments, callback=subscribed.append)
+
+    monkeypatch.setattr(Channel, "basic_consume", subscribe)
+    stop = stage.work(handle, url=stage.url)
+    wait_until(lambda: subscribed)
+    stage.work(lambda data: second.append(data["n"]), url=stage.url)
+    wait_until(lambda: len(subscribed) >= 2)
+    stage.publish(*range(200))
+    wait_until(lambda: len(first + second) == 200)
+    assert (first, second) == (list(range(200)), [])
+    stop()
+    stage.publish("next")
+    wait_until(lambda: second == ["next"])
+
+
+@pytest.mark.parametrize(("in_body", "in_header"), [(0, 2), (2, 0), (2, 2), (2, 1), (2, "many")])
+def test_the_greater_of_the_two_counts_of_attempts_is_taken(stage, channel, in_body, in_header):
+    runs = []
+    stage.transport.admin.setup(stage.queue, stage.dead.queue)
+    body = json.loads(envelope()) | {"job": URN, "attempts": in_body}
+    properties = BasicProperties(headers={"x-attempts": in_header})
+    channel.basic_publish("", stage.queue, json.dumps(body), properties)
+    stage.work(lambda data: fail(runs.append(data)), max_attempts=4, retry_backoff=0)
+    assert stage.dead_letter()["dead_letter"]["attempts"] == 4
+    assert len(runs) == 2
+
+
+def test_a_consumer_timeout_that_arrives_as_a_cancel_is_a_lapse(stage):
+    (held,) = stage.rig.hold(1)
+    feed = stage.rig.consumer._feed
+    # As RabbitMQ sends it from 4.3 on, leaving the channel open.
+    cancel = Method(feed.raw.channel_number, Basic.Cancel(feed._subscription, nowait=True))
+    feed.link.ask(lambda reply: reply(feed.link.connection._process_frame(cancel)))
+    with pytest.raises(ConsumerLostError, match="consumer_timeout"):
+        stage.rig.ack(held)
+    stage.rig.close()
+    again = stage.rig.take_one()
+    assert (again.body, again.lapses) == (held.body, 1)
+
+
+def test_a_healthy_start_logs_no_warning(stage, caplog):
+    stage.broker.replace_queue(stage.queue, QUORUM)
+    stage.rig.assert_empty()
+    assert [each.message for each in caplog.records if each.levelno >= logging.WARNING] == []

@@ -5,6 +5,7 @@ import pytest
 
 from babelqueue.exceptions import ConfigurationError, PublishError
 from babelqueue.pika_transport import PikaTransport
+from babelqueue.transports.amqp.options import parameters_of
 from tests.servers.base import LOOPBACK, free_port
 from tests.servers.rabbitmq import RabbitMqServer
 from tests.support import wait_until
@@ -53,3 +54,25 @@ def test_tls_checks_the_certificate_and_its_name(tmp_path):
         for address in (f"{LOOPBACK}:{port}/", f"localhost:{port}/?{trusting}"):
             with pytest.raises(PublishError, match="CERTIFICATE_VERIFY_FAILED"):
                 PikaTransport(f"amqps://{address}").publish("q", "secret")
+
+
+@pytest.mark.parametrize(
+    ("path", "vhost"),
+    [
+        ("", "/"),
+        ("/", "/"),
+        ("//", "/"),
+        ("//?heartbeat=5", "/"),
+        ("/%2F", "/"),
+        ("/a", "a"),
+        ("//a%20b", "/a b"),
+    ],
+)
+def test_the_vhost_is_read_as_celery_reads_it(path, vhost):
+    assert parameters_of(f"amqp://localhost{path}").virtual_host == vhost
+
+
+def test_two_slashes_reach_the_default_vhost(stage):
+    with PikaTransport(f"{stage.broker.address}/") as transport:
+        transport.publish(stage.queue, "a")
+    assert stage.rig.take_one().body == b"a"

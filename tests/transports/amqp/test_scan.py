@@ -1,7 +1,12 @@
+from itertools import islice
+
 import pika
+import pytest
 
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.testing.contract.scanning import listed
+from babelqueue.worker.routes import current_call
+from tests.contract.brokers.amqp import QUORUM
 from tests.contract.test_redrive import bury, is_odd, record, run
 from tests.support import wait_until
 
@@ -24,9 +29,49 @@ def test_a_quorum_queue_keeps_what_is_skipped(stage, broker):
     assert sorted(bodies(listed(stage.dead))) == sorted(letters[::2])
 
 
-def test_listing_never_runs_a_message_into_a_quorum_queues_delivery_limit(stage, broker):
-    broker.replace_queue(stage.dead.queue, {"x-queue-type": "quorum", "x-delivery-limit": 8})
-    _, letters = bury(stage, 3)
-    for _ in range(12):
-        wait_until(lambda: stage.publisher.stats().dead == 3)
-        assert sorted(bodies(listed(stage.dead))) == sorted(letters)
+def peek(rig, batches):
+    with rig.transport.admin.scan(rig.queue) as scan:
+        return [each.body for batch in islice(scan, batches) for each in batch]
+
+
+@pytest.mark.parametrize("limit", [0, 3])
+def test_listing_a_quorum_queue_deletes_nothing_and_keeps_its_order(stage, broker, limit):
+    others = {"x-max-length": 100, "x-message-ttl": 600_000, "x-dead-letter-exchange": "none"}
+    broker.replace_queue(stage.dead.queue, QUORUM | others | {"x-delivery-limit": limit})
+    _, letters = bury(stage, 10)
+    for _ in range(6):
+        assert peek(stage.dead, 1) == letters[:1]
+        assert bodies(listed(stage.dead)) == letters
+
+
+def test_listing_a_quorum_queue_keeps_the_brokers_record_of_a_death(stage, broker, channel):
+    broker.replace_queue(stage.dead.queue, QUORUM)
+    expiring = {"x-message-ttl": 0, "x-dead-letter-exchange": ""}
+    broker.replace_queue(stage.queue, expiring | {"x-dead-letter-routing-key": stage.dead.queue})
+    channel.basic_publish("", stage.queue, b"late")
+    wait_until(lambda: listed(stage.dead))
+    assert stage.dead.take_one().receipt.properties.headers["x-death"][0]["reason"] == "expired"
+
+
+@pytest.mark.parametrize("arguments", [{}, QUORUM], ids=["classic", "quorum"])
+def test_a_peek_is_not_a_lapse_and_a_crash_still_is(stage, arguments):
+    rig = stage.rig
+    stage.broker.replace_queue(stage.queue, arguments)
+    sent = rig.fill(30)
+    for batches in 1, 2, 1:
+        assert peek(rig, batches)[0] == sent[0]
+    held = rig.take(len(sent))
+    assert (bodies(held), {each.lapses for each in held}) == (sent, {0})
+    rig.close()
+    assert len(listed(rig)) == len(sent)
+    assert {each.lapses for each in rig.take(len(sent))} == {1}
+
+
+def test_a_peek_is_not_a_lapse_for_any_of_several_workers(stage):
+    lapses = []
+    stage.publish(*range(200))
+    listed(stage.rig)
+    for _ in range(3):
+        stage.work(lambda data: lapses.append(current_call.get().delivery.lapses), url=stage.url)
+    wait_until(lambda: len(lapses) == 200)
+    assert set(lapses) == {0}

@@ -18,8 +18,10 @@ import pika
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.feed import Feed
+from babelqueue.transports.amqp.forwarding import Forwarder
 from babelqueue.transports.amqp.links import Link
-from babelqueue.transports.amqp.projection import Parcel, replica, successor
+from babelqueue.transports.amqp.peeks import Peeks
+from babelqueue.transports.amqp.projection import Parcel, clear_mark, replica, successor
 from babelqueue.transports.amqp.publisher import Problems, Publisher
 from babelqueue.transports.amqp.tally import Tally
 from babelqueue.transports.amqp.topology import Topology
@@ -54,12 +56,16 @@ class AmqpConsumer(Consumer):
         try:
             self._topology = Topology(self._link)
             self._topology.ensure_queue(queue)
-            self._feed = Feed(self._link, queue)
+            is_single_active = self._topology.arguments_of(queue).get("x-single-active-consumer")
+            self._feed = Feed(self._link, queue, is_single_active=bool(is_single_active))
+            self._forwarder = Forwarder(self._link, publisher, queue)
         except BrokerError:
             self._link.close()
             raise
         self._idle_at = time.monotonic() + IDLE_SECONDS
-        threading.Thread(target=self._watch, name="babelqueue-amqp-idle", daemon=True).start()
+        self._peeks = Peeks(self._link, publisher, queue)
+        if not is_single_active:  # There, no other worker may have what waits here.
+            threading.Thread(target=self._watch, name="babelqueue-amqp-idle", daemon=True).start()
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         deadline = time.monotonic() + (wait or _ROUND_TRIP)
@@ -112,6 +118,7 @@ class AmqpConsumer(Consumer):
 
     def close(self) -> None:
         self._closed.set()
+        self._forwarder.stop()
         with suppress(ConsumerLostError), self._using_feed():
             self._give_back(keep=0)
         self._link.close()
@@ -127,10 +134,13 @@ class AmqpConsumer(Consumer):
 
     def _collect(self) -> None:
         arrivals = self._feed.arrivals
-        marked: list[Delivery] = []
-        for _ in range(len(arrivals)):
-            delivery = arrivals.popleft()
-            (marked if delivery.receipt.needs_copy else self._waiting).append(delivery)
+        arrived = [arrivals.popleft() for _ in range(len(arrivals))]
+        if marked := [delivery for delivery in arrived if delivery.receipt.needs_copy]:
+            for delivery in self._peeks.claim(marked):
+                clear_mark(delivery)
+            marked = [delivery for delivery in marked if delivery.receipt.needs_copy]
+            arrived = [delivery for delivery in arrived if not delivery.receipt.needs_copy]
+        self._waiting += arrived
         for delivery in self._republish(marked):
             # Its header cannot count, so it could otherwise kill workers for ever.
             delivery.lapses = SUSPECT_LAPSES

@@ -18,9 +18,14 @@ _LANDING_SECONDS = 0.05
 
 
 class Feed(Channel):
-    """A prefetch count is fixed for a subscription, so changing it means subscribing again."""
+    """A prefetch count is fixed for a subscription, so changing it means subscribing again.
 
-    def __init__(self, link: Link, queue: str) -> None:
+    A single-active-consumer queue would turn to another worker at that moment, while handlers still
+    run here. So there the first subscription is kept until `stop`.
+    """
+
+    def __init__(self, link: Link, queue: str, *, is_single_active: bool) -> None:
+        self.is_single_active = is_single_active
         self.arrivals: deque[Delivery] = deque()
         self.news = threading.Event()
         """Set when a message arrives or the channel fails."""
@@ -43,6 +48,8 @@ class Feed(Channel):
 
     def want(self, held: int, more: int, *, starved: bool) -> None:
         """Have the broker send about `more` messages beyond the `held` ones."""
+        if self.is_single_active and self._is_running:
+            return
         affordable = min(math.ceil(PREFETCH_BYTES / self._typical_bytes), MAX_PREFETCH)
         count = min(held + more, affordable)
         too_many = self._wanted >= 3 * count or self._wanted > 2 * affordable
@@ -135,7 +142,7 @@ class Feed(Channel):
         delivery = delivery_of(tag, method.redelivered, properties, body)
         self._typical_bytes = max(len(body), self._typical_bytes * 0.9, 1)
         self._unacked[tag] = method.consumer_tag
-        if self._spare_bytes < 0 and not delivery.lapses:
+        if self._spare_bytes < 0 and not delivery.lapses and not self.is_single_active:
             self._shed(tag)
         else:
             self._spare_bytes -= len(body)
@@ -159,4 +166,8 @@ class Feed(Channel):
         self._round_trip(requeue)  # Any sooner, it would come straight back.
 
     def _on_cancel(self, _frame: object) -> None:
-        self.fail(BrokerError("RabbitMQ ended the subscription, as it does for a deleted queue"))
+        reason = (
+            "RabbitMQ ended the subscription: the queue was deleted, its node is down, or a "
+            "handler ran for longer than the broker's consumer_timeout"
+        )
+        self.fail(BrokerError(reason))

@@ -5,15 +5,16 @@ finds nobody driving drives by itself. Otherwise it leaves its request with the 
 connection's own thread takes over whatever is left.
 """
 
+import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import pika
+from pika.spec import Basic
 
 from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, explain
 
@@ -94,7 +95,8 @@ class Link(_Requests):
         self._is_held_up = self._has_ended = False
         self._driving = threading.Lock()
         self._ending = threading.RLock()  # A destructor may hang up from any thread, at any time.
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        # Looked up now, since gevent may have replaced the class after this module was imported.
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._actions: deque[Callable[[], object]] = deque()
         self._underway: set[_Answer] = set()
         self.connection = pika.SelectConnection(parameters, None, self._on_close, self._on_close)
@@ -228,7 +230,7 @@ class Link(_Requests):
 
     def _run(self) -> None:
         while not self.connection.is_closed:
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 self._bell.get(timeout=0 if self._listens else _TICK)
             with self._driving, suppress(Exception):
                 self._catch_up()
@@ -244,13 +246,40 @@ class Channel(_Requests):
 
     def __init__(self, link: Link) -> None:
         super().__init__(link)
+        self._on_empty: Reply = lambda _: None
         link.ask(self._open)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        """Close it, which requeues what it holds."""
+        with suppress(BrokerError):
+            self.ask(lambda _: self.raw.close())  # The end of the channel is the only answer.
 
     def call(self, method: str, *arguments: object, **options: object) -> Any:
         """The broker's answer to one of pika's channel methods."""
         return self.ask(
             lambda reply: getattr(self.raw, method)(*arguments, **options, callback=reply)
         ).method
+
+    def get(self, name: str) -> tuple[Any, Any, bytes] | None:
+        """The method, properties and body of a queue's first message, if it has one."""
+
+        def start(reply: Reply) -> None:
+            self._on_empty = lambda _: reply(None)
+            self.raw.basic_get(name, lambda _, *message: reply(message))
+
+        message: tuple[Any, Any, bytes] | None = self.ask(start)
+        return message
+
+    def requeue_all(self) -> None:
+        self.tell(lambda: self.raw.basic_nack(0, multiple=True))
+        self.round_trip()
+
+    def round_trip(self) -> None:
+        """Return once the broker has read all that was sent. Later subscriptions have no limit."""
+        self.call("basic_qos")
 
     def fail(self, error: BrokerError) -> None:
         self.link.channels.discard(self)
@@ -262,3 +291,4 @@ class Channel(_Requests):
         self.link.channels.add(self)
         self.raw = self.link.connection.channel(on_open_callback=reply)
         self.raw.add_on_close_callback(self._on_close)
+        self.raw.add_callback(lambda frame: self._on_empty(frame), [Basic.GetEmpty], one_shot=False)

@@ -1,7 +1,7 @@
 """From a URL to pika's connection parameters."""
 
 import ssl
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode, urlsplit
 
 import pika
 
@@ -38,6 +38,9 @@ def parameters_of(url: str) -> pika.URLParameters:
         complaint = f"URL option {name!r} has a value that pika does not accept"
         _parse(f"{query.base}?{urlencode({name: value})}", complaint)
     parameters = pika.URLParameters(f"{query.base}?{urlencode(_DEFAULTS | given)}")
+    if (path := urlsplit(query.base).path).startswith("//"):
+        # Celery's spelling of the vhost "/", which pika reads as an empty name.
+        parameters.virtual_host = unquote(path[1:])
     if parameters.ssl_options:
         # Given a private CA, pika would not check the server's name.
         context = parameters.ssl_options.context

@@ -11,6 +11,7 @@ from pika.data import encode_table
 from pika.exceptions import AMQPError
 
 from babelqueue.envelope.rules import INT64_MAX
+from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import UnsupportedError
 from babelqueue.transports.messages import NO_HEADERS, SUSPECT_LAPSES, Delivery, Outgoing
 
@@ -22,19 +23,13 @@ DELAY_HEADER = "bq-delay-"
 """The start of the names that steer a message through the delay queues."""
 RETURNS_HEADER = "x-delivery-count"
 """A quorum queue's own count, by which it drops a message that keeps coming back."""
+_ATTEMPTS_HEADER = "x-attempts"
 PERSISTENT = 2
 
-_PROJECTED = frozenset({"x-schema-version", "x-source-lang", "x-attempts"})
+_PROJECTED = frozenset({"x-schema-version", "x-source-lang", _ATTEMPTS_HEADER})
 _ROUTING = ("CC", "BCC")
-_OF_ONE_JOURNEY = (
-    LAPSES_HEADER,
-    DELAY_HEADER,
-    "x-death",
-    "x-first-death-",
-    "x-last-death-",
-    RETURNS_HEADER,
-    "x-acquired-count",
-)
+_DEATH_RECORD = ("x-death", "x-first-death-", "x-last-death-")
+_OF_ONE_JOURNEY = (LAPSES_HEADER, DELAY_HEADER, RETURNS_HEADER, "x-acquired-count", *_DEATH_RECORD)
 
 
 class Parcel(Struct, gc=False):
@@ -72,7 +67,7 @@ def parcel_of(message: Outgoing) -> Parcel:
     headers: dict[str, Any] = dict(message.headers)
     for name, number in (
         ("x-schema-version", summary.schema_version),
-        ("x-attempts", summary.attempts),
+        (_ATTEMPTS_HEADER, summary.attempts),
     ):
         if number is not None and abs(number) <= INT64_MAX:
             headers[name] = number
@@ -112,13 +107,29 @@ def replica(delivery: Delivery, queue: str, delay: float = 0.0) -> Parcel:
     return Parcel(queue, delivery.body, properties, delay)
 
 
+def unchanged(delivery: Delivery, queue: str) -> Parcel:
+    """As `replica`, with RabbitMQ's record of why it dead-lettered the message."""
+    parcel = replica(delivery, queue)
+    for name, value in (delivery.receipt.properties.headers or {}).items():
+        if str(name).startswith(_DEATH_RECORD):
+            parcel.properties.headers[name] = value  # type: ignore[index]
+    return parcel
+
+
+def clear_mark(delivery: Delivery) -> None:
+    """For a message that was redelivered though no holder of it vanished."""
+    delivery.receipt.needs_copy = False
+    delivery.lapses = min(_counted_lapses(delivery.receipt.properties.headers), SUSPECT_LAPSES)
+
+
 def delivery_of(tag: int, redelivered: bool, properties: BasicProperties, body: bytes) -> Delivery:
     receipt = Receipt(tag, properties, redelivered)
     headers = properties.headers
+    stated = headers.get(_ATTEMPTS_HEADER) if headers else None
+    attempts = _attempts_beyond_the_body(stated, body) if stated else None
     if not headers or headers.keys() <= _PROJECTED:
-        return Delivery(body, receipt, NO_HEADERS, None, int(redelivered))
-    counted = headers.get(LAPSES_HEADER)
-    lapses = max(counted, 0) if isinstance(counted, int) else 0
+        return Delivery(body, receipt, NO_HEADERS, None, int(redelivered), attempts)
+    lapses = _counted_lapses(headers)
     if lapses >= SUSPECT_LAPSES and RETURNS_HEADER not in headers:
         receipt.needs_copy = False
     texts = {
@@ -127,7 +138,19 @@ def delivery_of(tag: int, redelivered: bool, properties: BasicProperties, body: 
         if isinstance(name, str) and isinstance(value, str)
         if name not in _PROJECTED and _travels(name)
     }
-    return Delivery(body, receipt, texts, None, min(lapses + redelivered, SUSPECT_LAPSES))
+    return Delivery(body, receipt, texts, None, min(lapses + redelivered, SUSPECT_LAPSES), attempts)
+
+
+def _counted_lapses(headers: Mapping[Any, Any] | None) -> int:
+    counted = headers.get(LAPSES_HEADER) if headers else None
+    return max(counted, 0) if isinstance(counted, int) else 0
+
+
+def _attempts_beyond_the_body(stated: object, body: bytes) -> int | None:
+    """Laravel's retries raise the header and leave the body as it was."""
+    if isinstance(stated, bool) or not isinstance(stated, int):
+        return None
+    return min(int(stated), INT64_MAX) if stated > max(summarize(body).attempts or 0, 0) else None
 
 
 def _short(text: str) -> str | None:

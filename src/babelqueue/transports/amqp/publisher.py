@@ -9,10 +9,11 @@ from typing import Any
 import pika
 from pika.spec import Basic
 
+from babelqueue.exceptions import PublishError
+from babelqueue.transports.amqp.delays import Router
 from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, UnroutableError
 from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.projection import Parcel
-from babelqueue.transports.amqp.topology import Topology
 from babelqueue.transports.base import BATCH_BYTES
 from babelqueue.transports.forks import reset_after_fork
 
@@ -41,7 +42,7 @@ class _Flight:
         return len(self.routed) < _FLIGHT_MESSAGES and self.bytes + len(parcel.body) <= BATCH_BYTES
 
 
-def _plan(parcels: dict[int, Parcel], topology: Topology) -> tuple[list[_Flight], Problems]:
+def _plan(parcels: dict[int, Parcel], topology: Router) -> tuple[list[_Flight], Problems]:
     """The flights, and the messages whose way could not be declared."""
     flights: list[_Flight] = []
     problems: Problems = {}
@@ -101,7 +102,8 @@ class _ConfirmingChannel(Channel):
             flight, position = self._unconfirmed.pop(tag)
             if refused:
                 flight.problems[position] = BrokerError(
-                    "RabbitMQ refused the message; consume from the queue or raise its length limit"
+                    "RabbitMQ refused the message; if the queue is full, consume from it or raise "
+                    "its length limit, and otherwise check that its node is up"
                 )
             flight.answered.add(position)
             if len(flight.answered) == len(flight.routed):
@@ -111,13 +113,20 @@ class _ConfirmingChannel(Channel):
 class Publisher:
     """Has a connection of its own, which a resource alarm can block while consumers go on."""
 
-    _session: tuple[_ConfirmingChannel, Topology] | None
+    _session: tuple[_ConfirmingChannel, Router] | None
     _failure: BrokerError | None
 
     def __init__(self, parameters: pika.URLParameters) -> None:
         self._parameters = parameters
         self._forget()
         reset_after_fork(self._forget)
+
+    def send(self, parcels: Sequence[Parcel]) -> None:
+        """As `publish`, but raises unless all are confirmed."""
+        if parcels and (problems := self.publish(parcels)):
+            first = min(problems)
+            why = f"could not publish to {parcels[first].queue!r}: {problems[first]}"
+            raise PublishError(why, sorted(problems))
 
     def publish(
         self, parcels: Sequence[Parcel], before_each_attempt: Callable[[], None] = lambda: None
@@ -152,7 +161,7 @@ class Publisher:
             topology.forget()
         return problems
 
-    def topology(self) -> Topology:
+    def topology(self) -> Router:
         return self._connect()[1]
 
     def close(self) -> None:
@@ -166,7 +175,7 @@ class Publisher:
         if self._session:
             self._session[0].link.hang_up()
 
-    def _connect(self) -> tuple[_ConfirmingChannel, Topology]:
+    def _connect(self) -> tuple[_ConfirmingChannel, Router]:
         failure = self._failure
         with self._lock:
             if self._failure and self._failure is not failure:
@@ -174,7 +183,7 @@ class Publisher:
             try:
                 if self._session is None or self._session[0].link.error:
                     link = Link(self._parameters)
-                    self._session = _ConfirmingChannel(link), Topology(link)
+                    self._session = _ConfirmingChannel(link), Router(link)
                 elif self._session[0].error:
                     self._session = _ConfirmingChannel(self._session[0].link), self._session[1]
             except BrokerError as error:
@@ -182,7 +191,13 @@ class Publisher:
                 raise
             return self._session
 
+    @property
+    def _lock(self) -> threading.Lock:
+        # Made on first use. gunicorn's gevent worker patches after it forks, and a lock from
+        # before then would block every greenlet, the one that holds it included.
+        return self._locks.get("session") or self._locks.setdefault("session", threading.Lock())
+
     def _forget(self) -> None:
-        self._lock = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}
         self._session = None
         self._failure = None

@@ -1,33 +1,34 @@
-"""RabbitMQ cannot be read without taking, so a scan holds what it keeps until it ends.
+"""RabbitMQ cannot be read without taking, so a scan has to put back what it keeps.
 
-It has a connection of its own. However that ends, what it holds goes back to its old place.
+A classic queue's messages are held until the scan's connection ends, however it ends, and so go
+back to their old places. A quorum queue drops a message that comes back too often, and a policy
+can set that limit as low as it likes. So there each message is replaced by a copy at the back.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import pika
-from pika.spec import Basic
 
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.admin import Scan
 from babelqueue.transports.amqp import projection
 from babelqueue.transports.amqp.errors import BrokerError, working_on
 from babelqueue.transports.amqp.links import Channel, Link, Reply
+from babelqueue.transports.amqp.peeks import MAX_PEEKED, Peeks, digest_of
+from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.base import BATCH_BYTES, Transport
 from babelqueue.transports.messages import Delivery, Outgoing
 
 _BATCH_MESSAGES = 250
+_BATCH_SECONDS = 0.5
+"""A quorum queue writes each get to disk, and a whole batch must arrive within the timeout."""
 _HELD_BY_A_CHANNEL = 2_500
 """For each ack, the broker walks past all that the channel held before it."""
-_WORN_AFTER = 5
-"""Returns to a quorum queue, whose limit is 20 unless a policy says otherwise."""
-
-
-def _is_worn(delivery: Delivery) -> bool:
-    returns = (delivery.receipt.properties.headers or {}).get(projection.RETURNS_HEADER)
-    return isinstance(returns, int) and returns >= _WORN_AFTER
+_MOVED_FOR_ORDER = 1_000
+"""A scan that ends early copies up to this many unread messages too, to keep the queue's order."""
 
 
 class _Holder(Channel):
@@ -43,11 +44,13 @@ class _Holder(Channel):
         self._queue = queue
         self._batch: list[Delivery] = []
         self._wanted = self._bytes = 0
-        self.tell(lambda: self.raw.add_callback(self._on_empty, [Basic.GetEmpty], one_shot=False))
+        self._deadline = 0.0
+        self._on_empty = lambda _: self._reply(self._batch)
 
     def take(self, count: int) -> list[Delivery]:
         def start(reply: Reply) -> None:
             self._reply, self._wanted, self._batch, self._bytes = reply, count, [], 0
+            self._deadline = time.monotonic() + _BATCH_SECONDS
             self.raw.basic_get(self._queue, self._on_message)
 
         batch: list[Delivery] = self.ask(start)
@@ -71,58 +74,54 @@ class _Holder(Channel):
         self.call("queue_declare", self._queue, passive=True)
 
     def _on_message(self, _channel: object, method: Any, properties: Any, body: bytes) -> None:
-        self._batch.append(projection.delivery_of(method.delivery_tag, False, properties, body))
+        tag, is_marked = method.delivery_tag, method.redelivered
+        self._batch.append(projection.delivery_of(tag, is_marked, properties, body))
         self._bytes += len(body)
         self.left = method.message_count
-        if len(self._batch) < self._wanted and self._bytes < BATCH_BYTES:
+        has_room = len(self._batch) < self._wanted and self._bytes < BATCH_BYTES
+        if has_room and time.monotonic() < self._deadline:
             self.raw.basic_get(self._queue, self._on_message)
         else:
             self._reply(self._batch)
 
-    def _on_empty(self, _frame: object) -> None:
-        self._reply(self._batch)
-
 
 class AmqpScan(Scan):
-    def __init__(
-        self,
-        parameters: pika.URLParameters,
-        queue: str,
-        exists: bool,
-        send: Callable[[Sequence[projection.Parcel]], None],
-    ) -> None:
+    def __init__(self, parameters: pika.URLParameters, publisher: Publisher, queue: str) -> None:
+        self._publisher = publisher
         self._queue = queue
-        self._exists = exists
-        self._send = send
+        topology = publisher.topology()
+        self._exists = topology.ready_count(queue) is not None
+        self._is_quorum = self._exists and topology.arguments_of(queue)["x-queue-type"] == "quorum"
         self._holders: list[_Holder] = []
-        self._worn: set[Delivery] = set()
-        with working_on("scan", queue):
-            self._link = Link(parameters)
+        self._unread = 0
+        self._has_copied = False
+        self._kept: dict[Delivery, None] = {}
+        """What has not been removed from the latest batch, in order."""
+        self._peeked: list[bytes] = []
+        self._link = Link(parameters)
 
     def __iter__(self) -> Iterator[list[Delivery]]:
         # Counted by the first get. A plain count overtakes messages that are being given back.
         batch = self._take(1) if self._exists else []
-        unread = self._holders[-1].left if batch else 0
+        self._unread = self._holders[-1].left if batch else 0
         while batch:
-            self._worn = set(filter(_is_worn, batch))
             yield batch
-            self._replace_worn()
-            batch = self._take(min(unread, _BATCH_MESSAGES)) if unread else []
-            unread -= len(batch)
+            batch = self._next_batch()
 
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         if deliveries:
             with working_on("remove messages from", self._queue):
                 self._holders[-1].ack(deliveries)
-            self._worn.difference_update(deliveries)
+            for delivery in deliveries:
+                self._kept.pop(delivery, None)
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
         """With the properties, and the headers that are not text."""
-        for delivery in copies:
-            headers = delivery.receipt.properties.headers or {}
-            for name in delivery.headers:
-                headers.pop(name, None)  # The copy has those of them that are to stay.
-        self._send([projection.successor(*pair) for pair in copies.items()])
+        parcels = [projection.successor(*pair) for pair in copies.items()]
+        for (delivery, copy), parcel in zip(copies.items(), parcels, strict=True):
+            for name in delivery.headers.keys() - copy.headers.keys():
+                (parcel.properties.headers or {}).pop(name, None)
+        self._publisher.send(parcels)
 
     def purge(self) -> int:
         if not self._exists:
@@ -132,21 +131,47 @@ class AmqpScan(Scan):
 
     def close(self) -> None:
         with suppress(TransportError):
-            self._replace_worn()
+            self._put_back()
+            while self._has_copied and 0 < self._unread <= _MOVED_FOR_ORDER:
+                self._next_batch()
+                self._put_back()
+        if self._peeked:
+            Peeks(self._link, self._publisher, self._queue).add(self._peeked)
         with suppress(BrokerError):
             # Newest first, so that the broker finds each one's place at the head.
             while self._holders:
                 self._holders.pop().give_back()
         self._link.close()
 
-    def _replace_worn(self) -> None:
-        """A quorum queue drops what is given back too often. A copy starts that count again."""
-        if worn := list(self._worn):
-            self._send([projection.replica(delivery, self._queue) for delivery in worn])
-            self.remove(worn)
+    def _next_batch(self) -> list[Delivery]:
+        self._put_back()
+        batch = self._take(min(self._unread, _BATCH_MESSAGES)) if self._unread else []
+        self._unread = self._unread - len(batch) if batch else 0
+        return batch
+
+    def _put_back(self) -> None:
+        kept, self._kept = list(self._kept), {}
+        # For a queue whose type the broker would not tell: only a quorum queue counts returns.
+        self._is_quorum = self._is_quorum or any(map(_was_returned, kept))
+        if not self._is_quorum:
+            if len(self._peeked) < MAX_PEEKED:
+                self._peeked += [digest_of(each) for each in kept if not each.receipt.needs_copy]
+        elif kept:
+            problems = self._publisher.publish(
+                [projection.unchanged(delivery, self._queue) for delivery in kept]
+            )
+            # What has no copy, as in a full queue, is held until the end and given back.
+            self.remove([delivery for at, delivery in enumerate(kept) if at not in problems])
+            self._has_copied = True
 
     def _take(self, count: int) -> list[Delivery]:
         with working_on("scan", self._queue):
             if not self._holders or self._holders[-1].held >= _HELD_BY_A_CHANNEL:
                 self._holders.append(_Holder(self._link, self._queue))
-            return self._holders[-1].take(count)
+            batch = self._holders[-1].take(count)
+        self._kept = dict.fromkeys(batch)
+        return batch
+
+
+def _was_returned(delivery: Delivery) -> bool:
+    return projection.RETURNS_HEADER in (delivery.receipt.properties.headers or {})

@@ -33,7 +33,7 @@ class Tally:
 
     def begin_run(self) -> None:
         with self._warning_of_failure():
-            self.lapses = self._publisher.topology().declare_tally(self._name)
+            self.lapses = self._publisher.topology().declare_notes(self._name)
             self._note(1)
 
     def end_run(self, *, will_run_again: bool) -> None:
@@ -41,7 +41,7 @@ class Tally:
             topology = self._publisher.topology()
             topology.delete_queue(self._name)
             if will_run_again and self.lapses:
-                topology.declare_tally(self._name)
+                topology.declare_notes(self._name)
                 self._note(self.lapses)
 
     def _note(self, runs: int) -> None:

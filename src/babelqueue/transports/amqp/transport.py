@@ -1,19 +1,18 @@
 """The RabbitMQ transport: its options, publishing, and what operators need."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import pika
 
-from babelqueue.exceptions import ConfigurationError, PublishError
+from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.admin import Admin, Counts, Resource
 from babelqueue.transports.amqp import projection
 from babelqueue.transports.amqp.consumer import AmqpConsumer
+from babelqueue.transports.amqp.delays import MAX_DELAY
 from babelqueue.transports.amqp.errors import working_on
 from babelqueue.transports.amqp.options import parameters_of
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.scan import AmqpScan
-from babelqueue.transports.amqp.topology import MAX_DELAY
 from babelqueue.transports.base import Consumer, Traits, Transport
 from babelqueue.transports.messages import Outgoing
 
@@ -40,7 +39,7 @@ class PikaTransport(Transport):
             projection.check_headers(message.headers)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
-        _send(self._publisher, [projection.parcel_of(each) for each in messages])
+        self._publisher.send([projection.parcel_of(each) for each in messages])
 
     def open(self, queue: str) -> Consumer:
         with working_on("consume", queue):
@@ -62,8 +61,7 @@ class AmqpAdmin(Admin):
 
     def scan(self, queue: str, wait: float = 1.0) -> AmqpScan:
         with working_on("scan", queue):
-            exists = self._publisher.topology().ready_count(queue) is not None
-        return AmqpScan(self._parameters, queue, exists, partial(_send, self._publisher))
+            return AmqpScan(self._parameters, self._publisher, queue)
 
     def purge(self, queue: str) -> int:
         with self.scan(queue) as scan:
@@ -78,14 +76,6 @@ class AmqpAdmin(Admin):
                 if not dry_run:
                     topology.declare_queue(name)
         return resources
-
-
-def _send(publisher: Publisher, parcels: Sequence[projection.Parcel]) -> None:
-    if parcels and (problems := publisher.publish(parcels)):
-        first = min(problems)
-        raise PublishError(
-            f"could not publish to {parcels[first].queue!r}: {problems[first]}", sorted(problems)
-        )
 
 
 def _check_name(queue: str) -> None:

@@ -9,8 +9,8 @@ from pika import BasicProperties
 
 from babelqueue.exceptions import PublishError
 from babelqueue.testing.contract.rig import bodies, envelope
+from babelqueue.transports.amqp.delays import LEVELS, MAX_DELAY, STEP_MS, levels_of
 from babelqueue.transports.amqp.projection import Parcel
-from babelqueue.transports.amqp.topology import LEVELS, MAX_DELAY, STEP_MS, levels_of
 from babelqueue.transports.messages import Action, Settlement
 from tests.contract.brokers.amqp import QUORUM
 from tests.contract.stage import fail
@@ -37,7 +37,7 @@ def test_jittered_delays_each_end_once_and_not_early(stage):
 
 
 def test_a_delay_queue_that_was_deleted_is_declared_again_and_not_skipped(stage):
-    delay, name = 6553.55, "babelqueue.delay.6553600ms"
+    delay, name = 6553.55, "babelqueue.delay.v2.6553600ms"
     stage.transport.publish_delayed(stage.queue, "a", delay)
     stage.broker.delete_queue(name)
     stage.transport.publish_delayed(stage.queue, "b", delay)
@@ -50,7 +50,7 @@ def test_every_publisher_waits_for_a_new_delay_queue_until_one_has_sealed_it(sta
     creator = stage.transport._publisher.topology()
     creator.route(Parcel(stage.queue, b"", BasicProperties(), delay=0.1))
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=waits.append)
-    monkeypatch.setattr("babelqueue.transports.amqp.topology.time", clock)
+    monkeypatch.setattr("babelqueue.transports.amqp.delays.time", clock)
     for must_wait in (True, False):
         waits.clear()
         stage.app(url=stage.url).transport.publish_delayed(stage.queue, "a", 0.1)
@@ -113,3 +113,9 @@ def test_the_documented_permissions_are_enough(start_private):
         stage.rig.close()
     stage.work(fail, retry_backoff=0.1, max_attempts=2)
     assert stage.dead_letter()["dead_letter"]["attempts"] == 2
+
+
+def test_a_queue_with_the_longest_name_has_delays(stage):
+    rig = stage.rig.another(stage.queue.ljust(250, "x"))
+    stage.transport.publish_delayed(rig.queue, "a", 0.1)
+    assert rig.take_one().body == b"a"

@@ -1,0 +1,186 @@
+"""The way of a delayed message through the delay queues.
+
+RabbitMQ expires messages only at the head of a queue, so each delay queue has one fixed wait:
+0.1 s, 0.2 s, 0.4 s and so on. A delay is a binary number of steps. Each level's exchange puts a
+message in its queue if that bit's header is 1, and passes it down if it is 0. At the bottom it
+enters its own queue's due queue, so that a full or missing queue holds up no other's delays.
+
+Only headers steer a message, because a policy can replace its routing key at every level.
+"""
+
+import hashlib
+import math
+import time
+from contextlib import suppress
+from typing import Any
+
+from babelqueue.transports.amqp.errors import BrokerError
+from babelqueue.transports.amqp.links import Channel, Link
+from babelqueue.transports.amqp.projection import DELAY_HEADER, SHORT_STRING_BYTES, Parcel
+from babelqueue.transports.amqp.topology import Topology
+
+STEP_MS = 100
+LEVELS = 26
+"""One more would pass the longest expiry that RabbitMQ 3 accepts."""
+MAX_DELAY = (2**LEVELS - 1) * STEP_MS // 1000
+_RETRY_LEVELS = range(12)
+"""Enough for 409 s, and so for every default retry. They are made together, for one wait."""
+_PREFIX = "babelqueue.delay.v2."
+_DUE_EXCHANGE = f"{_PREFIX}due"
+_DESTINATION_HEADER = f"{DELAY_HEADER}queue"
+_NOT_FOUND = 404
+_SAVING_SECONDS = 1.0
+"""A broker that is killed this soon after it made a quorum queue can forget what that confirmed."""
+_RENEWED = f"{_PREFIX}renewed"
+"""Holds a message while the last renewal, by any process, is recent."""
+_RENEWAL_MS = 300_000
+"""Longer than the wait of any renewed level, so that no message is requeued by two renewals."""
+_CHECK_SECONDS = 60.0
+
+
+def levels_of(delay: float) -> list[int]:
+    """The levels whose waits add up to `delay`, rounded up to a step."""
+    steps = math.ceil(min(delay, MAX_DELAY) * 1000 / STEP_MS)
+    return [level for level in range(LEVELS) if steps >> level & 1]
+
+
+def due_queue_of(queue: str) -> str:
+    name = f"{_DUE_EXCHANGE}.{queue}"
+    fits = len(name.encode()) <= SHORT_STRING_BYTES
+    return name if fits else f"{_DUE_EXCHANGE}.{_digest(queue)}"
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _name(level: int) -> str:
+    return f"{_PREFIX}{STEP_MS << level}ms" if level >= 0 else _DUE_EXCHANGE
+
+
+def _bit(level: int, is_set: bool) -> dict[Any, str]:
+    return {f"{DELAY_HEADER}{level}": "1" if is_set else "0"}
+
+
+class Router(Topology):
+    """Declares what a message will pass on the way to its queue."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self._unsaved: dict[str, float] = {}
+        """The seals that are still to be declared, and when."""
+        self._check_at: dict[str, float] = {}
+        """For each queue, when to see again to the delay queues that lead to it."""
+
+    def route(self, parcel: Parcel) -> str:
+        """Declare what `parcel` will pass, add the headers that steer it, and name its exchange."""
+        queue = parcel.queue
+        if not parcel.delay:
+            self.ensure_queue(queue)
+            return ""
+        self._once(self._declare_destination, queue)
+        if time.monotonic() >= self._check_at.get(queue, 0):
+            self._renew(queue)
+            self._check_at[queue] = time.monotonic() + _CHECK_SECONDS
+        levels = levels_of(parcel.delay)
+        self._once(self._declare_due_queue, queue)
+        for level in levels:
+            self._once(self._declare_level, level)
+        headers = parcel.properties.headers = dict(parcel.properties.headers or {})
+        for level in range(levels[-1] + 1):
+            headers.update(_bit(level, level in levels))
+        headers[_DESTINATION_HEADER] = queue
+        parcel.properties.expiration = None  # It would end the wait early.
+        return _name(levels[-1])
+
+    def wait_until_saved(self) -> None:
+        """Call this between `route` and publishing. It waits only for a new delay queue.
+
+        A queue does not tell its age, so whoever has waited declares a seal: an unused exchange.
+        """
+        for seal, saved_at in self._unsaved.copy().items():
+            time.sleep(max(saved_at - time.monotonic(), 0))
+            self._unsaved.pop(seal, None)
+            with suppress(BrokerError):  # Then the next process waits too.
+                self.call("exchange_declare", seal, "fanout", durable=True)
+
+    def _renew(self, queue: str) -> None:
+        """An `expires` policy deletes a quorum queue that nobody reads, messages and all."""
+        if not self._is_renewed():
+            self.forget()
+            for level in _RETRY_LEVELS:
+                self._once(self._declare_level, level)
+            if not self._is_renewed():
+                self._use(_note_renewal)
+                for level in _RETRY_LEVELS:
+                    self._read(_name(level))
+        self._declared.discard((self._declare_due_queue.__name__, queue))
+        self._once(self._declare_due_queue, queue)
+        self._read(due_queue_of(queue))
+
+    def _is_renewed(self) -> bool:
+        arguments = {
+            "x-queue-type": "classic",
+            "x-message-ttl": _RENEWAL_MS,
+            "x-dead-letter-exchange": _DUE_EXCHANGE,  # which drops it; a policy's would not
+        }
+        try:
+            found = self.call("queue_declare", _RENEWED, durable=True, arguments=arguments)
+        except BrokerError:
+            if self._link.error:
+                raise
+            return True  # Its node is down, which must not stop delays.
+        return bool(found.message_count)
+
+    def _read(self, queue: str) -> None:
+        # A requeued message still expires at its own time.
+        with Channel(self._link) as channel:
+            if channel.get(queue):
+                channel.requeue_all()
+
+    def _declare_destination(self, queue: str) -> None:
+        try:
+            self.declare_queue(queue)
+        except BrokerError as error:
+            if error.code != _NOT_FOUND:  # Its node is down, and the due queue will wait for it.
+                raise
+
+    def _declare_exchange(self, level: int) -> None:
+        self.call("exchange_declare", _name(level), "headers", durable=True)
+        if level >= 0:
+            self._once(self._declare_exchange, level - 1)
+            self.call("exchange_bind", _name(level - 1), _name(level), "", _bit(level, False))
+
+    def _declare_level(self, level: int) -> None:
+        self._once(self._declare_exchange, level)
+        name = _name(level)
+        self._declare_waiting_queue(name, STEP_MS << level, _name(level - 1), "")
+        self.call("queue_bind", name, name, "", _bit(level, True))
+
+    def _declare_due_queue(self, queue: str) -> None:
+        self._once(self._declare_exchange, -1)
+        name = due_queue_of(queue)
+        self._declare_waiting_queue(name, 1, "", queue)
+        self.call("queue_bind", name, _DUE_EXCHANGE, "", {_DESTINATION_HEADER: queue})
+
+    def _declare_waiting_queue(self, name: str, wait_ms: int, exchange: str, key: str) -> None:
+        arguments = {
+            "x-message-ttl": wait_ms,
+            "x-dead-letter-exchange": exchange,
+            "x-dead-letter-routing-key": key,
+            # Only with all three is a message kept until the next queue has confirmed it.
+            "x-queue-type": "quorum",
+            "x-dead-letter-strategy": "at-least-once",
+            "x-overflow": "reject-publish",
+        }
+        seal = f"babelqueue.saved.{_digest(name)}"
+        if self.ready_count(name) is None:
+            self.call("exchange_delete", seal)
+        self.call("queue_declare", name, durable=True, arguments=arguments)
+        if not self.has_exchange(seal):
+            self._unsaved.setdefault(seal, time.monotonic() + _SAVING_SECONDS)
+
+
+def _note_renewal(channel: Channel) -> None:
+    channel.tell(lambda: channel.raw.basic_publish("", _RENEWED, b""))
+    channel.round_trip()
