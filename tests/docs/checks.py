@@ -9,7 +9,7 @@ from pathlib import Path
 import redis
 
 from babelqueue import BabelQueue, EnvelopeCodec
-from babelqueue.transports.amqp import topology
+from babelqueue.transports.amqp import delays
 from conformance import manifest
 from conformance.live_redis import LiveRedis
 from conformance.runner import run
@@ -49,7 +49,7 @@ def redis_command(text, server_url):
 def rabbitmq_permissions(text, server_url):
     allowed = re.compile(text.strip())
     dead_letters = BabelQueue("amqp://localhost").dead_letter_queue_of("orders")
-    for name in ("orders", dead_letters, "orders" + topology.DUE_SUFFIX, topology._name(0)):
+    for name in ("orders", dead_letters, delays.due_queue_of("orders"), delays._name(0)):
         assert allowed.search(name), name
     assert not allowed.search("invoices")
 
