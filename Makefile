@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait on a broker or a lease, so more workers than cores pay off.
 PYTEST_ARGS ?= -n 6 --dist worksteal
 
-.PHONY: demo test lint conformance bench chaos
+.PHONY: demo test test-quick test-lowest lint conformance bench chaos
 
 demo: .venv/installed
 	$(BIN)/python examples/orders/demo.py
@@ -11,6 +11,13 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m tests.servers
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-quick: .venv/installed-dev
+	$(BIN)/pytest --quick -rfE $(PYTEST_ARGS)
+
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/python -m tests.servers
+	.venv-lowest/bin/pytest $(PYTEST_ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -34,6 +41,13 @@ chaos: .venv/installed-dev
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ .venv/installed
+
+.venv-lowest/installed: pyproject.toml tests/lowest.py | $(BIN)/pip
+	$(BIN)/python -m venv --clear .venv-lowest
+	$(BIN)/python -m tests.lowest > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint .venv-lowest/constraints.txt --editable '.[test]'
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed; try: make PYTHON=python3.12")'

@@ -5,13 +5,20 @@ from xmlrpc.client import ServerProxy
 import pytest
 
 from babelqueue.envelope.text import well_formed
+from tests.quick import QuickRun, skip_server
 from tests.servers.shared import SharedServers, url_of
 from tests.servers.sqs import keep_off_aws
 
 SERVERS = pytest.StashKey()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip tests that need another process")
+
+
 def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.register(QuickRun())
     # A run in the background ignores Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     keep_off_aws()
@@ -40,6 +47,8 @@ def pytest_runtest_makereport():
 @pytest.fixture(scope="session")
 def server_url(pytestconfig):
     """`server_url("redis")` is the URL of the server that the whole run shares."""
+    if pytestconfig.getoption("quick"):
+        return skip_server
     return lambda name: url_of(name, pytestconfig.stash[SERVERS])
 
 

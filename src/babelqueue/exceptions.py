@@ -120,8 +120,9 @@ def too_large(problem: str) -> MessageTooLargeError:
 
 def missing_extra(what: str, package: str | None, extra: str) -> ConfigurationError:
     return ConfigurationError(
-        f"{what} needs the package {package!r}; install babelqueue again with the extra [{extra}], "
-        f"from its path or git URL: pip install '.[{extra}]' in its clone"
+        f"{what} needs the package {package!r}; install babelqueue again with the extra [{extra}]: "
+        f"pip install git+URL 'babelqueue[{extra}]' with its repository's URL, "
+        f"or pip install '.[{extra}]' in its clone"
     )
 
 
