@@ -110,7 +110,6 @@ def test_a_native_job_that_we_release_reaches_laravel_byte_for_byte(laravel, url
     assert laravel("finish", seconds_ahead=60) == original
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the policy takes these for poison")
 @pytest.mark.parametrize("data", [[], [[]], [[1, 2]], [7], ["é"]], ids=repr)
 def test_so_does_a_native_job_whose_data_is_no_object(laravel, url, redis_url, queue, data):
     laravel("push_with_data", data=data)

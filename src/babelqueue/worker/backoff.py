@@ -61,7 +61,7 @@ def backoff_of(own: BackoffOptions, inherited: BackoffOptions) -> Backoff | Back
     """For a handler, each option that it leaves out is the app's. A function stands alone."""
     given, defaults = _given(own), _given(inherited)
     if callable(given.get("retry_backoff")):
-        if _from_parts(**given | {"retry_backoff": 0}) != Backoff(0):
+        if _from_parts(**{**given, "retry_backoff": 0}) != Backoff(0):  # type: ignore[arg-type]
             raise ConfigurationError("a retry_backoff function takes no multiplier, max or jitter")
     elif not callable(defaults.get("retry_backoff")) or not given:
         given = defaults | given

@@ -71,6 +71,8 @@ class Policy:
             return self._poison(delivery, f"the body is larger than the limit of {limit:,} bytes")
         envelope = read(delivery.body, self._settings.empty_array_as_object)
         if isinstance(envelope, Poison):
+            if self._is_laravels_to_run(envelope):
+                return self._release_unknown(delivery, "it is a native Laravel job")
             return self._poison(delivery, envelope.cause)
         version = envelope.meta.get("schema_version")
         if version != SCHEMA_VERSION and version is not None:
@@ -127,11 +129,22 @@ class Policy:
             case UnknownUrnStrategy.DELETE:
                 return Settlement(Action.ACK, delivery, error=why)
             case UnknownUrnStrategy.RELEASE:
-                delay = self._settings.unknown_urn_release_delay or MIN_RELEASE_DELAY
-                return Settlement(Action.RELEASE, delivery, delay=delay, error=why)
+                return self._release_unknown(delivery, why)
             case UnknownUrnStrategy.DEAD_LETTER:
                 return self._record(delivery, "unknown_urn", envelope.attempts, why)
         return Call(self._unknown, envelope, delivery)
+
+    def _release_unknown(self, delivery: Delivery, why: str) -> Settlement:
+        delay = self._settings.unknown_urn_release_delay or MIN_RELEASE_DELAY
+        return Settlement(Action.RELEASE, delivery, delay=delay, error=why)
+
+    def _is_laravels_to_run(self, poison: Poison) -> bool:
+        """Laravel's own jobs may have any `data`, and share a queue with ours under "release"."""
+        members = poison.members or {}
+        job = members.get("job")
+        is_native = isinstance(job, str) and "displayName" in members and "meta" not in members
+        releases = self._settings.on_unknown_urn == UnknownUrnStrategy.RELEASE
+        return releases and is_native and job not in self._routes
 
     def _give_up(
         self,
