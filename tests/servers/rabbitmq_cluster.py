@@ -7,7 +7,15 @@ from tests.servers.base import Server
 from tests.servers.rabbitmq import RabbitMqServer
 
 
-class _Guest(RabbitMqServer):
+class _Node(RabbitMqServer):
+    start_timeout = 120
+
+    def is_ready(self):
+        # The port of a starting node can accept a connection before the node serves clients.
+        return "started TCP listener" in self.log.read_text()
+
+
+class _Guest(_Node):
     """A node that uses the port mapper of another, as nodes on one host must."""
 
     def __init__(self, directory, host):
@@ -21,7 +29,7 @@ class _Guest(RabbitMqServer):
 @contextmanager
 def rabbitmq_cluster(directory):
     """The running nodes. Any but the first may be stopped and started again."""
-    first = RabbitMqServer(directory / "node-0")
+    first = _Node(directory / "node-0")
     others = [_Guest(directory / f"node-{number}", first) for number in (1, 2)]
     for node in first, *others:
         cookie = node.directory / ".erlang.cookie"
