@@ -29,7 +29,7 @@ class Sentinel(Node):
         return b"+monitor" in self.log.read_bytes()
 
     def knows_everyone(self):
-        state = self.client.sentinel_master(SERVICE)
+        state = self.client.execute_command("SENTINEL MASTER", SERVICE)
         replicas = self.client.sentinel_slaves(SERVICE)
         return state["num-other-sentinels"] == 2 and any(
             replica["master-link-status"] == "ok" for replica in replicas

@@ -3,10 +3,11 @@
 import re
 
 import pytest
+import redis
 
 from babelqueue.exceptions import PublishError
 from babelqueue.transports.redis import sentinel
-from tests.servers.base import LOOPBACK
+from tests.servers.base import LOOPBACK, free_port
 from tests.servers.redis_node import make_tls
 from tests.servers.redis_sentinel import SENTINEL_PASSWORD, SERVICE, RedisSentinel
 from tests.support import wait_until
@@ -32,7 +33,12 @@ def fail_over(group):
     """By the last Sentinel of the URL, so that the first knows nothing of it."""
     leader = group.sentinels[-1].client
     leader.sentinel_failover(SERVICE)
-    wait_until(lambda: leader.sentinel_get_master_addr_by_name(SERVICE)[1] == group.replica.port)
+    wait_until(
+        lambda: (
+            leader.execute_command("SENTINEL GET-MASTER-ADDR-BY-NAME", SERVICE)[1]
+            == group.replica.port
+        )
+    )
 
 
 def test_publishes_leave_a_replaced_primary_that_would_still_take_them(
@@ -118,3 +124,16 @@ def test_the_risks_are_the_primarys(connect, group):
     group.primary.client.config_set("maxmemory-policy", "allkeys-lfu")
     [risk] = connect(group.url).admin.risks()
     assert "allkeys-lfu" in risk
+
+
+def test_a_sentinel_that_is_down_is_not_tried_again_within_a_call(connect, monkeypatch, queue):
+    attempts = []
+
+    def refuse(connection):
+        attempts.append(connection.port)
+        raise redis.ConnectionError("refused")
+
+    monkeypatch.setattr(redis.Connection, "_connect", refuse)
+    with pytest.raises(PublishError, match="0 of 1 Sentinels"):
+        send(connect(f"redis+sentinel://{LOOPBACK}:{free_port()}/{SERVICE}"), queue, job())
+    assert len(attempts) == 1

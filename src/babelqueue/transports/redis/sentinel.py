@@ -10,6 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 from redis.sentinel import Sentinel
 from redis.utils import str_if_bytes
 
@@ -35,7 +37,8 @@ class SentinelDirectory(Directory):
     def __init__(
         self, sentinels: Sequence[Address], service: str, client_options: Mapping[str, Any]
     ) -> None:
-        options = {**client_options, **_LIMITS}
+        # By default, redis-py 6 and 7 would spend seconds on retrying a Sentinel that is down.
+        options = {**client_options, **_LIMITS, "retry": Retry(NoBackoff(), 0)}
         self._sentinels: list[redis.Redis] = Sentinel(sentinels, sentinel_kwargs=options).sentinels
         self._service = service
         self._skipped_until: dict[redis.Redis, float] = {}
@@ -85,10 +88,11 @@ class SentinelDirectory(Directory):
         return self._skipped_until.get(sentinel, 0) > time.monotonic()
 
     def _ask(self, sentinel: Any) -> _Opinion:
-        state = sentinel.sentinel_master(self._service)
+        # Not `sentinel_master()`, which raises TypeError in redis-py 6.4.
+        state = sentinel.execute_command("SENTINEL MASTER", self._service)
         epoch, step = state["config-epoch"], state.get("failover-state")
         if step in ("reconf_slaves", "update_config"):
             # The new primary serves already, but the state still has the old one's address.
-            primary = sentinel.sentinel_get_master_addr_by_name(self._service)
+            primary = sentinel.execute_command("SENTINEL GET-MASTER-ADDR-BY-NAME", self._service)
             return _Opinion(epoch, False, (str_if_bytes(primary[0]), primary[1]))
         return _Opinion(epoch, step is not None, (state["ip"], state["port"]))
