@@ -96,7 +96,7 @@ def test_a_login_over_tls_works_with_the_documented_rights_and_stays_secret(serv
     def app(password, options):
         url = f"{server.url_for_ada(password)}?group_id=g&{options}"
         transport = stage.enter_context(KafkaTransport(url, debug="conf,security,broker"))
-        return BabelQueue(transport=transport, queue=stage.queue)
+        return BabelQueue(transport=transport, queue=stage.queue, max_attempts=3, retry_backoff=0)
 
     def assert_refused(app, why):
         with pytest.raises(BabelQueueError, match=why) as raised:
