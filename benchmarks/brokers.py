@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from benchmarks.drivers.sdks import WARM_UP
 from benchmarks.peers import CACHE
 from tests.servers.base import Server

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from msgspec import Struct
 
-from babelqueue.transports.messages import SUSPECT_LAPSES
+from babelqueue.worker.isolation import SUSPECT_LAPSES
 from chaos.blame import Account, Blame
 from chaos.messages import MAX_ATTEMPTS, is_doomed, is_intact
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from babelqueue import BabelQueue
+from babelqueue.core.context import current_call
 from babelqueue.exceptions import PublishError, TransportError
-from babelqueue.transports.messages import SUSPECT_LAPSES
-from babelqueue.worker.routes import current_call
+from babelqueue.worker.isolation import SUSPECT_LAPSES
 from chaos.ledger import Confirmed, Ledger, Pen, Ran, Sent
 from chaos.messages import FOREIGN, MAX_ATTEMPTS, URN, fails, foreign_body, is_intact, payload_of
 
@@ -67,7 +67,7 @@ def work(transport, queue, name, directory, concurrency, handler_seconds, is_asy
     def record(data, envelope):
         call, number, attempts = current_call.get(), data["n"], envelope["attempts"]
         send, body, failed = envelope["trace_id"], call.delivery.body, fails(number, attempts)
-        isolated = call.delivery.lapses >= SUSPECT_LAPSES and call.holdings.bytes() == len(body)
+        isolated = call.delivery.lapses >= SUSPECT_LAPSES and len(call.session.held) == 1
         outcome = attempts, failed, is_intact(number, send, body), isolated
         pen.write(Ran(time.time(), pen.process, send, number, *outcome))
         data.clear()  # must not reach a retry or a dead letter

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import redis
 
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from chaos.faults import ON_PROCESSES, ON_SERVERS
 from tests.contract.brokers import BROKERS
 from tests.servers.proxy import Proxy

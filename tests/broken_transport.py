@@ -2,8 +2,8 @@
 
 import json
 
-from babelqueue.transports.messages import Action, Settlement
-from babelqueue.transports.urls import transport_for
+from babelqueue.core.messages import Action, Settlement
+from babelqueue.transports.registry import transport_for
 
 
 def number_of(message):

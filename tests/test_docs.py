@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 from babelqueue import BabelQueue
+from babelqueue.core.routes import HandlerOptions
 from babelqueue.publishing.options import PublishOptions
-from babelqueue.worker.routes import HandlerOptions
 from tests.docs.checks import check_for
 from tests.docs.pages import PAGES, ROOT, blocks_of
 from tests.docs.scenes import SCENES

@@ -4,11 +4,11 @@ import pytest
 
 from babelqueue import BabelQueue, InMemoryTransport
 from babelqueue import redrive as module
+from babelqueue.core.messages import Delivery
 from babelqueue.envelope import records
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.redrive import describe, iter_redrive, redrive
 from babelqueue.replay import bypass_external_effects, is_replay
-from babelqueue.transports.messages import Delivery
 
 BODY = b'{"job":"urn:a","trace_id":"t","data":{},"meta":{"id":"m","queue":"first"},"attempts":0}'
 BLOCK = records.block("failed", "q", 3, 2.0, error="boom", exception="Oops", traceback="line 1")

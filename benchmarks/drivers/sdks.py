@@ -48,8 +48,8 @@ class Ours(Sdk):
         self.app.consume(max_messages=count, concurrency=concurrency)
 
     def publish_raw(self, queue: str, bodies: Iterable[str]) -> None:
+        from babelqueue.core.messages import Outgoing
         from babelqueue.envelope.summary import summarize
-        from babelqueue.transports.messages import Outgoing
 
         encoded = map(str.encode, bodies)
         self.app.transport.send([Outgoing(queue, body, summarize(body)) for body in encoded])

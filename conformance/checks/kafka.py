@@ -7,11 +7,11 @@ from unittest.mock import patch
 from confluent_kafka import Message
 
 from babelqueue import BabelQueueError
+from babelqueue.core.messages import Action
 from babelqueue.kafka_transport import KafkaTransport
 from babelqueue.transports.kafka import projection as records
 from babelqueue.transports.kafka.tiers import Tiers
 from babelqueue.transports.kafka.writer import Writer
-from babelqueue.transports.messages import Action
 from conformance.case import Case, compare
 from conformance.checks.watching import Watched
 from conformance.checks.worker import QUEUE, body_with, work_on, worker_of

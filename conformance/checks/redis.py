@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from babelqueue import BabelQueueError
+from babelqueue.core.messages import Action, Delivery, Outgoing, Settlement
 from babelqueue.envelope.summary import summarize
 from babelqueue.redis_transport import RedisTransport
-from babelqueue.transports.messages import Action, Delivery, Outgoing, Settlement
 from conformance.case import Case, Failed, Fields, compare
 from conformance.checks.worker import bodies_in, consume, worker_of
 from conformance.live_redis import LiveRedis

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from babelqueue import InMemoryTransport
-from babelqueue.transports.base import Consumer, Transport
-from babelqueue.transports.messages import Delivery, Failure, Outgoing, Settlement
+from babelqueue.core.messages import Delivery, Failure, Outgoing, Settlement
+from babelqueue.transports.base import Transport
+from babelqueue.transports.consumer import Consumer
 
 
 class Watched(InMemoryTransport):

@@ -6,8 +6,8 @@ from copy import copy
 from typing import Any
 
 from babelqueue import BabelQueue, EnvelopeCodec
+from babelqueue.core.signatures import Handler
 from babelqueue.transports.base import Transport
-from babelqueue.worker.routes import Handler
 from conformance.case import Case, Failed, Fields
 from conformance.checks.watching import Watched
 

@@ -30,11 +30,11 @@ _EXPORTS = {
     "replay": ["HEADER_REPLAY_BYPASS", "bypass_external_effects", "is_replay"],
     "retries": ["RetriesExhausted", "durable_retry"],
     "transports.base": ["Transport"],
-    "transports.messages": ["ReceivedMessage"],
+    "core.messages": ["ReceivedMessage"],
     "transports.sqlite": ["InMemoryTransport", "SqliteTransport"],
-    "worker.hooks": ["Event"],
+    "core.hooks": ["Event"],
     "worker.receiving": ["Message"],
-    "worker.routes": ["headers_from_context"],
+    "core.context": ["headers_from_context"],
     "worker.settings": ["UnknownUrnStrategy"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

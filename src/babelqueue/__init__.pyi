@@ -5,6 +5,9 @@ from babelqueue.codec import SOURCE_LANG as SOURCE_LANG
 from babelqueue.codec import EnvelopeCodec as EnvelopeCodec
 from babelqueue.codec import HasTraceId as HasTraceId
 from babelqueue.codec import PolyglotMessage as PolyglotMessage
+from babelqueue.core.context import headers_from_context as headers_from_context
+from babelqueue.core.hooks import Event as Event
+from babelqueue.core.messages import ReceivedMessage as ReceivedMessage
 from babelqueue.exceptions import BabelQueueError as BabelQueueError
 from babelqueue.exceptions import DecryptError as DecryptError
 from babelqueue.exceptions import QueueFull as QueueFull
@@ -28,12 +31,9 @@ from babelqueue.replay import is_replay as is_replay
 from babelqueue.retries import RetriesExhausted as RetriesExhausted
 from babelqueue.retries import durable_retry as durable_retry
 from babelqueue.transports.base import Transport as Transport
-from babelqueue.transports.messages import ReceivedMessage as ReceivedMessage
 from babelqueue.transports.sqlite import InMemoryTransport as InMemoryTransport
 from babelqueue.transports.sqlite import SqliteTransport as SqliteTransport
-from babelqueue.worker.hooks import Event as Event
 from babelqueue.worker.receiving import Message as Message
-from babelqueue.worker.routes import headers_from_context as headers_from_context
 from babelqueue.worker.settings import UnknownUrnStrategy as UnknownUrnStrategy
 
 __version__: str

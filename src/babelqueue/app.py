@@ -3,44 +3,46 @@
 import logging
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from babelqueue.envelope.text import BLANK, has_text
+from babelqueue.core.backoff import BackoffFunction, BackoffOptions
+from babelqueue.core.forks import reset_after_fork
+from babelqueue.core.hooks import EventName, Hook, middleware_for
+from babelqueue.core.middleware import Chain
+from babelqueue.core.routes import (
+    Guarantee,
+    HandlerOptions,
+    ReceiveRoute,
+    Routes,
+    check_urn,
+    is_at_most_once,
+)
+from babelqueue.core.signatures import Handler
+from babelqueue.core.urls import default_url, without_secrets
+from babelqueue.core.validation import check_count, check_queue_name
 from babelqueue.exceptions import ConfigurationError, TransportError, UnsupportedError, seconds
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.publisher import Publication, Publisher, Subscribers
 from babelqueue.publishing.stream import Stream
 from babelqueue.publishing.transaction import Transaction
-from babelqueue.transports.base import Transport, check_queue_name
-from babelqueue.transports.forks import reset_after_fork
-from babelqueue.transports.urls import default_url, transport_for, without_secrets
-from babelqueue.worker.backoff import BackoffFunction, BackoffOptions, backoff_of
+from babelqueue.transports.base import Transport
+from babelqueue.transports.registry import transport_for
+from babelqueue.transports.session import Session
 from babelqueue.worker.dispatch import Dispatcher
-from babelqueue.worker.holdings import Holdings
-from babelqueue.worker.hooks import Hook, Hooks
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.receiving import Receiver, Receiving
-from babelqueue.worker.routes import (
-    EveryUrn,
-    Guarantee,
-    Handler,
-    HandlerOptions,
-    Route,
-    is_at_most_once,
-)
-from babelqueue.worker.settings import Settings, check_count
-from babelqueue.worker.signatures import describe
-from babelqueue.worker.stopping import PendingStop
+from babelqueue.worker.settings import Settings
+from babelqueue.worker.shutdown import PendingStop
 from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
     from babelqueue.schema import Schema, SchemaProvider, Schemas
+    from babelqueue.state.base import StateStore
     from babelqueue.transports.sqlite.storage import Storage
 
 log = logging.getLogger("babelqueue.worker")
@@ -92,7 +94,7 @@ class BabelQueue:
         retry_backoff_max: Duration | None = None,
         retry_jitter: str | None = None,
         unknown_urn_release_delay: Duration = 0.0,
-        shutdown_timeout: Duration = 30.0,
+        shutdown_timeout: Duration = 25.0,
         rate_limit: float | None = None,
         breaker_failures: int | None = None,
         breaker_pause: Duration = 30.0,
@@ -107,7 +109,8 @@ class BabelQueue:
             retry_backoff_max=retry_backoff_max,
             retry_jitter=retry_jitter,
         )
-        self._backoff = backoff_of(self._backoff_options, {})
+        self.routes = Routes(self._backoff_options)
+        self.middlewares = Chain()
         self._settings = Settings(
             concurrency=concurrency,
             on_unknown_urn=on_unknown_urn,
@@ -129,6 +132,7 @@ class BabelQueue:
             self._schemas = (
                 schemas if isinstance(schemas, schema.Schemas) else schema.Schemas(schemas)
             )
+            self.middlewares.add(self._schemas)
         url = default_url() if broker_url is None else broker_url
         self.transport = transport or transport_for(url)
         self.broker = transport.traits.name if transport else without_secrets(url)
@@ -136,13 +140,8 @@ class BabelQueue:
         self._dead_letter_queue = dead_letter_queue
         self._dead_letter_suffix = dead_letter_suffix
         self.dead_letter_queue_of(queue)
-        self.routes: dict[str, Route] = {}
-        self.background: list[Callable[[], AbstractContextManager[object]]] = []
-        """Work that runs beside a worker. Each is entered for the length of every run."""
-        self._hooks = Hooks()
-        check_payload = self._schemas.check_outgoing if self._schemas else None
         self.publisher = Publisher(
-            self.transport, self.queue, self._hooks, subscribers or {}, max_pending, check_payload
+            self.transport, self.queue, self.middlewares, subscribers or {}, max_pending
         )
         self._pending_stop = PendingStop()
         self._forget_consumers()
@@ -150,7 +149,7 @@ class BabelQueue:
 
     def handler(self, urn: str, **options: Unpack[HandlerOptions]) -> Callable[[H], H]:
         """Decorate the function that handles `urn`."""
-        _check_urn(urn)
+        check_urn(urn)
 
         def decorate(function: H) -> H:
             self.register(urn, function, **options)
@@ -159,35 +158,16 @@ class BabelQueue:
         return decorate
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
-        urn = _check_urn(urn)
-        if unknown := options.keys() - HandlerOptions.__optional_keys__:
-            raise ConfigurationError(
-                f"a handler has no option {min(unknown)!r}; "
-                f"its options are {', '.join(sorted(HandlerOptions.__optional_keys__))}"
-            )
-        present = self.routes.get(urn)
-        if present and present.registered != fn and not options.get("replace"):
-            raise ConfigurationError(
-                f"{urn!r} is handled by {describe(present.registered)}, so {describe(fn)} cannot "
-                "handle it too; pass replace=True if it is meant to take its place"
-            )
-        route = Route(
-            self._wrap(urn, fn),
-            options.get("max_attempts"),
-            options.get("permanent", ()),
-            options.get("delivery", "at-least-once"),
-            options.get("timeout"),
-            backoff_of(options, self._backoff_options),
-        )
-        route.registered = fn
-        route.open_payload = partial(self._schemas.opened, urn) if self._schemas else None
-        self.routes[urn] = route
+        urn = check_urn(urn)
+        if self._schemas:
+            self._schemas.compile(urn)
+        self.routes.add(urn, fn, options)
 
-    def on(self, event: Literal["published", "succeeded", "retried", "dead"]) -> Callable[[K], K]:
+    def on(self, event: EventName) -> Callable[[K], K]:
         """Decorate a function to be called with an `Event`. If it raises, that is only logged."""
 
         def decorate(hook: K) -> K:
-            self._hooks.add(event, hook)
+            self.middlewares.add(middleware_for(event, hook))
             return hook
 
         return decorate
@@ -245,12 +225,9 @@ class BabelQueue:
         queue = self.queue if queue is None else check_queue_name(queue)
         with self._receivers_lock:
             if queue not in self._receivers:
-                holdings = Holdings(self.transport, queue)
-                policy = self._policy(
-                    queue, EveryUrn(Route(lambda data: None, backoff=self._backoff))
-                )
-                dispatcher = Dispatcher(policy, holdings, self._hooks)
-                self._receivers[queue] = Receiver(holdings, dispatcher, self._hooks, self._schemas)
+                routes = Routes(self._backoff_options)
+                routes.catch_all = ReceiveRoute(lambda data: None, backoff=routes.backoff)
+                self._receivers[queue] = Receiver(self.dispatcher(queue, routes), self._store)
             receiver = self._receivers[queue]
         return Receiving(receiver, seconds("timeout", timeout), is_at_most_once(delivery))
 
@@ -290,11 +267,14 @@ class BabelQueue:
         with self._worker(queue, max_messages, timeout, burst, concurrency) as worker:
             return await worker.serve(handle_signals)
 
-    def stop(self) -> None:
-        """Ask the running workers to finish their handlers and return. Safe from anywhere."""
+    def stop(self, *, is_blameless: bool = True) -> None:
+        """Ask the running workers to finish their handlers and return. Safe from anywhere.
+
+        If the process is killed after this, no message is blamed, unless `is_blameless` is False.
+        """
         self._pending_stop.request()
         for worker in list(self._workers):
-            worker.stop()
+            worker.stop(is_blameless)
 
     @property
     def shutdown_timeout(self) -> float:
@@ -333,6 +313,11 @@ class BabelQueue:
             return check_queue_name(self._dead_letter_queue)
         return check_queue_name(self.transport.dead_letter_queue(queue, self._dead_letter_suffix))
 
+    def dispatcher(self, queue: str, routes: Routes) -> Dispatcher:
+        """For code that handles a queue's messages without a worker."""
+        session = Session(self.transport, check_queue_name(queue))
+        return Dispatcher(self._policy(queue, routes), session, self.middlewares)
+
     def close(self) -> None:
         with self._receivers_lock:
             while self._receivers:
@@ -345,8 +330,8 @@ class BabelQueue:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _wrap(self, urn: str, handler: Handler) -> Handler:
-        return self._schemas.wrap(urn, handler) if self._schemas else handler
+    def _store(self) -> "StateStore | None":
+        return None
 
     def _forget_consumers(self) -> None:
         self._workers: list[Worker] = []
@@ -373,48 +358,43 @@ class BabelQueue:
         ]
         if burst and timeout is None:
             raise ConfigurationError("burst ends after `timeout` idle seconds, so it needs one")
-        if not self.routes:
+        if not (self.routes or self.routes.catch_all):
             raise ConfigurationError(
                 "the app has no handlers, so its worker could only fail messages; import the "
                 "modules that register them before you start it"
             )
         is_finite = burst or max_messages is not None
         idle_timeout = seconds("timeout", timeout) if is_finite and timeout is not None else None
-        worker = Worker(self.transport, policies, settings, self._hooks, max_messages, idle_timeout)
+        worker = Worker(
+            self.transport,
+            policies,
+            settings,
+            self.middlewares,
+            self._store,
+            max_messages,
+            idle_timeout,
+        )
         log.info(
             "consuming %s from %s%s, %d at a time; handling %s",
             ", ".join(repr(policy.queue) for policy in policies),
             self.broker,
             f" in group {group!r}" if (group := self.transport.traits.group) else "",
             settings.concurrency,
-            ", ".join(sorted(self.routes)),
+            ", ".join(sorted(self.routes)) or "*",
         )
         workers = self._workers
         workers.append(worker)
         if self._pending_stop.applies(has_company=len(workers) > 1):
             worker.stop()
         try:
-            with ExitStack() as running:
-                for service in self.background:
-                    running.enter_context(service())
-                yield worker
+            yield worker
         finally:
             workers.remove(worker)
 
-    def _policy(self, queue: str, routes: Mapping[str, Route]) -> Policy:
+    def _policy(self, queue: str, routes: Routes) -> Policy:
         dead_letter_queue = self.dead_letter_queue_of(queue)
         if dead_letter_queue == queue and self._settings.dead_letter:
             raise ConfigurationError(
                 f"{queue!r} cannot be its own dead-letter queue: failures would loop for ever"
             )
-        return Policy(
-            queue, dead_letter_queue, routes, self._settings, self.transport.traits, self._backoff
-        )
-
-
-def _check_urn(urn: str) -> str:
-    if not has_text(urn):
-        raise ConfigurationError(
-            "a handler needs a URN, as in @app.handler('urn:shop:orders:paid')"
-        )
-    return urn.strip(BLANK)
+        return Policy(queue, dead_letter_queue, routes, self._settings, self.transport.traits)

@@ -8,6 +8,11 @@ from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 
+from babelqueue.core.cleartext import safe_error
+from babelqueue.core.context import Call
+from babelqueue.core.middleware import Proceed
+from babelqueue.core.payloads import path_of
+from babelqueue.core.steps import Steps
 from babelqueue.envelope import writing
 from babelqueue.envelope.values import exact_number
 from babelqueue.exceptions import (
@@ -18,9 +23,6 @@ from babelqueue.exceptions import (
 )
 from babelqueue.schema import Schema, SchemaProvider, Schemas, cleartext, sensitive_paths, validate
 from babelqueue.schema.sensitive import Marks, marks_of
-from babelqueue.worker.payloads import path_of
-from babelqueue.worker.routes import Call, Handler, current_call
-from babelqueue.worker.wrapping import Run, Steps, wrap_handler
 
 __all__ = [
     "AesGcmCipher",
@@ -117,36 +119,30 @@ class EncryptedFields(Schemas):
             self._unsealed(urn, data, marks)
         return bool(marks)
 
-    def opened(self, urn: str, data: dict[str, Any], call: Call | None) -> dict[str, Any]:
+    def _open(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
         # A copy, so that the envelope and the wrappers around the handler keep the ciphertext.
         clear = dict(data)
-        places = _places(clear, self._marks(urn), unshare=True)
+        places = _places(clear, self._marks(call.envelope.job), unshare=True)
         plaintexts = _decrypt(places, self._cipher)
-        if call:
-            # A marked field that came unencrypted is as personal as the others.
-            for place in places:
-                if not isinstance(place.value, str):
-                    plaintexts[repr(place.steps)] = json.dumps(place.value).encode()
-            call.plaintexts, call.encrypt = plaintexts, self._cipher.encrypt
-        return super().opened(urn, clear, call)
+        # A marked field that came unencrypted is as personal as the others.
+        for place in places:
+            if not isinstance(place.value, str):
+                plaintexts[repr(place.steps)] = json.dumps(place.value).encode()
+        call.plaintexts, call.encrypt = plaintexts, self._cipher.encrypt
+        return super()._open(call, clear)
 
-    def wrap(self, urn: str, handler: Handler) -> Handler:
-        def decrypting(data: dict[str, Any], meta: object, envelope: object) -> Steps:
-            call = current_call.get()
-            clear = self.opened(urn, data, call)
-            try:
-                return (yield Run(clear))
-            except (Exception, SystemExit, BaseExceptionGroup) as error:
-                if (stand_in := cleartext.safe_error(error, call)) is error:
-                    raise
-            except BaseException as interruption:
-                # A cancellation must stay itself, but it is chained to whatever it interrupted.
-                if call and call.plaintexts:
-                    interruption.__cause__ = interruption.__context__ = None
+    def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
+        try:
+            return (yield from super().handling(call, data, proceed))
+        except (Exception, SystemExit, BaseExceptionGroup) as error:
+            if (stand_in := safe_error(error, call)) is error:
                 raise
-            raise stand_in
-
-        return wrap_handler(handler, decrypting)
+        except BaseException as interruption:
+            # A cancellation must stay itself, but it is chained to whatever it interrupted.
+            if call.plaintexts:
+                interruption.__cause__ = interruption.__context__ = None
+            raise
+        raise stand_in
 
     def _check_outgoing(self, urn: str, data: dict[str, Any]) -> None:
         validate(self.provider, urn, self._unsealed(urn, data, self._marks(urn)))

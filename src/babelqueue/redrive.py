@@ -4,6 +4,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from babelqueue.core.messages import REASON_HEADER, Delivery, Outgoing
+from babelqueue.core.signatures import is_async
+from babelqueue.core.validation import check_queue_name
 from babelqueue.envelope import records
 from babelqueue.envelope.reading import Envelope, Poison, read
 from babelqueue.envelope.reemit import reemit
@@ -13,9 +16,7 @@ from babelqueue.envelope.text import bounded, has_text
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError, seconds
 from babelqueue.replay import HEADER_REPLAY_BYPASS
 from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import Transport, check_queue_name
-from babelqueue.transports.messages import REASON_HEADER, Delivery, Outgoing
-from babelqueue.worker.routes import is_async
+from babelqueue.transports.base import Transport
 
 MAX_ITEMS = 10_000
 NOT_SELECTED = "not selected"

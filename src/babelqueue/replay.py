@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from babelqueue.worker.routes import headers_from_context
+from babelqueue.core.context import headers_from_context
 
 T = TypeVar("T")
 

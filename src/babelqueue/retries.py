@@ -12,14 +12,15 @@ import tenacity
 from msgspec import Struct
 from tenacity import RetryCallState
 
+from babelqueue.core.cleartext import digest, safe_error, safe_key
+from babelqueue.core.context import current_call
+from babelqueue.core.signatures import is_async
+from babelqueue.core.threads import in_thread, short_calls
+from babelqueue.core.validation import check_count
+from babelqueue.envelope.records import text_of
 from babelqueue.envelope.text import bounded, well_formed
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, seconds
-from babelqueue.publishing.threads import helpers, in_thread
-from babelqueue.schema.cleartext import digest, safe_error, safe_key
 from babelqueue.transports.sqlite.options import Options
-from babelqueue.worker.policy import text_of
-from babelqueue.worker.routes import current_call, is_async
-from babelqueue.worker.settings import check_count
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -198,7 +199,7 @@ def durable_retry(
 
 def _in_thread(callback: Callable[[RetryCallState], Any]) -> Callable[..., Awaitable[Any]]:
     async def call(state: RetryCallState) -> Any:
-        return await in_thread(helpers, callback, state)
+        return await in_thread(short_calls, callback, state)
 
     return call
 

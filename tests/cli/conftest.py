@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from babelqueue import BabelQueue
 from babelqueue.cli import main
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 
 PROGRAM = Path(sys.executable).with_name("babelqueue")
 

@@ -7,7 +7,7 @@ import pytest
 
 from babelqueue import BabelQueue
 from babelqueue.redis_transport import RedisTransport
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.servers.redis_node import Node
 from tests.support import wait_until
 

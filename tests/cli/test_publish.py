@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.support import FRAGILE_DATA, wait_until
 
 

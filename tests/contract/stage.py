@@ -13,7 +13,7 @@ import pytest
 
 from babelqueue import BabelQueue
 from babelqueue.testing.contract.rig import PATIENCE, Rig
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.contract.brokers import BROKERS
 from tests.contract.programs import URN
 from tests.support import QUICK_RETRIES, wait_until

@@ -12,7 +12,7 @@ from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract.rig import PATIENCE
 from babelqueue.testing.contract.scanning import listed
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.contract.stage import URN, across_processes, fail
 from tests.support import FRAGILE_DATA, wait_until
 

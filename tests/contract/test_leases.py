@@ -7,8 +7,7 @@ import time
 import pytest
 
 from babelqueue.testing.contract.rig import LONG_LEASE, PATIENCE
-from babelqueue.transports.urls import transport_for
-from babelqueue.worker.policy import FATAL_LAPSES
+from babelqueue.transports.registry import transport_for
 from tests.contract.stage import URN, across_processes, assert_idle
 from tests.support import wait_until
 
@@ -82,7 +81,7 @@ def test_a_message_that_kills_its_worker_is_dead_lettered_alone(stage, concurren
 
     def supervise_until_done():
         if workers[-1].poll() is not None:
-            assert len(workers) <= FATAL_LAPSES, "too many deaths"
+            assert len(workers) <= (5 if concurrency == 1 else 8), "too many deaths"
             workers.append(stage.spawn("work", concurrency=concurrency))
         return stage.publisher.stats().dead and len(set(stage.journal("finished"))) == 200
 

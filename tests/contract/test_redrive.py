@@ -7,13 +7,13 @@ import sys
 import pytest
 
 from babelqueue import Reject, headers_from_context
+from babelqueue.core.messages import REASON_HEADER
 from babelqueue.envelope import records
 from babelqueue.exceptions import PublishError, UnsupportedError
 from babelqueue.redrive import iter_redrive, redrive
 from babelqueue.replay import bypass_external_effects, is_replay
 from babelqueue.testing.contract.rig import bodies, envelope, require
 from babelqueue.testing.contract.scanning import listed
-from babelqueue.transports.messages import REASON_HEADER
 from tests.contract.programs import URN
 from tests.contract.stage import across_processes
 from tests.support import wait_until
@@ -22,7 +22,7 @@ AWKWARD = rb'{"a":9007199254740993,"b":0.1234567890123456789, "c":10.0,"d":[],"e
 DIES_BEFORE_REMOVING = """
 import os, sys
 from babelqueue.redrive import redrive
-from babelqueue.transports import urls
+from babelqueue.core import urls
 transport = urls.transport_for(sys.argv[1])
 with transport.admin.scan(sys.argv[2]) as scan:
     type(scan).remove = lambda *_: os._exit(9)

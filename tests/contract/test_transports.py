@@ -3,7 +3,7 @@
 import pytest
 
 from babelqueue.testing.contract import TransportContract
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 
 
 class TestContract(TransportContract):

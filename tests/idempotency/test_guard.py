@@ -5,12 +5,13 @@ import threading
 import pytest
 
 from babelqueue import BabelQueue
+from babelqueue.core.cleartext import digest
+from babelqueue.core.context import Postpone
 from babelqueue.exceptions import ConfigurationError, DecryptError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.idempotency import InMemoryStore, SqliteStore, wrap
-from babelqueue.schema.cleartext import digest, guards
+from babelqueue.schema.cleartext import guards
 from babelqueue.testing import drain
-from babelqueue.worker.policy import Postpone
 from tests.support import wait_until
 
 A = {"id": "a"}

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from babelqueue import BabelQueue
+from babelqueue.core.context import Postpone
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
 from babelqueue.idempotency import IdempotencyStore, InMemoryStore, RedisStore, SqliteStore, wrap
 from babelqueue.idempotency.store import Entry
-from babelqueue.worker.policy import Postpone
 from tests.servers.redis import RedisServer
 from tests.support import wait_until
 

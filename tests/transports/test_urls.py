@@ -8,14 +8,15 @@ from click.testing import CliRunner
 
 from babelqueue import BabelQueue
 from babelqueue.cli import main
+from babelqueue.core.urls import UrlOptions
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.idempotency import RedisStore, SqliteStore
 from babelqueue.redis_transport import RedisTransport
 from babelqueue.retries import RetryStore
 from babelqueue.transports.amqp.options import parameters_of
+from babelqueue.transports.registry import transport_for
 from babelqueue.transports.sqlite import SqliteTransport
 from babelqueue.transports.sqs import SqsTransport
-from babelqueue.transports.urls import UrlOptions, transport_for
 
 SPOILERS = {
     "CR": "{}\r".format,

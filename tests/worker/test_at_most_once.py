@@ -7,7 +7,7 @@ import pytest
 from babelqueue import BabelQueue, idempotency
 from babelqueue.exceptions import TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
-from babelqueue.worker.holdings import Holdings
+from babelqueue.transports.session import Session
 from tests.support import QUICK_RETRIES
 
 SCHEMAS = {"urn:shop:pay": {"properties": {"card": {"type": "string", "x-gdpr-sensitive": True}}}}
@@ -74,7 +74,7 @@ def test_without_a_confirmed_ack_nothing_runs_and_no_attempt_is_used(kind, monke
         raise TransportError("down")
 
     app, seen = BabelQueue("memory://", max_attempts=1), []
-    monkeypatch.setattr(Holdings, "settle_now", refuse)
+    monkeypatch.setattr(Session, "settle_now", refuse)
     app.register("urn:shop:pay", handlers(seen)[kind], delivery="at-most-once")
     app.publish("urn:shop:pay", {"card": "1"})
     app.run(max_messages=1)
@@ -82,13 +82,13 @@ def test_without_a_confirmed_ack_nothing_runs_and_no_attempt_is_used(kind, monke
 
 
 def test_a_slow_ack_does_not_use_up_the_handlers_timeout(app, monkeypatch):
-    settle_now, seen = Holdings.settle_now, []
+    settle_now, seen = Session.settle_now, []
 
     def settle_slowly(self, settlement):
         time.sleep(1.2)
         settle_now(self, settlement)
 
-    monkeypatch.setattr(Holdings, "settle_now", settle_slowly)
+    monkeypatch.setattr(Session, "settle_now", settle_slowly)
     app.register("urn:shop:pay", handlers(seen)["async"], delivery="at-most-once", timeout=1)
     app.publish("urn:shop:pay", {"card": "1"})
     app.run(max_messages=1)

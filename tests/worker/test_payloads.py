@@ -13,8 +13,8 @@ import pydantic
 import pytest
 from typing_extensions import TypedDict
 
+from babelqueue.core.steps import Run, wrap_handler
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.worker.wrapping import Run, wrap_handler
 from tests.payloads import SECRET, URN, deliver, drain, received
 
 DIGITS = "0.12345678901234567890"

@@ -3,11 +3,12 @@ import json
 import pytest
 
 from babelqueue import Reject, Retry
-from babelqueue.transports.base import Traits
-from babelqueue.transports.messages import REASON_HEADER, Action, Delivery
-from babelqueue.worker.backoff import Backoff
+from babelqueue.core.backoff import Backoff
+from babelqueue.core.context import Call
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import REASON_HEADER, Action, Delivery
+from babelqueue.core.routes import Route
 from babelqueue.worker.policy import Policy
-from babelqueue.worker.routes import Call, Route
 from babelqueue.worker.settings import Settings
 
 KNOWN = b'{"job":"urn:known","data":{"n":1.50},"attempts":0}'

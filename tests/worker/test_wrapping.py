@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from babelqueue.worker.wrapping import Run, wrap_handler
+from babelqueue.core.steps import Run, wrap_handler
 
 
 def divide(data):

@@ -13,8 +13,8 @@ from babelqueue.exceptions import BabelQueueError, LeaseLostError, UnsupportedEr
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
-    from babelqueue.transports.base import Consumer
-    from babelqueue.transports.messages import Delivery
+    from babelqueue.core.messages import Delivery
+    from babelqueue.transports.consumer import Consumer
 
 _TIME_TO_JOIN = 15.0
 """A broker may take this long to give a new consumer the messages that it has."""
@@ -114,7 +114,7 @@ def _settle_by_receipt(url: str, queue: str, receipt: str, action: str, delay: f
 
 
 def _settle(consumer: "Consumer", delivery: "Delivery", action: str, delay: float = 0) -> None:
-    from babelqueue.transports.messages import Action, Settlement
+    from babelqueue.core.messages import Action, Settlement
 
     for failure in consumer.settle([Settlement(Action(action), delivery, delay=delay)]):
         raise failure.error

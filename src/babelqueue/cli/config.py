@@ -103,8 +103,8 @@ def path(as_json: bool) -> None:
 
 
 def _save(settings: dict[str, str], as_json: bool) -> None:
-    from babelqueue.transports.base import check_queue_name
-    from babelqueue.transports.urls import transport_for
+    from babelqueue.core.validation import check_queue_name
+    from babelqueue.transports.registry import transport_for
 
     for key, value in settings.items():
         if not value.isprintable():

@@ -6,11 +6,12 @@ import json
 import re
 from collections.abc import Callable, Iterator
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.features import MAX_MESSAGE_BYTES
 from babelqueue.envelope.members import JSON_SPACE
 from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.exceptions import InvalidPayloadError
 from babelqueue.publishing.stream import BATCH_ITEMS
-from babelqueue.transports.base import BATCH_BYTES, MAX_MESSAGE_BYTES
 
 _READ_BYTES = BATCH_BYTES
 _SPACE = re.compile(f"[{JSON_SPACE}]*")

@@ -13,7 +13,7 @@ from babelqueue.exceptions import MessageNotFoundError, UnsupportedError
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
-    from babelqueue.transports.messages import Delivery
+    from babelqueue.core.messages import Delivery
     from babelqueue.transports.sqlite.inspection import StoredMessage
 
 _STORED = ("priority", "last_error", "holder")

@@ -15,9 +15,9 @@ import click
 from babelqueue import BabelQueue
 from babelqueue.cli import guardian
 from babelqueue.cli.terminal import printable
+from babelqueue.core.context import Call, Postpone, current_call
 from babelqueue.envelope.records import MAX_ERROR_CHARACTERS
 from babelqueue.envelope.summary import summary_of
-from babelqueue.worker.routes import Call, EveryUrn, Postpone, current_call
 
 _TAIL_BYTES = MAX_ERROR_CHARACTERS // 2 - 50
 
@@ -36,7 +36,7 @@ class Program:
 
     def serve(self, queues: Sequence[str], burst: bool) -> None:
         self._app.register("*", self._handle)
-        self._app.routes = EveryUrn(self._app.routes["*"])
+        self._app.routes.catch_all = self._app.routes.pop("*")
         watch = [sys.executable, "-I", "-S", guardian.__file__]
         with subprocess.Popen(
             watch, stdin=subprocess.PIPE, bufsize=0, start_new_session=True

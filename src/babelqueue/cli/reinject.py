@@ -25,8 +25,8 @@ def reinject(url: str, queues: tuple[str, ...], as_json: bool) -> None:
     Example:
       babelqueue reinject --url 'kafka://localhost:9092?retry_tiers_ms=5000,30000' --queue orders
     """
-    from babelqueue.transports.urls import reinjector_for
-    from babelqueue.worker.shutdown import stop_on_signals
+    from babelqueue.core.signals import stop_on_signals
+    from babelqueue.transports.registry import reinjector_for
 
     log_to_stderr("json" if as_json else "text")
     reinjector = reinjector_for(url, queues)

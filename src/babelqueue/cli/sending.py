@@ -12,13 +12,14 @@ from babelqueue.cli import output
 from babelqueue.cli.bodies import readable
 from babelqueue.cli.files import BadLineError, Record, in_batches
 from babelqueue.cli.payloads import parse_payload
+from babelqueue.core.messages import Outgoing
+from babelqueue.core.validation import check_headers
 from babelqueue.envelope.summary import summary_of
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import InvalidPayloadError, PublishError, TransportError, seconds
 from babelqueue.publishing.options import PublishOptions, key_bytes, placement_of
 from babelqueue.publishing.publisher import Publication
-from babelqueue.transports.base import Transport, check_headers
-from babelqueue.transports.messages import Outgoing
+from babelqueue.transports.base import Transport
 
 
 class Maker(ABC):

@@ -76,7 +76,7 @@ def worker(
 
     from babelqueue.cli.loading import load_app
     from babelqueue.cli.production.reports import reporter
-    from babelqueue.transports.urls import without_secrets
+    from babelqueue.core.urls import without_secrets
 
     if url is not None:
         os.environ["BABELQUEUE_URL"] = url

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Outgoing
 from babelqueue.django.pending import COMMITTER, PendingStore
 from babelqueue.exceptions import DuplicateIdError, PublishError
 from babelqueue.outbox.sending import describe, unconfirmed
 from babelqueue.outbox.sources import while_renewing
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.publishing.stream import BATCH_ITEMS
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.messages import Outgoing
 
 log = logging.getLogger("babelqueue.django")
 

@@ -1,6 +1,5 @@
 """Looks after the database connections of handlers."""
 
-import inspect
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -8,14 +7,35 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from babelqueue.worker.routes import Handler, is_async
-from babelqueue.worker.wrapping import Run, Steps, wrap_handler
+from babelqueue.core.context import Call
+from babelqueue.core.hooks import Event, Hook
+from babelqueue.core.middleware import Middleware, Proceed
+from babelqueue.core.routes import ReceiveRoute
+from babelqueue.core.steps import Steps
 
 
-def with_sound_connections(handler: Handler) -> Handler:
-    """Treat each message as Django treats a request."""
-    on_loop = is_async(handler) or is_async(inspect.unwrap(handler))
-    return wrap_handler(handler, _as_asgi_request if on_loop else _as_wsgi_request)
+class SoundConnections(Middleware):
+    """Treats each message as Django treats a request."""
+
+    depth = 2
+
+    def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
+        if isinstance(call.route, ReceiveRoute):  # The connections are its caller's.
+            return proceed(data)
+        return (_as_asgi_request if call.route.is_async else _as_wsgi_request)(proceed(data))
+
+
+def with_sound_connections(hook: Hook) -> Hook:
+    """For a hook, whose thread has connections of its own."""
+
+    def wrapper(event: Event) -> None:
+        drop_dead_connections()
+        try:
+            hook(event)
+        finally:
+            drop_expired_connections()
+
+    return wrapper
 
 
 def drop_dead_connections() -> None:
@@ -31,20 +51,20 @@ def drop_expired_connections() -> None:
         connection.close_if_unusable_or_obsolete()
 
 
-def _as_wsgi_request(data: Any, meta: Any, envelope: Any) -> Steps:
+def _as_wsgi_request(steps: Steps) -> Steps:
     drop_dead_connections()
     try:
-        return (yield Run(data))
+        return (yield from steps)
     finally:
         drop_expired_connections()
 
 
-def _as_asgi_request(data: Any, meta: Any, envelope: Any) -> Steps:
+def _as_asgi_request(steps: Steps) -> Steps:
     """The message's queries get a thread, and so connections, that no other message shares."""
     own_thread = ThreadSensitiveContext()
     yield own_thread.__aenter__
     try:
-        return (yield Run(data))
+        return (yield from steps)
     finally:
         yield lambda: _leave(own_thread)
 

@@ -7,10 +7,10 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from babelqueue.core.messages import Outgoing
 from babelqueue.django.committed import Saved, send_saved
 from babelqueue.django.pending import PendingStore
 from babelqueue.publishing.publisher import Publisher
-from babelqueue.transports.messages import Outgoing
 
 
 def open_transactions() -> list[BaseDatabaseWrapper]:

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from django import db
 from django.db.models import Exists, OuterRef
 
+from babelqueue.core.cleartext import digest
+from babelqueue.core.messages import Outgoing
 from babelqueue.django.outbox.store import DjangoOutboxStore
 from babelqueue.outbox.rows import options_of
 from babelqueue.outbox.store import OutboxRecord, records_of
-from babelqueue.schema.cleartext import digest
-from babelqueue.transports.messages import Outgoing
 
 LEASE = 5.0
 """Seconds until a worker relays the rows of a process that died at its commit."""

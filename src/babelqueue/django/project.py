@@ -2,7 +2,8 @@
 
 import inspect
 import threading
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -13,14 +14,19 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from babelqueue.app import BabelQueue
-from babelqueue.django.databases import with_sound_connections
+from babelqueue.core.hooks import EventName, Hook
+from babelqueue.core.messages import Outgoing
+from babelqueue.core.middleware import Middleware
+from babelqueue.core.routes import HandlerOptions
+from babelqueue.core.signatures import Handler, is_async
+from babelqueue.django.databases import SoundConnections, with_sound_connections
 from babelqueue.django.on_commit import open_transactions, postpone_until_commit
 from babelqueue.django.relaying import relaying
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
 from babelqueue.publishing.options import PublishOptions
-from babelqueue.worker.routes import Handler, HandlerOptions
 
 T = TypeVar("T")
+K = TypeVar("K", bound=Hook)
 
 
 class SettingError(ConfigurationError, ImproperlyConfigured):
@@ -33,8 +39,8 @@ class DjangoQueue(BabelQueue):
     def __init__(self, **options: Any) -> None:
         self.registrations: dict[str, tuple[Handler, HandlerOptions]] = {}
         super().__init__(**options)
-        self.publisher.postpone = partial(postpone_until_commit, self.publisher)
-        self.background.append(partial(relaying, self))
+        self.middlewares.add(_SendOnCommit(self))
+        self.middlewares.add(SoundConnections())
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
         if blocks := await _callers_atomic_blocks():
@@ -57,8 +63,26 @@ class DjangoQueue(BabelQueue):
         super().register(urn, fn, **options)
         self.registrations[urn] = fn, options | {"replace": True}
 
-    def _wrap(self, urn: str, handler: Handler) -> Handler:
-        return super()._wrap(urn, with_sound_connections(handler))
+    def on(self, event: EventName) -> Callable[[K], K]:
+        def decorate(hook: K) -> K:
+            # A `published` hook runs in the publisher's own request, and a bad one is refused.
+            as_it_is = event == "published" or not callable(hook) or is_async(hook)
+            add(hook if as_it_is else with_sound_connections(hook))
+            return hook
+
+        add: Callable[[Hook], object] = super().on(event)
+        return decorate
+
+
+class _SendOnCommit(Middleware):
+    def __init__(self, app: BabelQueue) -> None:
+        self._app = app
+
+    def defer(self, messages: Sequence[Outgoing]) -> bool:
+        return postpone_until_commit(self._app.publisher, messages)
+
+    def running(self) -> AbstractContextManager[object]:
+        return relaying(self._app)
 
 
 def _atomic_blocks() -> list[object]:

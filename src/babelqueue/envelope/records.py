@@ -104,3 +104,11 @@ def _can_splice(text: str) -> bool:
         return False
     # A body that looks like a wrapper would be unwrapped by whoever reads the record.
     return _unwrap(members) is None and all(member.name != "dead_letter" for member in members)
+
+
+def text_of(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return bounded(text or type(error).__name__, MAX_ERROR_CHARACTERS)

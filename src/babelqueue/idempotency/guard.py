@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
+from babelqueue.core.cleartext import safe_key
+from babelqueue.core.context import MIN_RELEASE_DELAY, Postpone, current_call
+from babelqueue.core.routes import Route
+from babelqueue.core.signatures import Handler
+from babelqueue.core.steps import Run, Steps, call_route, wrap_handler
 from babelqueue.exceptions import ConfigurationError, DecryptError, TransportError
 from babelqueue.idempotency.records import Record, read_record, write_record
 from babelqueue.idempotency.store import ClaimingStore, IdempotencyStore, log, new_holder
-from babelqueue.schema.cleartext import safe_key
-from babelqueue.worker.policy import MIN_RELEASE_DELAY
-from babelqueue.worker.routes import Handler, Postpone, Route, current_call
-from babelqueue.worker.wrapping import Run, Steps, wrap_handler
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
@@ -42,7 +43,7 @@ def wrap(
     naming = None if key is None else Route(key)
 
     def around(data: dict[str, Any], meta: dict[str, Any], envelope: dict[str, Any]) -> Steps:
-        name = _as_text(naming.call(data, meta, envelope)) if naming else meta.get("id")
+        name = _as_text(call_route(naming, data, meta, envelope)) if naming else meta.get("id")
         if not name or not isinstance(name, str):
             return _always(keep_result, data)
         # The copies of a fan-out share an id, and each must run.
@@ -56,7 +57,7 @@ def wrap(
 
 def _queue_of(meta: dict[str, Any]) -> str | None:
     call = current_call.get()
-    queue = call.holdings.queue if call and call.holdings else meta.get("queue")
+    queue = call.session.queue if call else meta.get("queue")
     return queue if isinstance(queue, str) else None
 
 
@@ -146,9 +147,9 @@ def _claim(store: ClaimingStore, key: str, holder: str) -> Steps:
 def _can_give_back() -> bool:
     """Not once it is acknowledged, nor to a broker that counts each receive as an attempt."""
     call = current_call.get()
-    if call is None or call.holdings is None:
+    if call is None:
         return True
-    return not (call.is_settled or call.holdings.transport.traits.counts_receives)
+    return not (call.is_settled or call.session.transport.traits.counts_receives)
 
 
 def _ask(store: ClaimingStore, call: Callable[[], Any]) -> Steps:

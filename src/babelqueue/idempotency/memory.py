@@ -5,9 +5,9 @@ import time
 from collections import OrderedDict
 from datetime import timedelta
 
+from babelqueue.core.forks import reset_after_fork
+from babelqueue.core.validation import check_count
 from babelqueue.idempotency.store import TTL, ClaimingStore, Entry
-from babelqueue.transports.forks import reset_after_fork
-from babelqueue.worker.settings import check_count
 
 
 class InMemoryStore(ClaimingStore):

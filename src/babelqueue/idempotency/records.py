@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from babelqueue.core.context import current_call
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import DecryptError
 from babelqueue.schema.cleartext import guards
-from babelqueue.worker.routes import current_call
 
 _MARK = b"#"
 """No JSON starts with it. A record without it is a bare result, which holds for every queue."""

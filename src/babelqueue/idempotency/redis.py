@@ -4,10 +4,10 @@ import math
 from datetime import timedelta
 from typing import Any
 
+from babelqueue.core.urls import UrlOptions
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import TransportError, missing_extra
 from babelqueue.idempotency.store import LEASE, TTL, ClaimingStore, Entry
-from babelqueue.transports.urls import UrlOptions
 
 # A value is "<holder>:<result>", and a finished message has no holder.
 _READ = """

@@ -10,11 +10,11 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import msgspec
 
+from babelqueue.core.cleartext import digest
+from babelqueue.core.forks import reset_after_fork
 from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, MessageNotFoundError, seconds
 from babelqueue.idempotency.records import Record, read_record
-from babelqueue.schema.cleartext import digest
-from babelqueue.transports.forks import reset_after_fork
 
 log = logging.getLogger("babelqueue.idempotency")
 

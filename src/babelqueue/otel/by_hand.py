@@ -5,16 +5,17 @@ from typing import Any
 from opentelemetry.trace import SpanKind, Tracer
 
 from babelqueue.app import BabelQueue
+from babelqueue.core import steps
+from babelqueue.core.context import current_call, headers_from_context
+from babelqueue.core.signatures import Handler
 from babelqueue.envelope.text import well_formed
 from babelqueue.otel import attributes, propagation, spans
-from babelqueue.worker import wrapping
-from babelqueue.worker.routes import Handler, current_call, headers_from_context
 
 
 def wrap_handler(tracer: Tracer, handler: Handler) -> Handler:
     """`handler`, inside a consumer span."""
 
-    def traced(data: Any, meta: dict[str, Any], envelope: dict[str, Any]) -> wrapping.Steps:
+    def traced(data: Any, meta: dict[str, Any], envelope: dict[str, Any]) -> steps.Steps:
         trace_id = envelope.get("trace_id")
         span = tracer.start_span(
             f"process {attributes.text(envelope.get('job'))}",
@@ -24,9 +25,9 @@ def wrap_handler(tracer: Tracer, handler: Handler) -> Handler:
             | attributes.of_delivery(meta, trace_id, envelope.get("attempts")),
         )
         with spans.as_current(span):
-            return (yield wrapping.Run(data))
+            return (yield steps.Run(data))
 
-    return wrapping.wrap_handler(handler, traced)
+    return steps.wrap_handler(handler, traced)
 
 
 def publish(
@@ -56,7 +57,7 @@ def publish(
 def _current_system() -> str:
     """A wrapped handler that is called directly, as in a test, has no broker."""
     call = current_call.get()
-    return call.holdings.transport.traits.system if call and call.holdings else "babelqueue"
+    return call.session.transport.traits.system if call else "babelqueue"
 
 
 def _operation(system: str, name: str, destination: object) -> attributes.Attributes:

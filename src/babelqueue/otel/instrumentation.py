@@ -1,14 +1,12 @@
 """`instrument`: spans and metrics for everything that an app publishes and handles."""
 
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import astuple
 from opentelemetry import context
 from opentelemetry.metrics import MeterProvider, get_meter
 from opentelemetry.trace import (
-    NoOpTracerProvider,
     Span,
     SpanKind,
     Tracer,
@@ -19,13 +17,14 @@ from opentelemetry.trace import (
 
 from babelqueue import __version__
 from babelqueue.app import BabelQueue
-from babelqueue.exceptions import BabelQueueError, ConfigurationError, PublishError
+from babelqueue.core.context import Call
+from babelqueue.core.messages import Outgoing
+from babelqueue.core.middleware import Draft, Encode, Middleware, Proceed
+from babelqueue.core.steps import Steps
+from babelqueue.exceptions import BabelQueueError, ConfigurationError
 from babelqueue.otel import attributes, propagation, spans
-from babelqueue.otel.metrics import Metrics
+from babelqueue.otel.metrics import Metrics, with_failures
 from babelqueue.transports.base import Transport
-from babelqueue.transports.messages import Outgoing, Settlement
-from babelqueue.worker.hooks import Make
-from babelqueue.worker.routes import Call
 
 
 def instrument(
@@ -35,26 +34,17 @@ def instrument(
     meter_provider: MeterProvider | None = None,
 ) -> None:
     """Trace and measure `app` from now on. The providers default to the global ones."""
-    hooks = app._hooks
-    if hooks.observer:
+    if any(isinstance(each, _Tracing) for each in app.middlewares.members):
         raise ConfigurationError("this app is instrumented already; call instrument once")
     tracer = get_tracer("babelqueue", __version__, tracer_provider)
-    hooks.observer = telemetry = _Telemetry(tracer, app.transport)
-    hooks.after_send.append(telemetry.sent)
-    also_measure(app, meter_provider)
+    app.middlewares.add(_Tracing(tracer, app.transport))
+    measure_app(app, meter_provider)
 
 
-def also_measure(app: BabelQueue, meter_provider: MeterProvider | None) -> None:
-    """Send the metrics there too, whether or not the app's own code has instrumented it."""
-    hooks = app._hooks
-    if not isinstance(hooks.observer, _Telemetry):
-        instrument(app, tracer_provider=NoOpTracerProvider(), meter_provider=meter_provider)
-        return
+def measure_app(app: BabelQueue, meter_provider: MeterProvider | None) -> None:
+    """Send the metrics there, whether or not the app's own code has instrumented it."""
     meter = get_meter("babelqueue", __version__, meter_provider)
-    metrics = Metrics(meter, app.transport.traits.system, app.routes)
-    hooks.observer.metrics.append(metrics)
-    hooks.add("retried", metrics.retried)
-    hooks.add("dead", metrics.dead)
+    app.middlewares.add(Metrics(meter, app.transport.traits.system, app.routes))
 
 
 class _Traced(Outgoing, gc=False):
@@ -63,32 +53,14 @@ class _Traced(Outgoing, gc=False):
     span: Span | None = None
 
 
-class _Handling:
-    def __init__(self, span: Span, record: Callable[[float, BaseException | None], None]) -> None:
-        self._span = span
-        self._record = record
-        self._error: BaseException | None = None
-        self._token = context.attach(set_span_in_context(span))
-        self._started = time.perf_counter()
-
-    def failed(self, error: BaseException) -> None:
-        self._error = error
-
-    def end(self) -> None:
-        error, self._error = self._error, None
-        self._record(time.perf_counter() - self._started, error)
-        context.detach(self._token)
-        spans.end(self._span, error)
-
-
-class _Telemetry:
+class _Tracing(Middleware):
     def __init__(self, tracer: Tracer, transport: Transport) -> None:
         self._tracer = tracer
-        self.metrics: list[Metrics] = []
         self._transport = transport
         self._system = transport.traits.system
 
-    def publishing(self, urn: str, queue: str, trace_id: str | None, make: Make) -> list[Outgoing]:
+    def publishing(self, draft: Draft, encode: Encode) -> list[Outgoing]:
+        urn, queue, trace_id = draft.urn, draft.queue, draft.trace_id
         span = self._tracer.start_span(
             f"send {queue}",
             propagation.producer_parent(trace_id),
@@ -96,32 +68,25 @@ class _Telemetry:
             attributes.operation(self._system, "send", queue)
             | {attributes.URN: attributes.text(urn)},
         )
+        draft.trace_id = propagation.envelope_trace_id(trace_id, span)
         try:
-            messages = make(propagation.envelope_trace_id(trace_id, span))
+            messages = encode(draft)
         except Exception as error:
             spans.end(span, error)
             raise
         headers = propagation.headers_of(span) if self._transport.traits.headers else {}
         return [self._traced(message, span, headers) for message in messages]
 
-    def sent(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
-        unconfirmed = set(error.unconfirmed) if isinstance(error, PublishError) else None
-        for position, message in enumerate(messages):
-            failure = error if not unconfirmed or position in unconfirmed else None
-            for metrics in () if message.is_repeat else self.metrics:
-                metrics.sent(message, failure)
+    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
+        for message, failure in with_failures(messages, error):
             # The copies for subscribers share a span, which the first of them ends.
             if isinstance(message, _Traced) and message.span and message.span.is_recording():
                 message.span.set_attribute(attributes.MESSAGE_ID, message.summary.id)
                 message.span.set_attribute(attributes.TRACE_ID, message.summary.trace_id)
                 spans.end(message.span, failure)
 
-    def delivered(self, queue: str, outcome: Call | Settlement) -> None:
-        for metrics in self.metrics:
-            metrics.delivered(queue, outcome)
-
-    def handling(self, queue: str, call: Call) -> _Handling:
-        envelope = call.envelope
+    def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
+        envelope, queue = call.envelope, call.session.queue
         span = self._tracer.start_span(
             f"process {queue}",
             propagation.consumer_parent(call.delivery.headers, envelope.trace_id),
@@ -130,11 +95,15 @@ class _Telemetry:
             | attributes.of_delivery(envelope.meta, envelope.trace_id, envelope.attempts)
             | {attributes.URN: attributes.text(envelope.job)},
         )
-        return _Handling(span, partial(self._handled, queue, envelope.job))
-
-    def _handled(self, queue: str, urn: str, seconds: float, error: BaseException | None) -> None:
-        for metrics in self.metrics:
-            metrics.handled(queue, urn, seconds, error)
+        token, failure = context.attach(set_span_in_context(span)), None
+        try:
+            return (yield from proceed(data))
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            context.detach(token)
+            spans.end(span, failure)
 
     def _traced(self, message: Outgoing, span: Span, headers: dict[str, str]) -> _Traced:
         traced = _Traced(*astuple(message))

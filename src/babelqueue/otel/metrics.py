@@ -1,21 +1,24 @@
 """An app's counters and histograms, labelled by queue and URN."""
 
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
 
 from opentelemetry.metrics import Meter
 
+from babelqueue.core.context import Call
+from babelqueue.core.messages import Action, Outgoing, Settlement
+from babelqueue.core.middleware import Middleware, Proceed
+from babelqueue.core.steps import Steps
+from babelqueue.exceptions import PublishError
 from babelqueue.otel import attributes
-from babelqueue.transports.messages import Outgoing, Settlement
-from babelqueue.worker.hooks import Event
-from babelqueue.worker.routes import Call
 
 OTHER = "_OTHER"
 MOST_SENT_URNS = 100
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 
 
-class Metrics:
+class Metrics(Middleware):
     """Anyone can put any URN in a queue, so only those that the app knows become labels."""
 
     def __init__(self, meter: Meter, system: str, handled_urns: Container[str]) -> None:
@@ -28,12 +31,13 @@ class Metrics:
         self._consumed = meter.create_counter(
             "messaging.client.consumed.messages", "{message}", "Deliveries, retries included"
         )
-        self._retried = meter.create_counter(
+        retried = meter.create_counter(
             "babelqueue.retried.messages", "{message}", "Failures that will run again"
         )
-        self._dead = meter.create_counter(
+        dead = meter.create_counter(
             "babelqueue.dead_lettered.messages", "{message}", "Dead letters"
         )
+        self._counters = {Action.RETRY: retried, Action.DEAD_LETTER: dead}
         self._handler_time = meter.create_histogram(
             "messaging.process.duration",
             "s",
@@ -47,28 +51,37 @@ class Metrics:
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
 
-    def sent(self, message: Outgoing, error: BaseException | None) -> None:
-        urn = message.summary.urn
-        if len(self._sent_urns) < MOST_SENT_URNS:
-            self._sent_urns.add(urn)
-        self._sent.add(1, self._labels("send", message.queue, urn, error))
+    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
+        for message, failure in with_failures(messages, error):
+            if message.is_repeat:
+                continue
+            urn = message.summary.urn
+            if len(self._sent_urns) < MOST_SENT_URNS:
+                self._sent_urns.add(urn)
+            self._sent.add(1, self._labels("send", message.queue, urn, failure))
 
-    def delivered(self, queue: str, outcome: Call | Settlement) -> None:
-        envelope = outcome.envelope if isinstance(outcome, Call) else None
-        labels = self._labels("process", queue, envelope.job if envelope else "")
+    def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
+        envelope, queue = call.envelope, call.session.queue
+        labels = self._labels("process", queue, envelope.job)
         self._consumed.add(1, labels)
-        if envelope and not envelope.attempts and (made := envelope.meta.get("created_at")):
+        if not envelope.attempts and (made := envelope.meta.get("created_at")):
             # The producer's clock may be ahead of ours.
             self._queue_time.record(max(time.time() - made / 1000, 0), labels)
+        started = time.perf_counter()
+        try:
+            return (yield from proceed(data))
+        except BaseException as error:
+            labels = self._labels("process", queue, envelope.job, error)
+            raise
+        finally:
+            self._handler_time.record(time.perf_counter() - started, labels)
 
-    def handled(self, queue: str, urn: str, seconds: float, error: BaseException | None) -> None:
-        self._handler_time.record(seconds, self._labels("process", queue, urn, error))
-
-    def retried(self, event: Event) -> None:
-        self._retried.add(1, self._labels("process", event.queue, event.urn))
-
-    def dead(self, event: Event) -> None:
-        self._dead.add(1, self._labels("process", event.queue, event.urn))
+    def settled(self, queue: str, settlements: Sequence[Settlement]) -> None:
+        for each in settlements:
+            if each.error and not each.cause:  # No handler saw it, as with poison.
+                self._consumed.add(1, self._labels("process", queue, ""))
+            if counter := self._counters.get(each.action):
+                counter.add(1, self._labels("process", queue, each.summary().urn))
 
     def _labels(
         self, operation: str, queue: str, urn: str, error: BaseException | None = None
@@ -79,3 +92,12 @@ class Metrics:
         if error is not None:
             labels[attributes.ERROR_TYPE] = type(error).__qualname__
         return labels
+
+
+def with_failures(
+    messages: Sequence[Outgoing], error: BaseException | None
+) -> Iterator[tuple[Outgoing, BaseException | None]]:
+    """Each message of a send, with the error unless the broker confirmed that one."""
+    unconfirmed = set(error.unconfirmed) if isinstance(error, PublishError) else None
+    for position, message in enumerate(messages):
+        yield message, error if not unconfirmed or position in unconfirmed else None

@@ -16,8 +16,8 @@ from opentelemetry.trace import (
 )
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from babelqueue.core.context import current_call
 from babelqueue.envelope.text import BLANK, has_text
-from babelqueue.worker.routes import current_call
 
 _W3C = TraceContextTextMapPropagator()
 _HEX_128 = re.compile("[0-9a-fA-F]{32}")

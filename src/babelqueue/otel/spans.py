@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from opentelemetry.trace import Span, StatusCode, use_span
 
+from babelqueue.core.cleartext import safe_error
+from babelqueue.core.context import current_call
+from babelqueue.envelope.records import text_of
 from babelqueue.envelope.text import bounded
 from babelqueue.otel import attributes
-from babelqueue.schema.cleartext import safe_error
-from babelqueue.worker.policy import text_of
-from babelqueue.worker.routes import current_call
 
 _MOST_TRACEBACK_CHARACTERS = 16_000
 

@@ -8,14 +8,15 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.signals import stop_on_signals
+from babelqueue.core.validation import check_count
 from babelqueue.exceptions import ConfigurationError, seconds
 from babelqueue.outbox.sending import Sender, Unsent, describe, log
 from babelqueue.outbox.sources import LeasingSource, PlainSource, lock_of
 from babelqueue.outbox.store import LeasingStore, OutboxRecord, OutboxStore
 from babelqueue.publishing.publisher import Publisher, publisher_of
-from babelqueue.transports.base import BATCH_BYTES, Transport
-from babelqueue.worker.settings import check_count
-from babelqueue.worker.shutdown import Shutdown
+from babelqueue.transports.base import Transport
 
 USUAL_BATCH = 100
 LARGEST_BATCH = 1_000
@@ -101,7 +102,7 @@ class OutboxRelay:
         self._backoff_step = seconds("backoff_step", backoff_step)
         self._backoff_cap = seconds("backoff_cap", backoff_cap)
         self._sleeper = sleeper
-        self._shutdown = Shutdown([], SHUTDOWN_TIMEOUT)
+        self._is_stopping = False
         self._confirmed: list[str] = []
         """Kept until the store has been told, so that its failure does not repeat a send."""
 
@@ -138,15 +139,15 @@ class OutboxRelay:
         if not interval:
             raise ConfigurationError("poll_interval must be above 0")
         try:
-            with self._shutdown.on_signals(handle_signals):
-                while not self._shutdown.requested:
+            with stop_on_signals(self.stop, SHUTDOWN_TIMEOUT, handle_signals):
+                while not self._is_stopping:
                     self._rest(self._turn(interval))
         finally:
-            self._shutdown = Shutdown([], SHUTDOWN_TIMEOUT)
+            self._is_stopping = False
 
     def stop(self) -> None:
         """Make `run` return after the batch in hand. Safe from any thread."""
-        self._shutdown.request()
+        self._is_stopping = True
 
     def _turn(self, interval: float) -> float:
         """One pass of `run`, and the seconds to rest after it."""
@@ -170,7 +171,7 @@ class OutboxRelay:
     def _rest(self, duration: float) -> None:
         # Not an Event, which a signal handler cannot set safely.
         until = time.monotonic() + duration
-        while not self._shutdown.requested and (left := until - time.monotonic()) > 0:
+        while not self._is_stopping and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, STOP_CHECK_INTERVAL))
 
     def run_once(self) -> Pass:

@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from babelqueue.codec import UNNAMED_QUEUE
+from babelqueue.core.messages import Outgoing, Placement
 from babelqueue.envelope.members import Member, join, split
 from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import InvalidPayloadError
 from babelqueue.outbox.store import OutboxRecord
 from babelqueue.publishing.publisher import Publisher
-from babelqueue.transports.messages import Outgoing, Placement
 
 _ALREADY_EXPIRED = 1e-6
 """The ttl of a message that expired in the outbox, so that its queue counts it as expired."""

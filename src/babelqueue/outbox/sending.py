@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from babelqueue.core.messages import Outgoing
+from babelqueue.envelope.records import text_of
 from babelqueue.exceptions import BabelQueueError, DuplicateIdError, PublishError
 from babelqueue.outbox.rows import messages_of
 from babelqueue.outbox.store import OutboxRecord
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.schema.cleartext import refuse_cleartext
 from babelqueue.transports.base import Transport
-from babelqueue.transports.messages import Outgoing
-from babelqueue.worker.policy import text_of
 
 log = logging.getLogger("babelqueue.outbox")
 

@@ -8,11 +8,11 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from babelqueue.core.threads import long_calls
 from babelqueue.envelope.ids import new_id
 from babelqueue.exceptions import TransportError
 from babelqueue.outbox.sending import Unsent, log
 from babelqueue.outbox.store import LeasingStore, OutboxRecord, OutboxStore
-from babelqueue.publishing.threads import senders
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def while_renewing(
 ) -> T:
     # The connection belongs to this thread, so it is the send that moves to another.
     context = copy_context()
-    sending = senders.submit(lambda: context.run(send))
+    sending = long_calls.submit(lambda: context.run(send))
     while not wait([sending], store.lease / 3).done:
         try:
             store.renew(holder, ids)

@@ -7,11 +7,11 @@ from datetime import timedelta
 from typing import Any, Protocol, runtime_checkable
 
 from babelqueue.codec import UNNAMED_QUEUE, EnvelopeCodec
+from babelqueue.core.validation import check_queue_name
 from babelqueue.envelope.reading import NO_IDENTITY
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.schema import Schema, SchemaProvider, Schemas
 from babelqueue.schema.cleartext import refuse_cleartext
-from babelqueue.transports.base import check_queue_name
 
 DEFAULT_TABLE = "babelqueue_outbox"
 DEFAULT_LEASE = 30.0

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Outgoing
+from babelqueue.core.threads import ThreadPool, long_calls
 from babelqueue.exceptions import BusyError, PublishError, QueueFull
-from babelqueue.publishing.threads import ThreadPool, senders
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.messages import Outgoing
 
 if TYPE_CHECKING:
     from babelqueue.publishing.publisher import Publisher
@@ -59,7 +59,7 @@ class Courier:
         queue = messages[0].queue
         with self._lock:
             if queue not in self._lines:
-                senders.submit(self._serve, queue)
+                long_calls.submit(self._serve, queue)
                 self._lines[queue] = deque()
             self._lines[queue].append(order)
         await order.done
@@ -127,7 +127,7 @@ class Courier:
         return taken
 
     def _report(self, orders: list[_Order]) -> None:
-        if "published" not in self._publisher.hooks.listeners:
+        if not any(each.may_block for each in self._publisher.middlewares.members):
             self._finish(orders)
             return
         for order in orders:  # A user's hook may block, or wait for a later publish.

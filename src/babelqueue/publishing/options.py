@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
+from babelqueue.core.messages import Placement
+from babelqueue.core.validation import check_choice, check_text
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.envelope.text import has_text, to_bytes
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, seconds
-from babelqueue.transports.base import check_text
-from babelqueue.transports.messages import Placement
-from babelqueue.worker.settings import check_choice
 
 
 class PublishOptions(TypedDict, total=False):

@@ -1,11 +1,16 @@
 """Turns payloads into checked messages, and sends them."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from babelqueue.core.context import current_call
+from babelqueue.core.features import MAX_MESSAGE_BYTES
+from babelqueue.core.forks import reset_after_fork
+from babelqueue.core.messages import NO_HEADERS, Outgoing, Placement
+from babelqueue.core.middleware import Chain, Draft
+from babelqueue.core.validation import check_count, check_headers, check_queue_name
 from babelqueue.envelope import writing
 from babelqueue.envelope.rules import SCHEMA_VERSION, SOURCE_LANG
 from babelqueue.envelope.summary import Summary
@@ -13,12 +18,7 @@ from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import ConfigurationError, UnsupportedError, seconds
 from babelqueue.publishing.options import PublishOptions, key_bytes, placement_of, refuse_unknown
 from babelqueue.publishing.transaction import current_transaction
-from babelqueue.transports.base import MAX_MESSAGE_BYTES, Transport, check_headers, check_queue_name
-from babelqueue.transports.forks import reset_after_fork
-from babelqueue.transports.messages import NO_HEADERS, Outgoing, Placement
-from babelqueue.worker.hooks import Hooks
-from babelqueue.worker.routes import current_call
-from babelqueue.worker.settings import check_count
+from babelqueue.transports.base import Transport
 
 if TYPE_CHECKING:
     from babelqueue.publishing.courier import Courier
@@ -40,20 +40,16 @@ class Publisher:
         self,
         transport: Transport,
         queue: str,
-        hooks: Hooks,
+        middlewares: Chain,
         subscribers: Subscribers,
         max_pending: int | None,
-        check_payload: Callable[[str, bytes], None] | None,
     ) -> None:
         self.transport = transport
         self.queue = queue
         self.max_pending = None if max_pending is None else check_count("max_pending", max_pending)
-        self.check_payload = check_payload
-        self.hooks = hooks
+        self.middlewares = middlewares
         self.room = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
         """Up to here a message is encoded, so that its transport can say by how much it is over."""
-        self.postpone: Callable[[Sequence[Outgoing]], bool] | None = None
-        """Offered each plain send. True if it will send them itself, later or never."""
         if max_pending and not transport.traits.placement:
             raise UnsupportedError(
                 f"max_pending needs the embedded queue, not {transport.traits.name}"
@@ -75,8 +71,9 @@ class Publisher:
         transaction = current_transaction.get()
         if transaction is not None and transaction.keep(self, messages):
             return
-        if self.postpone and self.postpone(messages):
-            return
+        for defer in self.middlewares.defer:
+            if defer(messages):
+                return
         try:
             self.transport.send(messages)
         except BaseException as error:
@@ -87,10 +84,10 @@ class Publisher:
     async def send_async(self, messages: Sequence[Outgoing]) -> None:
         transaction = current_transaction.get()
         if transaction is not None and transaction.decides_for(self):
-            from babelqueue.publishing.threads import helpers, in_thread
+            from babelqueue.core.threads import in_thread, short_calls
 
             # It may ask the file about a dedupe_key.
-            await in_thread(helpers, self.send, messages)
+            await in_thread(short_calls, self.send, messages)
             return
         if not self._courier:
             from babelqueue.publishing.courier import Courier  # asyncio is slow to import
@@ -99,12 +96,9 @@ class Publisher:
         await self._courier.send(messages)
 
     def announce(self, messages: Sequence[Outgoing], error: BaseException | None = None) -> None:
-        """Tell the hooks how a send ended."""
-        for tell in self.hooks.after_send:
-            tell(messages, error)
-        for message in messages if self.hooks.listeners and not error else ():
-            if not message.is_repeat:
-                self.hooks.fire("published", message.queue, message.summary, delay=message.delay)
+        """Tell the middleware how a send ended."""
+        for published in self.middlewares.published:
+            published(messages, error)
 
     def _forget_courier(self) -> None:
         self._courier = None
@@ -131,36 +125,39 @@ class Publication:
 
     def messages(self, data: Any) -> list[Outgoing]:
         """One message, or a copy for each subscriber."""
-        if observer := self.publisher.hooks.observer:
-            make = partial(self._make, data)
-            return observer.publishing(self._urn, self._queue, self._trace_id, make)
-        return self._make(data, self._trace_id)
+        draft = Draft(self._urn, data, self._queue, self._trace_id, self._meta, self._headers)
+        middlewares = self.publisher.middlewares
+        return (
+            middlewares.encode(draft, self._encode)
+            if middlewares.publishing
+            else self._encode(draft)
+        )
 
-    def _make(self, data: Any, trace_id: str | None) -> list[Outgoing]:
-        envelope = writing.make(self._urn, data, self._queue, trace_id, self._meta, time.time())
+    def _encode(self, draft: Draft) -> list[Outgoing]:
+        envelope = writing.make(
+            draft.urn, draft.data, draft.queue, draft.trace_id, draft.meta, time.time()
+        )
         meta = envelope["meta"]
         if self.placement and self.placement.own_id:
             meta["id"] = self.placement.own_id
-        if self._queue not in self.publisher.fan_out:
-            return [self._message(envelope)]
+        if draft.queue not in self.publisher.fan_out:
+            return [self._message(envelope, draft)]
         copies = []
-        for name, queue in self.publisher.fan_out[self._queue].items():
+        for name, queue in self.publisher.fan_out[draft.queue].items():
             envelope["meta"] = envelope["meta"] | {"queue": queue, "subscriber": name}
-            copies.append(self._message(envelope))
+            copies.append(self._message(envelope, draft))
         return copies
 
-    def _message(self, envelope: dict[str, Any]) -> Outgoing:
+    def _message(self, envelope: dict[str, Any], draft: Draft) -> Outgoing:
         urn, trace_id, meta = envelope["job"], envelope["trace_id"], envelope["meta"]
-        body = writing.serialise(envelope, self.publisher.room, not self._meta)
+        body = writing.serialise(envelope, self.publisher.room, not draft.meta)
         summary = Summary(
             urn, trace_id, meta["id"], SOURCE_LANG, SCHEMA_VERSION, meta["created_at"], 0
         )
         message = Outgoing(
-            meta["queue"], body, summary, self._headers, self._key, self._delay, self.placement
+            meta["queue"], body, summary, draft.headers, self._key, self._delay, self.placement
         )
         self.publisher.transport.check(message)
-        if self.publisher.check_payload:
-            self.publisher.check_payload(urn, body)
         return message
 
     def _adopt(self, options: PublishOptions) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, PublishError
 from babelqueue.publishing.publisher import Publication
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.messages import Outgoing
 
 BATCH_ITEMS = 1_000
 
@@ -47,18 +47,18 @@ class Stream:
         return self._ids
 
     async def send_all_async(self, payloads: Iterable[Any] | AsyncIterable[Any]) -> list[str]:
-        from babelqueue.publishing.threads import in_thread, senders
+        from babelqueue.core.threads import in_thread, long_calls
 
         if not isinstance(payloads, AsyncIterable):
             try:
-                return await in_thread(senders, self.send_all, payloads)
+                return await in_thread(long_calls, self.send_all, payloads)
             finally:
                 self._is_abandoned = True
         try:
             async for data in payloads:
                 if self._add(data):
-                    await in_thread(senders, self._flush)
-            await in_thread(senders, self._flush)
+                    await in_thread(long_calls, self._flush)
+            await in_thread(long_calls, self._flush)
         except Exception as error:
             self._note_progress(error)
             raise

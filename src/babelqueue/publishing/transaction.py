@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from babelqueue.core.context import current_call
+from babelqueue.core.messages import Action, Outgoing, Settlement
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, UnsupportedError
-from babelqueue.transports.messages import Action, Outgoing, Settlement
-from babelqueue.worker.routes import current_call
 
 if TYPE_CHECKING:
     from babelqueue.publishing.publisher import Publisher
@@ -29,7 +29,7 @@ class Transaction:
             )
         self._publisher = publisher
         self._acknowledging = call = current_call.get() if ack else None
-        if ack and not (call and call.holdings and call.holdings.transport is transport):
+        if ack and not (call and call.session.transport is transport):
             raise ConfigurationError("ack=True is for a message that this app is handling")
         self._lock = threading.Lock()
         self._is_open = self._has_failed = False
@@ -52,14 +52,14 @@ class Transaction:
         self.__enter__()
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        from babelqueue.publishing.threads import in_thread, senders
+        from babelqueue.core.threads import in_thread, long_calls
 
         current_transaction.reset(self._token)
         if kind is not None:
             self._end(commits=False)
             return
         try:
-            await in_thread(senders, self._end, True)
+            await in_thread(long_calls, self._end, True)
         except BaseException:  # A cancellation may have come before the commit began.
             self._has_failed = True
             raise

@@ -5,13 +5,16 @@ from typing import Any
 
 import msgspec
 
+from babelqueue.core.context import Call
+from babelqueue.core.messages import Outgoing
+from babelqueue.core.middleware import Draft, Encode, Middleware, Proceed
+from babelqueue.core.routes import UnknownUrnRoute
+from babelqueue.core.signatures import Handler
+from babelqueue.core.steps import Run, Steps, wrap_handler
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, PayloadMismatchError
-from babelqueue.schema import cleartext
 from babelqueue.schema.checker import compiled
 from babelqueue.schema.providers import DirProvider, MapProvider, Schema, SchemaProvider, written
 from babelqueue.schema.sensitive import SensitivePath, sensitive_paths
-from babelqueue.worker.routes import Call, Handler
-from babelqueue.worker.wrapping import Run, Steps, wrap_handler
 
 __all__ = [
     "DirProvider",
@@ -41,8 +44,7 @@ def validate(provider: SchemaProvider, urn: str, data: Mapping[str, Any]) -> Non
 
 def wrap(provider: SchemaProvider, urn: str, handler: Handler) -> Handler:
     """A handler that dead-letters a payload which breaks the schema, and passes on the rest."""
-    if (schema := provider.schema_for(urn)) is not None:
-        compiled(written(schema))  # a bad schema fails now, and not for each message
+    _compile(provider, urn)
 
     def checking(data: dict[str, Any], meta: object, envelope: object) -> Steps:
         _require(provider, urn, data, PayloadMismatchError)
@@ -51,8 +53,10 @@ def wrap(provider: SchemaProvider, urn: str, handler: Handler) -> Handler:
     return wrap_handler(handler, checking)
 
 
-class Schemas:
+class Schemas(Middleware):
     """What an app does with its `schemas=`."""
+
+    depth = 1
 
     def __init__(self, schemas: SchemaProvider | Mapping[str, Schema]) -> None:
         self.provider = MapProvider(schemas) if isinstance(schemas, Mapping) else schemas
@@ -64,22 +68,29 @@ class Schemas:
         for schema in self._known():
             compiled(written(schema))
 
+    def compile(self, urn: str) -> None:
+        """So that a bad schema fails at start-up, and not for each message."""
+        _compile(self.provider, urn)
+
+    def publishing(self, draft: Draft, encode: Encode) -> list[Outgoing]:
+        messages = encode(draft)
+        self.check_outgoing(messages[0].summary.urn, messages[0].body)
+        return messages
+
     def check_outgoing(self, urn: str, body: bytes) -> None:
         """On the bytes, so that it sees a datetime or a model as a consumer will."""
         if self.provider.schema_for(urn) is not None:
             self._check_outgoing(urn, msgspec.json.decode(body).get("data") or {})
 
-    def opened(self, urn: str, data: dict[str, Any], call: Call | None) -> dict[str, Any]:
+    def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
+        # A message with an unknown URN may be for a newer worker, which has a newer schema.
+        is_unknown = isinstance(call.route, UnknownUrnRoute)
+        return (yield from proceed(data if is_unknown else self._open(call, data)))
+
+    def _open(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
         """A received payload, as the app's code is to see it."""
-        _require(self.provider, urn, data, PayloadMismatchError)
+        _require(self.provider, call.envelope.job, data, PayloadMismatchError)
         return data
-
-    def safe_error(self, error: BaseException, call: Call | None) -> BaseException:
-        """What to record for an error of the code that saw the payload."""
-        return cleartext.safe_error(error, call)
-
-    def wrap(self, urn: str, handler: Handler) -> Handler:
-        return wrap(self.provider, urn, handler)
 
     def _check_outgoing(self, urn: str, data: dict[str, Any]) -> None:
         validate(self.provider, urn, data)
@@ -87,6 +98,11 @@ class Schemas:
     def _known(self) -> list[Schema]:
         """The schemas whose faults can be found at start-up."""
         return [*self.provider.schemas.values()] if isinstance(self.provider, MapProvider) else []
+
+
+def _compile(provider: SchemaProvider, urn: str) -> None:
+    if (schema := provider.schema_for(urn)) is not None:
+        compiled(written(schema))
 
 
 def _require(

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from babelqueue.core.payloads import path_of
 from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.exceptions import ConfigurationError, missing_extra
 from babelqueue.schema.sensitive import SENSITIVE
-from babelqueue.worker.payloads import path_of
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError

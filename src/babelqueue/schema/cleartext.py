@@ -1,20 +1,12 @@
-"""Keeps what an app encrypts out of everything that is stored or logged on its behalf."""
+"""Lets stores that belong to no app find the apps that encrypt fields."""
 
-import hashlib
-import json
-from collections.abc import Mapping
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from babelqueue.envelope.reading import Envelope, identity, read
 from babelqueue.exceptions import (
     InvalidPayloadError,
-    PayloadMismatchError,
-    Reject,
-    Retry,
-    WithheldError,
 )
-from babelqueue.worker.routes import Call, Postpone, current_call
 
 
 class Guard(Protocol):
@@ -45,42 +37,3 @@ def refuse_cleartext(body: bytes) -> None:
             refusal = error  # Another may have the key.
     if refusal:
         raise refusal
-
-
-def safe_key(key: str) -> str:
-    """What to store for a key that a handler made, which may have come from a decrypted field."""
-    call = current_call.get()
-    return digest(key) if call and call.plaintexts is not None else key
-
-
-def digest(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-
-
-def safe_error(error: BaseException, call: Call | None) -> BaseException:
-    """An error with the same frames and the same fate, whose text is safe to store and log."""
-    if not (call and call.plaintexts) or isinstance(error, PayloadMismatchError | Postpone):
-        return error
-    text = f"{type(error).__name__}, whose text is withheld because it may quote personal data"
-    if type(error) in (Retry, Reject) and not _quotes(str(error), call.plaintexts):
-        text = str(error)
-    stand_in: BaseException = WithheldError(text)
-    if isinstance(error, (Reject, call.route.permanent)):
-        stand_in = Reject(text)
-    elif isinstance(error, Retry):
-        stand_in = Retry(text, after=error.after)
-    return stand_in.with_traceback(error.__traceback__)
-
-
-def _quotes(text: str, plaintexts: Mapping[str, bytes]) -> bool:
-    text = text.casefold()
-    values = [json.loads(plaintext) for plaintext in plaintexts.values()]
-    while values:
-        value = values.pop()
-        if isinstance(value, dict | list):
-            values += [*value, *value.values()] if isinstance(value, dict) else value
-            continue
-        forms = (str(value), repr(value).strip("'\""), json.dumps(value).strip('"'))
-        if any(form and form.casefold() in text for form in forms):
-            return True
-    return False

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from babelqueue.core.payloads import path_of
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.schema.providers import Schema, written
-from babelqueue.worker.payloads import path_of
 
 Field = tuple[str | None, ...]
 """The names that lead to a field. None stands for every item of an array."""

@@ -8,16 +8,17 @@ from itertools import islice
 from typing import Any
 
 from babelqueue.app import BabelQueue, Queues
+from babelqueue.core.context import Call
+from babelqueue.core.messages import Action, Settlement
+from babelqueue.core.threads import in_thread, long_calls
+from babelqueue.core.validation import check_count
 from babelqueue.exceptions import ConfigurationError, Retry, seconds
-from babelqueue.transports.base import check_queue_name
-from babelqueue.transports.messages import Action, Delivery, Settlement
 from babelqueue.transports.sqlite import SqliteTransport
 from babelqueue.transports.sqlite.schema import DELAYED
-from babelqueue.worker.bridges import in_own_context
 from babelqueue.worker.dispatch import Dispatcher
-from babelqueue.worker.holdings import Holdings
-from babelqueue.worker.routes import Call, is_unfinished
-from babelqueue.worker.settings import check_count
+from babelqueue.worker.event_loops import outcome_of, run_call
+
+_Begun = tuple[Dispatcher, Call | Settlement]
 
 
 def drain(
@@ -37,12 +38,17 @@ def drain(
         raise ConfigurationError("an event loop is running; use `await adrain(app)` there")
     runner = asyncio.Runner()
 
-    def wait_for(awaitable: Awaitable[Any]) -> None:
-        runner.run(_finished(awaitable), context=contextvars.copy_context())
+    def wait_for(awaitable: Awaitable[Any]) -> Any:
+        result, error = runner.run(outcome_of(awaitable), context=contextvars.copy_context())
+        if error is not None:
+            raise error
+        return result
 
     with closing(runner), closing(_Drain(app, queue, raise_errors, max_messages, timeout)) as run:
-        for line, delivery in run.deliveries:
-            line.finish(contextvars.copy_context().run(line.run, delivery, wait_for))
+        for dispatcher, outcome in run.deliveries:
+            if isinstance(outcome, Call):
+                outcome = dispatcher.run(outcome, wait_for)
+            run.settle(dispatcher, outcome)
     return run.count
 
 
@@ -61,44 +67,11 @@ async def adrain(
         return bool(task and task.cancelling())
 
     with closing(_Drain(app, queue, raise_errors, max_messages, timeout)) as run:
-        for line, delivery in run.deliveries:
-            running = line.run_on_loop(delivery, asyncio.to_thread, is_cancelled)
-            line.finish(await in_own_context(running))
+        for dispatcher, outcome in run.deliveries:
+            if isinstance(outcome, Call):
+                outcome = await run_call(dispatcher, outcome, long_calls, is_cancelled)
+            await in_thread(long_calls, run.settle, dispatcher, outcome)
     return run.count
-
-
-async def _finished(result: Any) -> None:
-    while is_unfinished(result):
-        result = await result
-
-
-class _Line(Dispatcher):
-    """One queue, under the worker's own rules."""
-
-    def __init__(self, app: BabelQueue, queue: str, raise_errors: bool) -> None:
-        self.holdings = Holdings(app.transport, queue)
-        super().__init__(app._policy(queue, app.routes), self.holdings, app._hooks)
-        self._raise_errors = raise_errors
-        self._error: BaseException | None = None
-
-    def failed(self, call: Call, error: BaseException) -> Settlement:
-        settlement = super().failed(call, error)
-        is_planned = isinstance(error, Retry) and settlement.action is Action.RETRY
-        # What is not an Exception, such as a test runner's own failure, is never swallowed.
-        if (self._raise_errors and not is_planned) or not isinstance(error, Exception):
-            self._error = error
-        return settlement
-
-    def finish(self, settlement: Settlement) -> None:
-        if settlement.action is Action.RETRY and settlement.copy:
-            settlement.delay = settlement.copy.delay = 0.0
-        # A released message would come straight back, so it stays held until the end.
-        if settlement.action is not Action.RELEASE:
-            self.holdings.add([settlement])
-            self.holdings.settle()
-        self.holdings.renew()
-        if error := self._error or self.holdings.refusal:
-            raise error
 
 
 class _Drain:
@@ -106,32 +79,49 @@ class _Drain:
         self, app: BabelQueue, queues: Queues, raise_errors: bool, most: int | None, timeout: float
     ) -> None:
         names = [queues] if isinstance(queues, str) else queues or [app.queue]
-        self._lines = {name: _Line(app, check_queue_name(name), raise_errors) for name in names}
+        self._dispatchers = {name: app.dispatcher(name, app.routes) for name in names}
         self._transport = app.transport
+        self._raise_errors = raise_errors
         self._timeout = seconds("timeout", timeout)
         self.count = 0
         if most is not None:
             check_count("max_messages", most, least=0)
-        self.deliveries: Iterator[tuple[_Line, Delivery]] = islice(iter(self._next, None), most)
+        self.deliveries: Iterator[_Begun] = islice(iter(self._next, None), most)
+
+    def settle(self, dispatcher: Dispatcher, settlement: Settlement) -> None:
+        session, error = dispatcher.session, settlement.cause
+        if settlement.action is Action.RETRY and settlement.copy:
+            settlement.copy.delay = 0.0
+        # A released message would come straight back, so it stays held until the end.
+        if settlement.action is not Action.RELEASE:
+            session.add([settlement])
+            dispatcher.announce(session.settle())
+        session.renew()
+        is_planned = isinstance(error, Retry) and settlement.action is Action.RETRY
+        # What is not an Exception, such as a test runner's own failure, is never swallowed.
+        if error and ((self._raise_errors and not is_planned) or not isinstance(error, Exception)):
+            raise error
+        if session.refusal:
+            raise session.refusal
 
     def close(self) -> None:
-        for line in self._lines.values():
-            with closing(line.holdings):
-                line.holdings.release_everything()
+        for dispatcher in self._dispatchers.values():
+            with closing(dispatcher.session):
+                dispatcher.session.release_everything()
 
-    def _next(self) -> tuple[_Line, Delivery] | None:
+    def _next(self) -> _Begun | None:
         if not isinstance(self._transport, SqliteTransport):
             return self._reserve(0) or self._reserve(self._timeout)
         while not (found := self._reserve(0)):
-            if not _make_next_due(self._transport, list(self._lines)):
+            if not _make_next_due(self._transport, list(self._dispatchers)):
                 return None
         return found
 
-    def _reserve(self, wait: float) -> tuple[_Line, Delivery] | None:
-        for line in self._lines.values():
-            for delivery in line.holdings.reserve(1, wait):
+    def _reserve(self, wait: float) -> _Begun | None:
+        for dispatcher in self._dispatchers.values():
+            if delivery := dispatcher.session.reserve_one(wait):
                 self.count += 1
-                return line, delivery
+                return dispatcher, dispatcher.begin(delivery)
         return None
 
 

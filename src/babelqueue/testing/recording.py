@@ -8,8 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from babelqueue.app import BabelQueue
+from babelqueue.core.messages import Outgoing
+from babelqueue.core.middleware import Middleware
 from babelqueue.envelope import writing
-from babelqueue.transports.messages import Outgoing
 
 
 class Published(Struct, frozen=True, kw_only=True):
@@ -50,17 +51,21 @@ class Recording(list[Published]):
 @contextmanager
 def record(app: BabelQueue) -> Iterator[Recording]:
     """Gives a list of each message that the broker confirms for `app` during the block."""
-    recording = Recording()
-
-    def keep(messages: Sequence[Outgoing], error: BaseException | None) -> None:
-        if error is None:
-            recording.extend([_published(each) for each in messages if not each.is_repeat])
-
-    app._hooks.after_send.append(keep)
+    recorder = _Recorder()
+    app.middlewares.add(recorder)
     try:
-        yield recording
+        yield recorder.recording
     finally:
-        app._hooks.after_send.remove(keep)
+        app.middlewares.remove(recorder)
+
+
+class _Recorder(Middleware):
+    def __init__(self) -> None:
+        self.recording = Recording()
+
+    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
+        if error is None:
+            self.recording.extend([_published(each) for each in messages if not each.is_repeat])
 
 
 def _published(message: Outgoing) -> Published:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
-from babelqueue.transports.messages import Delivery, Outgoing
+from babelqueue.core.messages import Delivery, Outgoing
 
 if TYPE_CHECKING:
     from babelqueue.transports.base import Transport

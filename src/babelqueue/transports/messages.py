@@ -1,115 +1,12 @@
 """The values that cross between the worker and a transport."""
 
-from collections.abc import Mapping, Sequence
-from enum import Enum
-from types import MappingProxyType
-from typing import Any
+from babelqueue.core.messages import (
+    Action,
+    Delivery,
+    Failure,
+    Outgoing,
+    ReceivedMessage,
+    Settlement,
+)
 
-from msgspec import Struct
-
-from babelqueue.envelope.summary import Summary
-from babelqueue.exceptions import BabelQueueError
-
-NO_HEADERS: Mapping[str, str] = MappingProxyType({})
-REASON_HEADER = "bq-dead-letter-reason"
-"""On a dead letter that had no room for its `dead_letter` member."""
-SUSPECT_LAPSES = 2
-"""A crash lapses a whole window. A message that was in two runs alone, to see if it is to blame."""
-
-
-class Placement(Struct, frozen=True, kw_only=True):
-    """Rules for a new message's place in its queue, for transports with `Traits.placement`."""
-
-    priority: int = 0
-    ttl: float | None = None
-    dedupe_key: str | None = None
-    own_id: str | None = None
-    on_conflict: str = "raise"
-    max_pending: int | None = None
-    timeout: float = 0.0
-    """How long to wait for room."""
-
-
-class Outgoing(Struct, gc=False):
-    """A message to write."""
-
-    queue: str
-    body: bytes
-    summary: Summary
-    """What brokers copy into their own properties, so that no transport parses a body."""
-    headers: Mapping[str, str] = NO_HEADERS
-    key: bytes | None = None
-    delay: float = 0.0
-    placement: Placement | None = None
-    is_repeat: bool = False
-    """Set by `send` if an earlier message stands in for it; `summary.id` is then that one's."""
-
-    def __repr__(self) -> str:
-        return f"<Outgoing {len(self.body)} bytes to {self.queue!r}>"
-
-
-class Delivery(Struct, eq=False, gc=False):
-    """A reserved message. Two deliveries are never equal, even with the same body."""
-
-    body: bytes
-    receipt: Any
-    """Private to the consumer that made it."""
-    headers: Mapping[str, str] = NO_HEADERS
-    key: bytes | None = None
-    lapses: int = 0
-    """How often a holder vanished without settling it. A release keeps it; a retry clears it."""
-    attempts: int | None = None
-    """A count from the broker that replaces the body's."""
-    min_attempts: int = 0
-    """A count from the broker that the body's is raised to."""
-    version: str | None = None
-    """The schema version, if the broker states it outside the body."""
-    expires_at: float | None = None
-
-    def __repr__(self) -> str:
-        return f"<Delivery of {len(self.body)} bytes>"
-
-
-class Action(Enum):
-    ACK = "ack"
-    """Remove the message."""
-    RETRY = "retry"
-    """Replace it with the copy, which has one more attempt, after the copy's delay."""
-    DEAD_LETTER = "dead-letter"
-    """Write the copy to its queue and, only once that is safe, remove the message."""
-    RELEASE = "release"
-    """Give it back unchanged after `delay`. With no delay it goes first, in the order given."""
-    LEAVE = "leave"
-    """Stop holding it, and let its lease lapse."""
-
-
-class Settlement(Struct, gc=False):
-    """What is to become of a delivery."""
-
-    action: Action
-    delivery: Delivery
-    copy: Outgoing | None = None
-    delay: float = 0.0
-    error: str | None = None
-    """Why the handler failed, for transports that can show it to an operator."""
-    also: Sequence[Outgoing] = ()
-    """New messages to commit with an ack, for transports with `Traits.placement`."""
-
-
-class Failure(Struct):
-    """A settlement that did not happen. Unless the error is `LeaseLostError`, it is still held."""
-
-    settlement: Settlement
-    error: BabelQueueError
-
-
-class ReceivedMessage(Struct):
-    """What the raw `pop` gives. Bytes that are not UTF-8 appear as surrogate escapes."""
-
-    body: str
-    queue: str
-    handle: Any = None
-    headers: dict[str, str] = {}
-
-    def __repr__(self) -> str:
-        return f"<ReceivedMessage from {self.queue!r}>"
+__all__ = ["Action", "Delivery", "Failure", "Outgoing", "ReceivedMessage", "Settlement"]

@@ -1,166 +1,172 @@
-"""Takes one delivery through the policy and its handler, and tells those who want to know."""
+"""Takes one delivery through the policy, the middleware and its handler, to its settlement."""
 
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import copy_context
 from functools import partial
-from types import TracebackType
 from typing import Any
 
+from babelqueue.core.context import Call, Postpone, current_call
+from babelqueue.core.messages import Action, Delivery, Settlement
+from babelqueue.core.middleware import Chain
+from babelqueue.core.signatures import is_unfinished
+from babelqueue.core.steps import Run, Steps, in_thread, run_steps, run_steps_async
+from babelqueue.envelope.records import text_of
 from babelqueue.exceptions import BabelQueueError
-from babelqueue.transports.messages import Action, Delivery, Settlement
-from babelqueue.worker.holdings import Holdings
-from babelqueue.worker.hooks import Hooks
-from babelqueue.worker.policy import Policy, text_of
-from babelqueue.worker.reporting import WaitingRetries, report, summary_of
-from babelqueue.worker.routes import Call, Postpone, current_call, is_unfinished
-from babelqueue.worker.throttle import Breaker
-from babelqueue.worker.watchdog import CANCELLATION_GRACE, Watchdog, timeout_error, within
+from babelqueue.transports.session import Session
+from babelqueue.worker.events import announce
+from babelqueue.worker.gates import CircuitBreaker
+from babelqueue.worker.policy import Policy
+from babelqueue.worker.reporting import WaitingRetries, report
+from babelqueue.worker.timeouts import (
+    CANCELLATION_GRACE,
+    AlreadyTimedOut,
+    Watchdog,
+    timeout_error,
+    within,
+)
+
+WaitFor = Callable[[Awaitable[Any]], Any]
+"""Blocks its thread until an awaitable has finished, and returns the result."""
 
 _ACK = Action.ACK
-_EVENTS = {Action.RETRY: "retried", Action.DEAD_LETTER: "dead"}
 
 
 class Dispatcher:
+    """For one queue. Each call runs in its own copy of the context variables."""
+
     def __init__(
         self,
         policy: Policy,
-        holdings: Holdings,
-        hooks: Hooks,
-        breaker: Breaker | None = None,
+        session: Session,
+        middleware: Chain,
+        *,
+        breaker: CircuitBreaker | None = None,
         watchdog: Watchdog | None = None,
         waiting: WaitingRetries | None = None,
+        post_event: Callable[[str, Sequence[Settlement]], None] | None = None,
     ) -> None:
+        self.policy = policy
+        self.session = session
+        self.announce = partial(post_event or partial(announce, middleware), session.queue)
+        self._middleware = middleware
+        self._breaker = breaker
         self._watchdog = watchdog
         self._waiting = waiting
-        self._policy = policy
-        self._holdings = holdings
-        self._hooks = hooks
-        self._breaker = breaker
-
-    def run(self, delivery: Delivery, wait_for: Callable[[Awaitable[Any]], None]) -> Settlement:
-        call = self.begin(delivery)
-        if isinstance(call, Settlement):
-            return call
-        if call.route.at_most_once and (refused := self._acknowledge_first(call)):
-            return refused
-        observer = self._hooks.observer
-        watch = observer.handling(self._policy.queue, call) if observer else None
-        token = current_call.set(call)
-        try:
-            if call.route.timeout:
-                self._guard(call, call.route.timeout)
-            result = call.start()
-            if result is not None and is_unfinished(result):
-                timeout = call.route.timeout
-                wait_for(self._cancellable(call, timeout, result) if timeout else result)
-        except BaseException as error:
-            if watch:
-                watch.failed(error)
-            return self.failed(call, error)
-        finally:
-            current_call.reset(token)
-            if watch:
-                watch.end()
-        return self.succeeded(call)
-
-    async def run_on_loop(
-        self,
-        delivery: Delivery,
-        in_thread: Callable[[Callable[[], Any]], Awaitable[Any]],
-        abandoned: Callable[[], bool],
-    ) -> Settlement:
-        call = self.begin(delivery)
-        if isinstance(call, Settlement):
-            return call
-        if call.route.at_most_once:
-            refused: Settlement | None = await in_thread(partial(self._acknowledge_first, call))
-            if refused:
-                return refused
-        observer = self._hooks.observer
-        watch = observer.handling(self._policy.queue, call) if observer else None
-        token = current_call.set(call)
-        try:
-            if timeout := call.route.timeout:
-                self._guard(call, timeout + CANCELLATION_GRACE * call.route.is_async)
-            result = call.start() if call.route.is_async else await in_thread(call.start)
-            if timeout and is_unfinished(result):
-                result = self._cancellable(call, timeout, result)
-            while result is not None and is_unfinished(result):
-                result = await result
-        except BaseException as error:
-            if watch:
-                watch.failed(error)
-            if abandoned():
-                raise
-            return self.failed(call, error)
-        finally:
-            current_call.reset(token)
-            if watch:
-                watch.end()
-        return self.succeeded(call)
 
     def begin(self, delivery: Delivery) -> Call | Settlement:
+        """The call to make, or the settlement of a delivery that is not to run."""
         if self._breaker and self._breaker.is_pausing():
             return Settlement(Action.RELEASE, delivery)
-        call = self._policy.admit(delivery)
-        if self._hooks.observer:
-            self._hooks.observer.delivered(self._policy.queue, call)
+        call = self.policy.admit(delivery, self.session)
         if isinstance(call, Settlement):
-            return self._announce(call) if call.error else call
+            return self._report(call) if call.error else call
         if call.envelope.attempts and self._waiting:
             self._waiting.came_back(call.envelope.meta.get("id") or "")
-        call.holdings = self._holdings
         return call
 
+    def run(self, call: Call, wait_for: WaitFor) -> Settlement:
+        if call.route.is_async:
+            settlement: Settlement = wait_for(self.run_async(call, lambda: False))
+            return settlement
+        return copy_context().run(self._run, call, wait_for)
+
+    async def run_async(self, call: Call, is_abandoned: Callable[[], bool]) -> Settlement:
+        """For an `async def` handler. The caller must provide the copy of the context."""
+        current_call.set(call)
+        route = call.route
+        try:
+            if self._middleware.handling or route.at_most_once:
+                steps = self.steps(call, route.at_most_once)
+                await run_steps_async(steps, partial(self._start_async, call))
+            else:
+                result = await self._start_async(call, call.envelope.data)
+                while result is not None and is_unfinished(result):
+                    result = await result
+        except BaseException as error:
+            if is_abandoned():
+                raise
+            return self.failed(call, error)
+        return self.succeeded(call)
+
+    def steps(self, call: Call, at_most_once: bool) -> Steps:
+        innermost = partial(_acknowledge_and_run, call) if at_most_once else _just_run
+        return self._middleware.steps(call, call.envelope.data, innermost)
+
     def succeeded(self, call: Call) -> Settlement:
-        if call.route.timeout and self._watchdog:
-            self._watchdog.unwatch(call.delivery)
-        settlement = Settlement(_ACK, call.delivery)
         if self._breaker:
             self._breaker.succeeded()
-        if "succeeded" in self._hooks.listeners:
-            self._hooks.fire("succeeded", self._policy.queue, summary_of(settlement))
+        settlement = Settlement(_ACK, call.delivery)
+        if call.is_settled:
+            self.announce([settlement])
         return settlement
 
     def failed(self, call: Call, error: BaseException) -> Settlement:
         on_main_thread = threading.current_thread() is threading.main_thread()
-        if isinstance(error, KeyboardInterrupt) and on_main_thread:
+        if isinstance(error, AlreadyTimedOut) or (
+            isinstance(error, KeyboardInterrupt) and on_main_thread
+        ):
             raise error
-        if call.route.timeout and self._watchdog:
-            self._watchdog.unwatch(call.delivery)
-        error.with_traceback(_from_the_handler_on(error.__traceback__))
-        return self._conclude(call, error)
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("babelqueue."):
+            frames = frames.tb_next  # A traceback should begin in the user's code.
+        return self._conclude(call, error.with_traceback(frames))
 
-    def _acknowledge_first(self, call: Call) -> Settlement | None:
-        """None once the broker has confirmed it. A message that its handler cannot have is kept."""
+    def _run(self, call: Call, wait_for: WaitFor) -> Settlement:
+        current_call.set(call)
+        route = call.route
         try:
-            call.route.try_payload(call)
-        except BabelQueueError as error:
-            return self._conclude(call, error)
-        except Exception:
-            pass  # From the user's own code. It comes again, where its text can be withheld.
-        try:
-            call.acknowledge_first()
-        except Postpone as error:
-            return self._conclude(call, error)
-        return None
+            if self._middleware.handling or route.at_most_once:
+                run_steps(
+                    self.steps(call, route.at_most_once), partial(self._start, call, wait_for)
+                )
+            else:
+                self._start(call, wait_for, call.envelope.data)
+        except BaseException as error:
+            return self.failed(call, error)
+        return self.succeeded(call)
 
-    def _guard(self, call: Call, seconds: float) -> None:
+    def _start(self, call: Call, wait_for: WaitFor, data: dict[str, Any]) -> Any:
+        if not (timeout := call.route.timeout):
+            result = call.start(data)
+            return wait_for(result) if result is not None and is_unfinished(result) else result
+        deadline = time.monotonic() + timeout
+        with self._watched(call, timeout):
+            result = call.start(data)
+        return wait_for(self._finish(call, deadline, result)) if is_unfinished(result) else result
+
+    def _start_async(self, call: Call, data: dict[str, Any]) -> Any:
+        route = call.route
+        if route.timeout:
+            return self._start_async_with_timeout(call, route.timeout, data)
+        return in_thread(call.start, data) if route.may_block else call.start(data)
+
+    async def _start_async_with_timeout(
+        self, call: Call, timeout: float, data: dict[str, Any]
+    ) -> Any:
+        deadline = time.monotonic() + timeout
+        with self._watched(call, timeout):
+            result = await in_thread(call.start, data) if call.route.may_block else call.start(data)
+        return await self._finish(call, deadline, result) if is_unfinished(result) else result
+
+    async def _finish(self, call: Call, deadline: float, running: Awaitable[Any]) -> Any:
+        """An awaitable is cancelled at the deadline. The watchdog acts only if that fails."""
+        left = deadline - time.monotonic()
+        with self._watched(call, left + CANCELLATION_GRACE):
+            return await within(left, call.route.timeout or 0, running)
+
+    def _watched(self, call: Call, seconds: float) -> AbstractContextManager[None]:
         def fail() -> Settlement:
             return self._conclude(call, timeout_error(call.route.timeout or 0))
 
-        if self._watchdog:
-            self._watchdog.watch(call.delivery, seconds, fail)
-
-    def _cancellable(self, call: Call, timeout: float, running: Awaitable[Any]) -> Awaitable[Any]:
-        """Cancel `running` at the call's deadline. Until now only the watchdog could end it."""
-        if call.route.is_async or not self._watchdog:
-            return within(timeout, timeout, running)
-        return within(self._watchdog.extend(call.delivery, CANCELLATION_GRACE), timeout, running)
+        watchdog = self._watchdog
+        return watchdog.watching(seconds, self.session.queue, fail) if watchdog else nullcontext()
 
     def _conclude(self, call: Call, error: BaseException) -> Settlement:
         breaker, was_open = self._breaker, False
-        if breaker and not self._policy.blames_the_message(call, error):
+        if breaker and not self.policy.blames_the_message(call, error):
             was_open = breaker.is_open
             breaker.failed()
         if call.is_settled:
@@ -170,21 +176,28 @@ class Dispatcher:
             why = f"the circuit breaker is open: {text_of(error)}"
             settlement = Settlement(Action.RELEASE, call.delivery, None, wait, why)
         else:
-            settlement = self._policy.conclude(call, error)
-        return self._announce(settlement, error)
+            settlement = self.policy.conclude(call, error)
+        settlement.cause = error
+        if call.is_settled:
+            self.announce([settlement])
+        return self._report(settlement)
 
-    def _announce(self, settlement: Settlement, error: BaseException | None = None) -> Settlement:
-        queue, event = self._policy.queue, _EVENTS.get(settlement.action, "")
-        report(queue, settlement, error)
+    def _report(self, settlement: Settlement) -> Settlement:
+        report(self.session.queue, settlement)
         if self._waiting and settlement.action is Action.RETRY:
-            self._waiting.add(summary_of(settlement).id, settlement.delay)
-        if event in self._hooks.listeners:
-            summary = summary_of(settlement)
-            self._hooks.fire(event, queue, summary, settlement.error, error, settlement.delay)
+            self._waiting.add(settlement.summary().id, settlement.delay)
         return settlement
 
 
-def _from_the_handler_on(frames: TracebackType | None) -> TracebackType | None:
-    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
-        frames = frames.tb_next
-    return frames
+def _just_run(data: dict[str, Any]) -> Steps:
+    return (yield Run(data))
+
+
+def _acknowledge_and_run(call: Call, data: dict[str, Any]) -> Steps:
+    # A payload that its handler cannot be given must fail while the message is still there.
+    call.decode(call.route.innermost, data)
+    try:
+        yield partial(call.settle_now, Settlement(_ACK, call.delivery))
+    except BabelQueueError as error:
+        raise Postpone(f"it could not be acknowledged first: {error}") from None
+    return (yield Run(data))

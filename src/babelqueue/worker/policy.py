@@ -4,28 +4,26 @@ import logging
 import random
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
+from babelqueue.core.backoff import Backoff
+from babelqueue.core.context import MIN_RELEASE_DELAY, Call, Postpone, Source
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
+from babelqueue.core.routes import Route, Routes, UnknownUrnRoute
 from babelqueue.envelope import records
 from babelqueue.envelope.reading import Envelope, Poison, read
+from babelqueue.envelope.records import text_of
 from babelqueue.envelope.reemit import reemit
 from babelqueue.envelope.rules import INT64_MAX, SCHEMA_VERSION
 from babelqueue.envelope.summary import Summary, summarize
 from babelqueue.envelope.text import BLANK, bounded
 from babelqueue.exceptions import Reject, Retry, UnknownUrnError, seconds
-from babelqueue.transports.base import Traits
-from babelqueue.transports.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
-from babelqueue.worker.backoff import DEFAULT_BACKOFF, Backoff, BackoffFunction
-from babelqueue.worker.routes import Call, Postpone, Route
+from babelqueue.worker.isolation import FATAL_CRASHES
 from babelqueue.worker.settings import Settings, UnknownUrnStrategy
 
 log = logging.getLogger("babelqueue.worker")
-
-FATAL_LAPSES = 5
-"""A message whose holder vanished this often is taken to be the cause."""
-MIN_RELEASE_DELAY = 1.0
-"""Without a delay, a worker would spin on the messages that it gives back."""
 
 
 def _no_handler(data: object, meta: object, envelope: dict[str, Any]) -> None:
@@ -43,23 +41,22 @@ class Policy:
         self,
         queue: str,
         dead_letter_queue: str,
-        routes: Mapping[str, Route],
+        routes: Routes,
         settings: Settings,
         traits: Traits,
-        backoff: Backoff | BackoffFunction = DEFAULT_BACKOFF,
         clock: Callable[[], float] = time.time,
         chance: Callable[[], float] = random.random,
     ) -> None:
         self.queue = queue
         self._dead_letter_queue = dead_letter_queue
         self._routes = routes
-        self._unknown = Route(_no_handler, backoff=backoff)
+        self._unknown = UnknownUrnRoute(_no_handler, backoff=routes.backoff)
         self._settings = settings
         self._traits = traits
         self._clock = clock
         self._chance = chance
 
-    def admit(self, delivery: Delivery) -> Call | Settlement:
+    def admit(self, delivery: Delivery, source: Source) -> Call | Settlement:
         """The call to make, or the settlement of a delivery that no handler may see."""
         if delivery.expires_at is not None and delivery.expires_at <= self._clock():
             return Settlement(Action.RELEASE, delivery)  # for its transport to expire
@@ -79,13 +76,18 @@ class Policy:
             return self._unsupported(delivery, str(version))
         if delivery.attempts is not None or delivery.min_attempts:
             _adopt_broker_count(envelope, delivery)
-        if delivery.lapses >= FATAL_LAPSES:
-            why = f"the worker died or stalled {delivery.lapses} times while it held this message"
+        if delivery.crashes >= FATAL_CRASHES:
+            why = f"the worker died or stalled {delivery.crashes} times on this message alone"
             return self._give_up(delivery, "failed", envelope.attempts + 1, why)
-        route = self._routes.get(envelope.job)
-        if route is None:
-            return self._unrouted(delivery, envelope)
-        return Call(route, envelope, delivery)
+        route = self._routes.get(envelope.job) or self._routes.catch_all
+        if route is None and (settlement := self._unrouted(delivery, envelope)):
+            return settlement
+        return Call(route or self._unknown, envelope, delivery, source)
+
+    def max_attempts_of(self, delivery: Delivery) -> int | None:
+        """None if no handler would see it."""
+        route = self._routes.get(summarize(delivery.body).urn) or self._routes.catch_all
+        return (route.max_attempts or self._settings.max_attempts) if route else None
 
     def conclude(self, call: Call, error: BaseException) -> Settlement:
         """The settlement of a call that raised."""
@@ -123,7 +125,8 @@ class Policy:
             log.exception("retry_backoff failed, so the wait is %g s", MIN_RELEASE_DELAY)
             return MIN_RELEASE_DELAY
 
-    def _unrouted(self, delivery: Delivery, envelope: Envelope) -> Call | Settlement:
+    def _unrouted(self, delivery: Delivery, envelope: Envelope) -> Settlement | None:
+        """None if it is to fail as a handler would."""
         why = _unknown(envelope.job)
         match self._settings.on_unknown_urn:
             case UnknownUrnStrategy.DELETE:
@@ -132,7 +135,7 @@ class Policy:
                 return self._release_unknown(delivery, why)
             case UnknownUrnStrategy.DEAD_LETTER:
                 return self._record(delivery, "unknown_urn", envelope.attempts, why)
-        return Call(self._unknown, envelope, delivery)
+        return None
 
     def _release_unknown(self, delivery: Delivery, why: str) -> Settlement:
         delay = self._settings.unknown_urn_release_delay or MIN_RELEASE_DELAY
@@ -243,11 +246,3 @@ def _earlier_failures(call: Call) -> int:
         return call.envelope.attempts
     # The broker counts from nothing, whatever the body had used before it was sent there.
     return (summarize(call.delivery.body).attempts or 0) + receives
-
-
-def text_of(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
-    return bounded(text or type(error).__name__, records.MAX_ERROR_CHARACTERS)

@@ -1,181 +1,267 @@
-"""Moves one queue's messages from the broker to the lanes, and their settlements back.
+"""Moves one queue's messages from the broker to the executor, and their settlements back.
 
 No handler runs on this thread, so however long one takes, its lease is renewed.
 """
 
 import logging
-import time
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
-from babelqueue.exceptions import ConsumerLostError, TransportError
-from babelqueue.transports.messages import Action
-from babelqueue.worker.holdings import Holdings, Patience
-from babelqueue.worker.shutdown import Shutdown
-from babelqueue.worker.tray import Tray
-from babelqueue.worker.window import Window
+from msgspec import Struct
+
+from babelqueue.core.backoff import ErrorBackoff
+from babelqueue.core.messages import Action, Delivery, Settlement
+from babelqueue.exceptions import TransportError
+from babelqueue.transports.session import Session, releases
+from babelqueue.worker.buffer import Buffer
+from babelqueue.worker.capacity import Capacity
+from babelqueue.worker.crash_counts import ReceiveCounts, StoreGetter, crash_counter
+from babelqueue.worker.events import EventThreads
+from babelqueue.worker.isolation import IsolatedRuns, group_size
+from babelqueue.worker.shutdown import IdleTimer, Shutdown
 
 log = logging.getLogger("babelqueue.worker")
 
 TICK = 0.02
-"""The longest that a finished message waits for the pump."""
-QUICK_HANDLER = 0.001
-"""How long the pump first waits for what it has just handed out."""
+"""How long a finished message may wait for the pump."""
+BRIEF_WAIT = 0.001
 IDLE_WAIT = 0.2
-"""The longest that a request to stop does."""
+"""How long an idle pump may take to notice `stop()`."""
+IDLE_TURNS_A_SECOND = 400
+"""The pumps of very many queues wait longer than that, so as to turn no more often than this."""
 FINITE_RUN_OUTAGE = 5.0
 """How long a run that is ending, or is meant to, waits for a broker that keeps failing."""
-
 STALLED_AFTER = 120.0
 """No call to a broker takes this long, even in an outage."""
 
-_GIVEN_BACK = (Action.RELEASE, Action.LEAVE)
+
+class Shared(Struct, frozen=True):
+    """What the pumps of one worker have in common."""
+
+    queues: int
+    capacity: Capacity
+    shutdown: Shutdown
+    idle_timer: IdleTimer | None
+    """Only a finite run has one."""
+    events: EventThreads
+    store: StoreGetter
+    clock: Callable[[], float]
 
 
 class Pump:
     def __init__(
-        self,
-        holdings: Holdings,
-        tray: Tray,
-        window: Window,
-        shutdown: Shutdown,
-        offer: Callable[[Tray, int], None],
-        idle_timeout: float | None,
+        self, session: Session, buffer: Buffer, shared: Shared, offer: Callable[[Buffer, int], None]
     ) -> None:
-        self._holdings = holdings
-        self._tray = tray
-        self._window = window
-        self._shutdown = shutdown
+        self._session = session
+        self._buffer = buffer
+        self._shared = shared
+        self._capacity, self._shutdown, self._clock = shared.capacity, shared.shutdown, shared.clock
         self._offer = offer
-        self._idle_timeout = idle_timeout
-        self._drained = self._has_turned = False
-        self._patience = Patience(2.0)
-        self._healthy_at = self._reserved_at = self._turned_at = time.monotonic()
+        self._isolated = IsolatedRuns(session.queue, lambda: crash_counter(session, shared.store))
+        max_attempts = buffer.dispatcher.policy.max_attempts_of
+        self._receives = ReceiveCounts.of(session, shared.store, max_attempts)
+        self._suspect: Delivery | None = None
+        """Kept until the worker has room to isolate it."""
+        self._batch_limit = math.inf
+        self._is_empty, self._is_drained, self._has_turned = True, False, False
+        self._backoff = ErrorBackoff(2.0)
+        self._healthy_at = self._reserved_at = self._turned_at = self._clock()
 
     def is_live(self) -> bool:
-        return time.monotonic() - self._turned_at < STALLED_AFTER
+        return self._clock() - self._turned_at < STALLED_AFTER
 
     def is_ready(self) -> bool:
-        return self._has_turned and not (self._patience.failures or self._shutdown.requested)
+        return self._has_turned and not (self._backoff.failures or self._shutdown.requested)
 
     def run(self) -> None:
         try:
-            while not self._is_done():
-                self._turned_at = time.monotonic()
-                try:
-                    self._turn()
-                except TransportError as error:
-                    self._recover(error)
-            self._let_go()
+            while not self.is_done():
+                if (wait := self.turn()) and not self.is_done():
+                    self._buffer.wait(wait)
+            self.finish()
         except BaseException as error:
             self._shutdown.fail(error)
         finally:
-            self._holdings.close()
+            self._session.close()
 
-    def _is_done(self) -> bool:
+    def is_done(self) -> bool:
         if not self._shutdown.requested:
             return False
-        holdings = self._holdings
-        hopeful = holdings.refusal and not self._is_refused_for_good()
-        return not (self._tray.load or holdings.unsettled or hopeful) or self._shutdown.is_overdue()
+        session = self._session
+        may_be_accepted = session.refusal and not self._is_refused_for_good()
+        is_busy = self._buffer.load or session.pending or may_be_accepted
+        return not is_busy or self._shutdown.is_overdue()
 
-    def _is_refused_for_good(self) -> bool:
-        return time.monotonic() - self._holdings.refused_since > FINITE_RUN_OUTAGE
-
-    def _turn(self) -> None:
-        tray, holdings, window = self._tray, self._holdings, self._window
-        tray.silence()
-        stopping = self._shutdown.requested
-        self._collect()
-        holdings.release(window.take_back_surplus(tray, everything=stopping))
-        holdings.settle()
-        if holdings.renew():
-            # Some were lost, and no lane may start those. The rest go back with them.
-            holdings.release(window.take_back_surplus(tray, everything=True))
-        tray.bytes = holdings.bytes()
-        if window.is_spent() or self._has_been_idle():
-            self._shutdown.request()
-            stopping = True
-        if stopping or holdings.is_clogged():
-            window.step_aside(tray)
-            if self._idle_timeout is not None and self._is_refused_for_good():
-                self._shutdown.request()
-            tray.wait(0 if self._is_done() else TICK)
-        elif room := window.room(tray):
-            self._reserve(room)
-        else:
-            tray.wait(TICK)
-        self._note_health()
-
-    def _collect(self) -> None:
-        finished = self._window.collect(self._tray)
-        self._holdings.add(finished)
-        self._holdings.release(self._window.take_back_halted(self._tray))
-        if any(settlement.action not in _GIVEN_BACK for settlement in finished):
-            self._tray.quiet_since = None
-
-    def _reserve(self, room: int) -> None:
-        tray = self._tray
-        reserved = self._holdings.reserve(room, self._wait())
-        count = 0 if self._shutdown.requested else self._window.admit(tray, reserved)
+    def turn(self) -> float:
+        """Settle, renew and reserve, once. Returns how long to wait unless it is woken."""
+        self._turned_at = self._clock()
+        self._buffer.clear_wakeups()
         try:
-            if count < len(reserved):
+            self._settle_and_renew()
+            wait = self._fill()
+        except TransportError as error:
+            return self._recover(error)
+        self._healthy_at, self._has_turned = self._clock(), True
+        if self._backoff.failures:
+            self._backoff.failures = 0
+            log.info("%r is available again", self._session.queue)
+        return wait
+
+    def finish(self) -> None:
+        """Give back whatever is left."""
+        session, buffer = self._session, self._buffer
+        self._take_back_everything()
+        self._collect()
+        self._isolated.excuse()
+        if session.refusal and self._shared.idle_timer:
+            self._shutdown.fail(session.refusal)
+        if buffer.load:
+            log.warning(
+                "releasing %d on %r that did not finish in time", buffer.load, session.queue
+            )
+        try:
+            self._announce(session.release_everything())
+        except TransportError as error:
+            log.warning(
+                "what %r still holds comes back when its lease expires: %s", session.queue, error
+            )
+
+    def _settle_and_renew(self) -> None:
+        session, buffer = self._session, self._buffer
+        self._collect()
+        if self._shutdown.requested:
+            self._take_back_everything()
+            if self._shutdown.is_blameless:
+                self._isolated.excuse()
+        elif surplus := self._capacity.prefetch.surplus(buffer):
+            self._take_back(buffer.take_back(surplus))
+        self._announce(session.settle())
+        if not session.renew():
+            # Nothing whose lease is lost may start. The rest go back with those.
+            self._take_back_everything()
+
+    def _fill(self) -> float:
+        capacity, buffer, idle_timer = self._capacity, self._buffer, self._shared.idle_timer
+        is_working = capacity.load or self._suspect or self._shared.events.pending
+        is_idle = idle_timer and self._is_drained and not is_working and idle_timer.has_run_out()
+        is_clogged = self._session.is_clogged()
+        is_hopeless = is_clogged and idle_timer and self._is_refused_for_good()
+        if not self._shutdown.requested and (is_idle or is_hopeless or capacity.is_spent()):
+            self._shutdown.request()
+        if suspect := self._suspect:
+            self._suspect = None
+            self._start([suspect], booked=0)
+            return TICK if self._suspect else 0
+        if self._shutdown.requested or is_clogged:
+            capacity.step_aside(buffer)
+            return TICK
+        # Room that was booked while waiting on an empty queue would be lost to the others.
+        is_polling = self._is_empty and self._shared.queues > 1
+        booked = capacity.book(buffer, 0 if is_polling else self._batch_limit)
+        if booked is not None:
+            return self._reserve(booked)
+        return TICK if self._session.held or capacity.is_next(buffer) else self._idle_wait()
+
+    def _reserve(self, booked: int) -> float:
+        reserved: list[Delivery] = []
+        limit = booked or 1
+        try:
+            reserved = self._session.reserve(limit, self._reserve_wait(booked))
+            if self._receives:
+                self._receives.correct(reserved)
+        finally:
+            started = self._start(reserved, booked)
+        self._is_empty, self._is_drained = not reserved, len(reserved) < limit
+        if self._is_drained and self._shared.idle_timer:
+            self._shared.idle_timer.note_empty(self._session.queue)
+        # The broker may be holding back the next of this key until this one is settled.
+        return BRIEF_WAIT if self._is_drained and started and reserved[0].key is not None else 0
+
+    def _start(self, reserved: Sequence[Delivery], booked: int) -> int:
+        """Hand over as many as are admitted, and return how many that is."""
+        capacity, buffer = self._capacity, self._buffer
+        count = capacity.admit(buffer, booked, () if self._shutdown.requested else reserved)
+        if not reserved:
+            return 0
+        rest = reserved[count:]
+        if rest and rest[0] is capacity.isolation.waiting:
+            self._suspect, *rest = rest
+        size = group_size(max([each.lapses for each in reserved]), capacity.isolation.concurrency)
+        self._batch_limit = size  # Those behind a suspect are likely to be suspects too.
+        try:
+            if rest:
                 # First, since a suspect may crash the process while these are still ours.
-                self._holdings.release(reserved[count:])
-                self._holdings.settle()
+                self._settle_later(releases(rest))
+                self._session.settle()
         finally:
             if count:
-                self._reserved_at = time.monotonic()
-                tray.unstarted.extend(reserved[:count])
-                self._offer(tray, count)
-        self._drained = len(reserved) < room
-        if self._drained:
-            tray.quiet_since = tray.quiet_since or time.monotonic()
-            if count and reserved[0].key is not None:
-                # The broker may be holding back the next of this key until this one is settled.
-                tray.wait(QUICK_HANDLER)
+                if group_size(reserved[0].lapses, capacity.isolation.concurrency) == 1:
+                    self._isolated.begin(reserved[0])
+                self._reserved_at = self._clock()
+                buffer.ready.extend(reserved[:count])
+                self._offer(buffer, count)
+        return count
 
-    def _has_been_idle(self) -> bool:
-        timeout = self._idle_timeout
-        return timeout is not None and self._drained and self._window.has_been_quiet(timeout)
-
-    def _wait(self) -> float:
-        if self._tray.load:
+    def _reserve_wait(self, booked: int) -> float:
+        if booked and self._shared.queues > 1:
+            return BRIEF_WAIT
+        if self._buffer.load:
             # Most handlers are quick, so look for their results soon, and then less often.
-            return min(max(time.monotonic() - self._reserved_at, QUICK_HANDLER), 2 * TICK)
-        return IDLE_WAIT if self._idle_timeout is None else min(self._idle_timeout / 4, IDLE_WAIT)
+            return min(max(self._clock() - self._reserved_at, BRIEF_WAIT), 2 * TICK)
+        return self._idle_wait()
 
-    def _recover(self, error: TransportError) -> None:
-        self._window.step_aside(self._tray)
-        self._tray.quiet_since = None
-        if isinstance(error, ConsumerLostError):
-            self._window.take_back_surplus(self._tray, everything=True)
-            self._holdings.close()
-        outage = time.monotonic() - self._healthy_at
-        if self._idle_timeout is not None and outage > max(FINITE_RUN_OUTAGE, self._idle_timeout):
-            raise error
-        wait = self._patience.next_wait()
-        log.warning(
-            "%r is unavailable; trying again in %.2g s: %s", self._holdings.queue, wait, error
-        )
-        self._tray.silence()
-        if not self._is_done():
-            self._tray.wait(wait)
+    def _idle_wait(self) -> float:
+        wait = max(IDLE_WAIT, self._shared.queues / IDLE_TURNS_A_SECOND)
+        idle_timer = self._shared.idle_timer
+        return max(min(wait, idle_timer.timeout / 4), BRIEF_WAIT) if idle_timer else wait
 
-    def _note_health(self) -> None:
-        self._healthy_at, self._has_turned = time.monotonic(), True
-        if self._patience.failures:
-            self._patience.failures = 0
-            log.info("%r is available again", self._holdings.queue)
+    def _collect(self) -> None:
+        if not self._buffer.finished:
+            return
+        finished = self._capacity.collect(self._buffer)
+        self._settle_later(finished)
+        if halted := self._buffer.take_back_halted():
+            self._capacity.prefetch.note_halt(len(halted))
+            self._take_back(halted)
+        idle_timer, given_back = self._shared.idle_timer, (Action.RELEASE, Action.LEAVE)
+        if idle_timer and any(each.action not in given_back for each in finished):
+            idle_timer.note_work(self._session.queue)
 
-    def _let_go(self) -> None:
-        self._window.take_back_surplus(self._tray, everything=True)
-        self._collect()
-        queue, refusal = self._holdings.queue, self._holdings.refusal
-        if refusal and self._idle_timeout is not None:
-            self._shutdown.fail(refusal)
-        if self._tray.load:
-            log.warning("releasing %d on %r that did not finish in time", self._tray.load, queue)
-        try:
-            self._holdings.release_everything()
-        except TransportError as error:
-            log.warning("what %r still holds comes back when its lease lapses: %s", queue, error)
+    def _take_back(self, deliveries: list[Delivery]) -> None:
+        self._capacity.refund(self._buffer, deliveries)
+        self._settle_later(releases(deliveries))
+
+    def _take_back_everything(self) -> None:
+        self._take_back(self._buffer.take_back_everything())
+        if suspect := self._suspect:
+            self._suspect = None
+            self._capacity.give_up(suspect)
+            self._settle_later(releases([suspect]))
+
+    def _settle_later(self, settlements: list[Settlement]) -> None:
+        for each in settlements if self._isolated.running else ():
+            self._isolated.end(each.delivery, has_outcome=each.action is not Action.RELEASE)
+        if self._receives:
+            self._receives.explain(settlements)
+        self._session.add(settlements)
+
+    def _announce(self, settled: list[Settlement]) -> None:
+        self._shared.events.post(self._session.queue, settled)
+
+    def _recover(self, error: TransportError) -> float:
+        session, idle_timer = self._session, self._shared.idle_timer
+        self._capacity.step_aside(self._buffer)
+        self._is_empty = True
+        if not session.consumer:
+            self._take_back_everything()
+        if idle_timer:
+            idle_timer.note_work(session.queue)
+            if self._clock() - self._healthy_at > max(FINITE_RUN_OUTAGE, idle_timer.timeout):
+                raise error
+        wait = self._backoff.next_wait()
+        log.warning("%r is unavailable; trying again in %.2g s: %s", session.queue, wait, error)
+        self._buffer.clear_wakeups()
+        return wait
+
+    def _is_refused_for_good(self) -> bool:
+        return self._clock() - self._session.refused_since > FINITE_RUN_OUTAGE

@@ -4,10 +4,9 @@ import logging
 import threading
 import time
 
-from babelqueue.envelope.summary import Summary, summarize
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import Reject, Retry, UnknownUrnError
-from babelqueue.transports.messages import Action, Settlement
 
 log = logging.getLogger("babelqueue.worker")
 
@@ -45,11 +44,12 @@ class WaitingRetries:
             )
 
 
-def report(queue: str, settlement: Settlement, error: BaseException | None) -> None:
+def report(queue: str, settlement: Settlement) -> None:
+    error = settlement.cause
     level, fate = _fate(settlement)
     if not log.isEnabledFor(level):
         return
-    summary = summary_of(settlement)
+    summary = settlement.summary()
     message_id, urn = bounded(summary.id, 100), bounded(summary.urn, 300)
     deliberate = isinstance(error, Retry | Reject | UnknownUrnError) and not error.__cause__
     log.log(
@@ -63,10 +63,6 @@ def report(queue: str, settlement: Settlement, error: BaseException | None) -> N
         exc_info=None if deliberate else error,
         extra={"queue": queue, "message_id": message_id, "urn": urn},
     )
-
-
-def summary_of(settlement: Settlement) -> Summary:
-    return settlement.copy.summary if settlement.copy else summarize(settlement.delivery.body)
 
 
 def _fate(settlement: Settlement) -> tuple[int, str]:

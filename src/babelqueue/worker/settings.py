@@ -1,23 +1,12 @@
 """An app's options for its workers, checked once at start-up."""
 
 import math
-from collections.abc import Collection
 from enum import StrEnum
 
 from msgspec import Struct
 
+from babelqueue.core.validation import check_choice, check_count
 from babelqueue.exceptions import ConfigurationError
-
-
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise ConfigurationError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-
-
-def check_count(name: str, value: int, least: int = 1) -> int:
-    if type(value) is not int or value < least:
-        raise ConfigurationError(f"{name} must be a whole number from {least} up, not {value!r}")
-    return value
 
 
 class UnknownUrnStrategy(StrEnum):
@@ -35,7 +24,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     dead_letter: bool = True
     empty_array_as_object: bool = False
     unknown_urn_release_delay: float = 0.0
-    shutdown_timeout: float = 30.0
+    shutdown_timeout: float = 25.0
     concurrency: int = 1
     rate_limit: float | None = None
     breaker_failures: int | None = None

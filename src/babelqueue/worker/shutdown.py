@@ -1,125 +1,89 @@
-"""When a worker ends: on request, on a signal, or on an error that no retry can cure."""
+"""When a worker ends: on request, when it has been idle, or on an error that no retry can cure."""
 
-import logging
 import math
-import os
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from types import FrameType
-from typing import Any
+from collections.abc import Callable
+from weakref import WeakSet
 
-from babelqueue.worker.tray import Tray
-
-log = logging.getLogger("babelqueue.worker")
-
-SIGNAL_CHECK = 0.5
-"""A signal that lands just before the main thread blocks is not seen until that thread wakes."""
-EXIT_GRACE = 2.0
-"""Seconds past the deadline for releasing what is held, before a signalled process is ended."""
-
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_stops: list[Callable[[], None]] = []
-_replaced: dict[int, Any] = {}
-"""The signal handlers that ours stand in for."""
-_forking = threading.local()
+_START_TIME = 5.0
+"""How long a thread may take from its start to its call of `run`."""
 
 
 class Shutdown:
-    def __init__(self, trays: Sequence[Tray], timeout: float) -> None:
+    def __init__(
+        self, timeout: float, wake: Callable[[], None], clock: Callable[[], float]
+    ) -> None:
+        self.timeout = timeout
         self.requested = False
+        self.is_blameless = False
+        """Whether the request came from outside, so that no message is to blame for a kill."""
         self.error: BaseException | None = None
-        self._trays = trays
-        self._timeout = timeout
+        self._wake = wake
+        self._clock = clock
         self._deadline = math.inf
 
-    def request(self, timeout: float | None = None) -> None:
+    def request(self, timeout: float | None = None, is_blameless: bool = False) -> None:
         """Safe from any thread, and in a signal handler."""
-        timeout = self._timeout if timeout is None else timeout
-        self._deadline = min(self._deadline, time.monotonic() + timeout)
+        timeout = self.timeout if timeout is None else timeout
+        self._deadline = min(self._deadline, self._clock() + timeout)
+        self.is_blameless |= is_blameless
         self.requested = True
-        for tray in self._trays:
-            tray.ring()
+        self._wake()
 
     def fail(self, error: BaseException) -> None:
         self.error = self.error or error
         self.request()
 
     def is_overdue(self) -> bool:
-        return time.monotonic() >= self._deadline
+        return self._clock() >= self._deadline
 
-    def on_signals(self, wanted: bool) -> AbstractContextManager[None]:
-        return stop_on_signals(self.request, self._timeout) if wanted else nullcontext()
-
-
-@contextmanager
-def stop_on_signals(stop: Callable[[], None], timeout: float) -> Iterator[None]:
-    """The first SIGTERM or SIGINT calls `stop`; the second exits at once."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    _stops.append(stop)
-    try:
-        # Two workers that are served on one loop share the first one's signal handlers.
-        with nullcontext() if _replaced else _signal_handlers(timeout):
-            yield
-    finally:
-        _stops.remove(stop)
+    def time_left(self) -> float:
+        return min(max(self._deadline - self._clock(), 0), self.timeout)
 
 
-@contextmanager
-def _signal_handlers(timeout: float) -> Iterator[None]:
-    # A thread cannot be interrupted safely, so a handler that outlasts the deadline on this
-    # one, where it keeps `run` from returning, ends with the process.
-    last_resort = threading.Timer(timeout + EXIT_GRACE, exit_overdue)
-    last_resort.daemon = True
+class IdleTimer:
+    """Runs out once every queue of a finite run has been empty for `timeout` seconds."""
 
-    def on_signal(number: int, frame: FrameType | None) -> None:
-        if last_resort.ident is None:
-            for stop in _stops:
-                stop()
-            last_resort.start()
-        else:
-            os._exit(128 + number)
+    def __init__(self, timeout: float, queues: int, clock: Callable[[], float]) -> None:
+        self.timeout = timeout
+        self._queues = queues
+        self._clock = clock
+        self._empty: set[str] = set()
+        self._since = 0.0
 
-    _replaced.update({number: signal.signal(number, on_signal) for number in _STOP_SIGNALS})
-    try:
-        yield
-    finally:
-        last_resort.cancel()
-        _restore_handlers()
+    def note_empty(self, queue: str) -> None:
+        if queue not in self._empty:
+            self._since = self._clock()
+            self._empty.add(queue)
 
+    def note_work(self, queue: str) -> None:
+        self._empty.discard(queue)
 
-def exit_overdue() -> None:
-    log.error("exiting, because a handler is still running after its time is up")
-    os._exit(1)
+    def has_run_out(self) -> bool:
+        return len(self._empty) == self._queues and self._clock() - self._since >= self.timeout
 
 
-def _restore_handlers() -> None:
-    while _replaced:
-        number, handler = _replaced.popitem()
-        signal.signal(number, handler or signal.SIG_DFL)
+class PendingStop:
+    """Makes `stop()` reach the workers that were started but are not yet running."""
 
+    def __init__(self) -> None:
+        self._has_run = self._precedes_first_run = False
+        self._starting: WeakSet[threading.Thread] = WeakSet()
+        self._have_run: WeakSet[threading.Thread] = WeakSet()
+        self._until = -math.inf
 
-def _block_signals() -> None:
-    """Python drops a signal that reaches a child before it has finished forking."""
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS) if _replaced else None
+    def request(self) -> None:
+        self._precedes_first_run = not self._has_run
+        starting = WeakSet(each for each in threading.enumerate() if each not in self._have_run)
+        starting -= {threading.current_thread(), threading.main_thread()}
+        self._starting, self._until = starting, time.monotonic() + _START_TIME
 
-
-def _unblock_signals() -> None:
-    if _forking.mask is not None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
-
-
-def _start_child() -> None:
-    """A child that a handler forks takes signals as it would outside a worker."""
-    _restore_handlers()
-    _unblock_signals()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_block_signals, after_in_parent=_unblock_signals, after_in_child=_start_child
-    )
+    def applies(self, has_company: bool) -> bool:
+        """For a run that begins on this thread. `has_company` says that another is under way."""
+        thread = threading.current_thread()
+        was_starting = thread in self._starting and thread not in self._have_run
+        self._have_run.add(thread)
+        self._precedes_first_run &= has_company or not self._has_run
+        self._has_run = True
+        return self._precedes_first_run or (was_starting and time.monotonic() < self._until)

@@ -1,31 +1,38 @@
-"""One run of a worker: a pump for each queue, feeding one set of lanes."""
+"""One run of a worker: a pump for each queue, feeding one executor."""
 
 import logging
 import math
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
 
+from babelqueue.core.messages import Action, Settlement
+from babelqueue.core.middleware import Chain
+from babelqueue.core.signals import EXIT_GRACE, exit_overdue, stop_on_signals
 from babelqueue.exceptions import ConfigurationError, HandlerTimeoutError
 from babelqueue.transports.base import Transport
-from babelqueue.transports.messages import Action, Settlement
+from babelqueue.transports.session import Session
+from babelqueue.worker.buffer import Buffer, KeyedBuffer
+from babelqueue.worker.capacity import Capacity
+from babelqueue.worker.crash_counts import StoreGetter
 from babelqueue.worker.dispatch import Dispatcher
-from babelqueue.worker.holdings import Holdings
-from babelqueue.worker.hooks import Hooks
+from babelqueue.worker.events import EventThreads
+from babelqueue.worker.gates import CircuitBreaker, Gate, Quota, RateLimiter
+from babelqueue.worker.isolation import Isolation
 from babelqueue.worker.policy import Policy
-from babelqueue.worker.pump import Pump
+from babelqueue.worker.prefetch import Prefetch
+from babelqueue.worker.pump import Pump, Shared
 from babelqueue.worker.reporting import WaitingRetries
 from babelqueue.worker.settings import Settings
-from babelqueue.worker.shutdown import EXIT_GRACE, Shutdown, exit_overdue
-from babelqueue.worker.thread_lanes import ThreadLanes
-from babelqueue.worker.throttle import Breaker
-from babelqueue.worker.tray import KeyedTray, Tray
-from babelqueue.worker.watchdog import Watchdog
-from babelqueue.worker.window import Window
+from babelqueue.worker.shutdown import IdleTimer, Shutdown
+from babelqueue.worker.thread_executor import ThreadExecutor
+from babelqueue.worker.timeouts import Watchdog
 
 log = logging.getLogger("babelqueue.worker")
+
+Offer = Callable[[Buffer, int], None]
 
 
 class Worker:
@@ -34,120 +41,148 @@ class Worker:
         transport: Transport,
         policies: Sequence[Policy],
         settings: Settings,
-        hooks: Hooks,
-        max_messages: int | None,
-        idle_timeout: float | None,
+        middleware: Chain,
+        store: StoreGetter,
+        max_messages: int | None = None,
+        idle_timeout: float | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         _refuse_green_threads()
-        self._transport = transport
-        breaker = Breaker.of(settings)
-        self._holdings = [
-            Holdings(transport, policy.queue, lambda: self._shutdown.requested)
-            for policy in policies
-        ]
-        tray = KeyedTray if transport.traits.keys else Tray
-        self._watchdogs = [Watchdog(partial(self._on_stuck, at)) for at in range(len(policies))]
-        self._waiting = [
-            None if idle_timeout is None else WaitingRetries(policy.queue) for policy in policies
-        ]
-        self._trays = [
-            tray(Dispatcher(policy, holdings, hooks, breaker, watchdog, waiting))
-            for policy, holdings, watchdog, waiting in zip(
-                policies, self._holdings, self._watchdogs, self._waiting, strict=True
-            )
-        ]
         self.pumps: list[Pump] = []
-        self._concurrency = settings.concurrency
-        self._idle_timeout = idle_timeout
-        quota = math.inf if max_messages is None else max_messages
-        self._window = Window(self._trays, settings, breaker, quota)
-        self._shutdown = Shutdown(self._trays, settings.shutdown_timeout)
+        self._transport = transport
+        self._middleware = middleware
+        self._concurrency = concurrency = settings.concurrency
+        self._shutdown = shutdown = Shutdown(settings.shutdown_timeout, self._wake_pumps, clock)
+        self._watchdog = Watchdog(self._on_stuck)
+        events = EventThreads(middleware, concurrency, clock)
+        gates: list[Gate] = [events]
+        breaker = None
+        if settings.rate_limit:
+            gates.append(RateLimiter(settings.rate_limit, clock))
+        if settings.breaker_failures:
+            breaker = CircuitBreaker(settings.breaker_failures, settings.breaker_pause, clock)
+            gates.append(breaker)
+        # Deliveries that waited behind a key start together later, which would pass a rate limit.
+        prefetch = Prefetch(concurrency, len(policies), not settings.rate_limit, clock)
+        quota = Quota(math.inf if max_messages is None else max_messages)
+        capacity = Capacity(prefetch, Isolation(concurrency), quota, gates)
+        idle_timer = None if idle_timeout is None else IdleTimer(idle_timeout, len(policies), clock)
+        self._shared = Shared(len(policies), capacity, shutdown, idle_timer, events, store, clock)
+        self._waiting = {each.queue: WaitingRetries(each.queue) for each in policies if idle_timer}
+        self._buffers = {
+            policy.queue: (KeyedBuffer if transport.traits.keys else Buffer)(
+                Dispatcher(
+                    policy,
+                    Session(transport, policy.queue, lambda: shutdown.requested, clock),
+                    middleware,
+                    breaker=breaker,
+                    watchdog=self._watchdog,
+                    waiting=self._waiting.get(policy.queue),
+                    post_event=events.post,
+                )
+            )
+            for policy in policies
+        }
+        self.pace = prefetch.pace
 
     def run(self, handle_signals: bool) -> int:
-        lanes = ThreadLanes(self._concurrency, self._window, self._shutdown.fail)
-        with self._shutdown.on_signals(handle_signals), self._pumping(lanes.offer, lanes.close):
-            lanes.run()
+        executor = ThreadExecutor(self._concurrency, self.pace, self._shutdown.fail)
+        with self._running(executor.offer, executor.close, handle_signals):
+            executor.run()
         return self._result()
 
     def run_on_new_loop(self, handle_signals: bool) -> int:
         import asyncio  # slow, so only for apps that use it
 
-        from babelqueue.worker.bridges import run_to_the_end
+        from babelqueue.worker.event_loops import run_to_the_end
 
         if asyncio._get_running_loop():
             raise ConfigurationError("an event loop is running; use `await app.serve()` there")
         return run_to_the_end(self.serve(handle_signals))
 
     async def serve(self, handle_signals: bool) -> int:
-        from babelqueue.worker.loop_lanes import LoopLanes
+        from babelqueue.worker.async_executor import AsyncExecutor
 
-        lanes = LoopLanes(self._concurrency, self._window, self._shutdown.fail)
-        with self._shutdown.on_signals(handle_signals), self._pumping(lanes.offer, lanes.close):
-            await lanes.run(self.stop)
+        executor = AsyncExecutor(self._concurrency, self.pace, self._shutdown.fail)
+        with self._running(executor.offer, executor.close, handle_signals):
+            await executor.run(self.stop)
         return self._result()
 
-    def stop(self) -> None:
-        self._shutdown.request()
+    def stop(self, is_blameless: bool = True) -> None:
+        self._shutdown.request(is_blameless=is_blameless)
+
+    def make_pumps(self, offer: Offer) -> list[Pump]:
+        self.pumps = [
+            Pump(buffer.dispatcher.session, buffer, self._shared, offer)
+            for buffer in self._buffers.values()
+        ]
+        return self.pumps
+
+    @contextmanager
+    def _running(
+        self, offer: Offer, close_executor: Callable[[], None], handle_signals: bool
+    ) -> Iterator[None]:
+        executor_ended = threading.Event()
+
+        def finish() -> None:
+            self._shared.events.wait(max(self._shutdown.time_left(), EXIT_GRACE / 4))
+            close_executor()
+            is_stuck = isinstance(self._shutdown.error, HandlerTimeoutError)
+            if is_stuck and not executor_ended.wait(EXIT_GRACE):
+                exit_overdue()  # The stuck handler is on the thread that would have raised.
+
+        def pump_until_done(pump: Pump) -> None:
+            pump.run()
+            all_done.wait()
+
+        pumps = self.make_pumps(offer)
+        all_done = threading.Barrier(len(pumps), action=finish)
+        threads = [_thread("pump", pump_until_done, pump) for pump in pumps]
+        with ExitStack() as stack:
+            for running in self._middleware.running:
+                stack.enter_context(running())
+            stack.enter_context(stop_on_signals(self.stop, self._shutdown.timeout, handle_signals))
+            try:
+                # On a thread, so that a broker that is away cannot delay the start or a stop.
+                for thread in [_thread("risks", self._report_risks), *threads]:
+                    thread.start()
+                yield
+            finally:
+                # If the executor was interrupted, nothing will finish: release what is held now.
+                self._shutdown.request(timeout=0)
+                executor_ended.set()
+                self._watchdog.close()
+                for thread in filter(threading.Thread.is_alive, threads):
+                    thread.join(EXIT_GRACE)
+
+    def _wake_pumps(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.wake()
 
     def _report_risks(self) -> None:
         for risk in self._transport.admin.risks():
             log.warning("%s", risk)
 
-    def _on_stuck(self, position: int, settlement: Settlement) -> None:
+    def _on_stuck(self, queue: str, settlement: Settlement) -> None:
         self._shutdown.fail(
             HandlerTimeoutError(
                 "the worker ended, because a handler ran past its timeout and cannot be stopped"
             )
         )
-        tray = self._trays[position]
-        if follower := tray.finish(settlement):
-            tray.finish(Settlement(Action.RELEASE, follower))
-
-    @contextmanager
-    def _pumping(
-        self, offer: Callable[[Tray, int], None], on_done: Callable[[], None]
-    ) -> Iterator[None]:
-        self.pumps = pumps = [
-            Pump(holdings, tray, self._window, self._shutdown, offer, self._idle_timeout)
-            for holdings, tray in zip(self._holdings, self._trays, strict=True)
-        ]
-        all_done = threading.Barrier(len(pumps), action=on_done)
-        lanes_ended = threading.Event()
-
-        def pump_until_done(pump: Pump) -> None:
-            pump.run()
-            all_done.wait()
-            is_stuck = isinstance(self._shutdown.error, HandlerTimeoutError)
-            if is_stuck and not lanes_ended.wait(EXIT_GRACE):
-                exit_overdue()  # it is on the thread that would have raised
-
-        threads = [
-            threading.Thread(
-                target=pump_until_done, args=[pump], name="babelqueue-pump", daemon=True
-            )
-            for pump in pumps
-        ]
-        try:
-            # On a thread, so that a broker that is away cannot delay the start or a stop.
-            threading.Thread(target=self._report_risks, daemon=True).start()
-            for thread in threads:
-                thread.start()
-            yield
-        finally:
-            # If the lanes were interrupted, nothing will finish: release what is held now.
-            self._shutdown.request(timeout=0)
-            lanes_ended.set()
-            for watchdog in self._watchdogs:
-                watchdog.close()
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(EXIT_GRACE)
+        buffer = self._buffers[queue]
+        if next_of_its_key := buffer.finish(settlement):
+            buffer.finish(Settlement(Action.RELEASE, next_of_its_key))
 
     def _result(self) -> int:
-        for waiting in filter(None, self._waiting):
+        for waiting in self._waiting.values():
             waiting.report()
         if self._shutdown.error:
             raise self._shutdown.error
-        return self._window.deliveries
+        return self._shared.capacity.deliveries
+
+
+def _thread(name: str, target: Callable[..., None], *arguments: object) -> threading.Thread:
+    return threading.Thread(target=target, args=arguments, name=f"babelqueue-{name}", daemon=True)
 
 
 def _refuse_green_threads() -> None:

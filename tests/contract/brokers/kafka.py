@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.contract.brokers.base import Broker
 from tests.servers.kafka import KafkaServer
 from tests.support import wait_until

@@ -9,12 +9,12 @@ from pika.channel import Channel
 from pika.frame import Method
 from pika.spec import Basic
 
+from babelqueue.core.context import current_call
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import ConsumerLostError
 from babelqueue.pika_transport import PikaTransport
 from babelqueue.testing.contract.rig import QUIET, bodies, envelope, ids
 from babelqueue.transports.amqp.consumer import IDLE_SECONDS
-from babelqueue.transports.messages import Action, Settlement
-from babelqueue.worker.routes import current_call
 from tests.contract.brokers.amqp import QUORUM
 from tests.contract.stage import URN, fail
 from tests.support import wait_until

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 from pika import BasicProperties
 
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import PublishError
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.transports.amqp.delays import LEVELS, MAX_DELAY, STEP_MS, levels_of
 from babelqueue.transports.amqp.projection import Parcel
-from babelqueue.transports.messages import Action, Settlement
 from tests.contract.brokers.amqp import QUORUM
 from tests.contract.stage import fail
 from tests.support import wait_until

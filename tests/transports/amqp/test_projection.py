@@ -1,10 +1,10 @@
 import pytest
 from pika import BasicProperties
 
+from babelqueue.core.messages import Outgoing
 from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import UnsupportedError
 from babelqueue.transports.amqp import projection
-from babelqueue.transports.messages import Outgoing
 
 SUMMARY = Summary("urn:x", "trace", "id", "php", 1, 5, 0)
 

@@ -3,9 +3,9 @@ from itertools import islice
 import pika
 import pytest
 
+from babelqueue.core.context import current_call
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.testing.contract.scanning import listed
-from babelqueue.worker.routes import current_call
 from tests.contract.brokers.amqp import QUORUM
 from tests.contract.test_redrive import bury, is_odd, record, run
 from tests.support import wait_until

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 from pika import BasicProperties
 
+from babelqueue.core.messages import SUSPECT_LAPSES, Action, Settlement
 from babelqueue.testing.contract.rig import PATIENCE, QUIET, bodies, envelope
-from babelqueue.transports.messages import SUSPECT_LAPSES, Action, Settlement
 from babelqueue.worker.policy import FATAL_LAPSES
 from tests.contract.brokers.amqp import QUORUM
 from tests.contract.stage import URN

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 from confluent_kafka import KafkaError
 
+from babelqueue.core.messages import Action
 from babelqueue.exceptions import PublishError, TransportError
-from babelqueue.transports.messages import Action
 from tests.contract.brokers.kafka import Kafka
 from tests.contract.stage import Stage
 from tests.servers.kafka import MockCluster

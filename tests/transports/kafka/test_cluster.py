@@ -2,10 +2,10 @@
 
 import pytest
 
+from babelqueue.core.messages import Action
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract.rig import envelope
-from babelqueue.transports.messages import Action
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.contract.brokers.kafka import Kafka
 from tests.contract.stage import Stage
 from tests.servers.kafka import KafkaServer, SecondBroker

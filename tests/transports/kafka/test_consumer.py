@@ -7,9 +7,9 @@ from collections import defaultdict
 
 import pytest
 
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.testing.contract.rig import PATIENCE, QUIET, bodies, envelope
 from babelqueue.transports.kafka import backlog, member, settings
-from babelqueue.transports.messages import Action, Settlement
 from tests.contract.stage import URN, fail
 from tests.support import wait_until
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.kafka.progress import MAX_METADATA, Progress
-from babelqueue.transports.messages import Delivery
 
 
 def fetch(progress, offsets):

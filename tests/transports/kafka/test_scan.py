@@ -4,7 +4,7 @@ from babelqueue.exceptions import TransportError
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract.rig import bodies
 from babelqueue.testing.contract.scanning import listed
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.contract.test_redrive import bury, is_odd, record, run
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from babelqueue.core.messages import Action
 from babelqueue.exceptions import TransportError
 from babelqueue.testing.contract.rig import envelope
-from babelqueue.transports.messages import Action
 from tests.contract.stage import URN
 
 MONTH_MS = 30 * 86_400_000

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from babelqueue.transports.admin import Counts
-from babelqueue.transports.urls import reinjector_for
+from babelqueue.transports.registry import reinjector_for
 from tests.servers.base import LOOPBACK, free_port
 from tests.servers.redis import RedisServer
 from tests.support import wait_until

@@ -2,9 +2,9 @@
 
 import pytest
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.transports.admin import Counts
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis.tools import acks, bodies, dead_letter, drain, job, retry, send
 
 DELICATE = (

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import LeaseLostError, PublishError, TransportError
 from babelqueue.redis_transport import RedisTransport
 from babelqueue.transports.admin import Counts
-from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis.tools import (
     acks,
     bodies,

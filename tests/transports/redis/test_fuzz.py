@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
+from babelqueue.core.features import MAX_MESSAGE_BYTES
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.transports.admin import Counts
-from babelqueue.transports.base import MAX_MESSAGE_BYTES
-from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis import fuzzing
 from tests.transports.redis.tools import acks, bodies, drain, outgoing, send
 

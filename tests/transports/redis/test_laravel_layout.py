@@ -3,8 +3,8 @@ import math
 
 import pytest
 
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import LeaseLostError
-from babelqueue.transports.messages import Action, Settlement
 from tests.transports.redis.tools import (
     NOW,
     acks,

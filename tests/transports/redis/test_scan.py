@@ -1,9 +1,9 @@
 import pytest
 import redis
 
+from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.transports.redis.tools import bodies, send
 
 

@@ -5,10 +5,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from babelqueue.core.messages import Action, Outgoing, Settlement
 from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import PublishError, TransportError
 from babelqueue.idempotency import RedisStore
-from babelqueue.transports.messages import Action, Outgoing, Settlement
 from tests.support import wait_until
 
 MANUAL = Path(__file__).parents[3] / "docs" / "redis.md"

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from babelqueue import BabelQueue, QueueFull
+from babelqueue.core.messages import Action, Outgoing, Settlement
 from babelqueue.envelope.summary import summarize
-from babelqueue.transports.messages import Action, Outgoing, Settlement
 
 LEASE, MAX_PENDING = 10, 5
 

@@ -2,9 +2,9 @@ import time
 
 import pytest
 
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import LeaseLostError, TransportError
 from babelqueue.testing.contract.rig import PATIENCE
-from babelqueue.transports.messages import Action, Settlement
 from babelqueue.transports.sqs.receiver import Receiver
 from tests.contract.stage import URN, fail
 from tests.contract.test_failures import failing_except_when_alive

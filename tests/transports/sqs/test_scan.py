@@ -3,7 +3,7 @@ import pytest
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract.rig import envelope
 from babelqueue.testing.contract.scanning import listed
-from babelqueue.transports.urls import transport_for
+from babelqueue.transports.registry import transport_for
 from tests.contract.test_redrive import record
 
 

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from babelqueue.core.messages import SUSPECT_LAPSES, Action, Settlement
 from babelqueue.testing.contract.rig import PATIENCE
-from babelqueue.transports.messages import SUSPECT_LAPSES, Action, Settlement
 from babelqueue.transports.sqs import SqsTransport
 from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS, Suspects
 from babelqueue.transports.sqs.trials import TAGS

@@ -16,8 +16,8 @@ import click
 
 from babelqueue import BabelQueue
 from babelqueue.cli.production.reports import Report
+from babelqueue.core.signals import EXIT_GRACE
 from babelqueue.exceptions import TransportError
-from babelqueue.worker.shutdown import EXIT_GRACE
 
 log = logging.getLogger("babelqueue.worker")
 
@@ -70,7 +70,7 @@ class Child:
                 if self._is_too_large():
                     log.warning("replacing this process, which has reached %.0f MB", _megabytes())
                     self._outgrew_its_memory = True
-        self._app.stop()
+        self._app.stop(is_blameless=not self._outgrew_its_memory)
         time.sleep(self._app.shutdown_timeout + EXIT_GRACE)
         os._exit(1)
 

@@ -14,11 +14,11 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra("/metrics", error.name, "metrics") from error
 
-from babelqueue.otel.instrumentation import also_measure
+from babelqueue.otel.instrumentation import measure_app
 
 
 def measure(app: BabelQueue) -> Callable[[], list[Family]]:
-    also_measure(app, MeterProvider([PrometheusMetricReader()]))
+    measure_app(app, MeterProvider([PrometheusMetricReader()]))
     return _collect
 
 

@@ -20,7 +20,7 @@ from types import FrameType
 
 from babelqueue.cli.production.child import BROKER_FAILED, RECYCLED
 from babelqueue.cli.production.reports import Report
-from babelqueue.worker.holdings import Patience
+from babelqueue.core.backoff import ErrorBackoff
 from babelqueue.worker.pump import STALLED_AFTER
 
 log = logging.getLogger("babelqueue.supervisor")
@@ -38,7 +38,7 @@ class _Slot:
         self.report: Report | None = None
         self.has_reported = self.is_finished = False
         self.start_at = self.reported_at = 0.0
-        self.patience = Patience(LONGEST_BACKOFF)
+        self.backoff = ErrorBackoff(LONGEST_BACKOFF)
 
     def start(self, arguments: Sequence[str]) -> None:
         self._line, theirs = socket.socketpair()
@@ -118,8 +118,8 @@ class Supervisor:
             self._status = self._status or (max(status, 1) if failed else 0)
         elif failed:
             if time.monotonic() - slot.start_at > SETTLED_AFTER:
-                slot.patience.failures = 0
-            wait = slot.patience.next_wait()
+                slot.backoff.failures = 0
+            wait = slot.backoff.next_wait()
             how = f"status {status}" if status > 0 else f"signal {-status}"
             log.error("process %d ended with %s; replacing it in %.2g s", slot.number, how, wait)
             slot.start_at = time.monotonic() + wait

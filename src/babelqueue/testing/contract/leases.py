@@ -4,10 +4,10 @@ import time
 
 import pytest
 
+from babelqueue.core.messages import NO_HEADERS, Action, Delivery, Settlement
 from babelqueue.testing.contract.rig import QUIET, Fixtures, Rig, envelope, ids, require
 from babelqueue.testing.contract.sending import HEADERS
 from babelqueue.testing.contract.settling import FINAL_ACTIONS
-from babelqueue.transports.messages import NO_HEADERS, Action, Delivery, Settlement
 
 short_lease = pytest.mark.parametrize("lease", [3], ids=["short lease"])
 

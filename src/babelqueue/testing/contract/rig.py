@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pytest
 
+from babelqueue.core.messages import NO_HEADERS, Action, Delivery, Outgoing, Settlement
 from babelqueue.envelope import writing
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import LeaseLostError
-from babelqueue.transports.base import Consumer, Transport
-from babelqueue.transports.messages import NO_HEADERS, Action, Delivery, Outgoing, Settlement
+from babelqueue.transports.base import Transport
+from babelqueue.transports.consumer import Consumer
 
 PATIENCE = 30.0
 """Seconds to wait for something that must happen."""

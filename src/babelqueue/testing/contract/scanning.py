@@ -1,7 +1,7 @@
 """Listing, removing and purging, which redrive and the operator's commands rest on."""
 
+from babelqueue.core.messages import Delivery
 from babelqueue.testing.contract.rig import Fixtures, Rig, bodies, envelope, ids
-from babelqueue.transports.messages import Delivery
 
 _SEVERAL_BATCHES = 60, 40_000
 """A count of messages, and the padding of each."""

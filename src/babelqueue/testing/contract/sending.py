@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.exceptions import MessageTooLargeError, UnsupportedError
 from babelqueue.testing.contract.rig import (
     PATIENCE,
@@ -16,7 +17,6 @@ from babelqueue.testing.contract.rig import (
     envelope,
     require,
 )
-from babelqueue.transports.base import BATCH_BYTES
 
 HEADERS = {"traceparent": "00-ab-cd-01", "note": 'żółć "quoted" \\ 😀'}
 TEXT_BODIES = [

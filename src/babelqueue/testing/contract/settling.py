@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from babelqueue.core.messages import NO_HEADERS, Action, Settlement
 from babelqueue.testing.contract.rig import QUIET, Fixtures, Rig, bodies, envelope, require
 from babelqueue.testing.contract.sending import BINARY_BODIES, HEADERS, TEXT_BODIES
-from babelqueue.transports.messages import NO_HEADERS, Action, Settlement
 
 FINAL_ACTIONS = [Action.ACK, Action.RETRY, Action.DEAD_LETTER, Action.RELEASE]
 

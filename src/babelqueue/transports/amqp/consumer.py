@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 
 import pika
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import SUSPECT_LAPSES, Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.feed import Feed
@@ -25,8 +27,7 @@ from babelqueue.transports.amqp.projection import Parcel, clear_mark, replica, s
 from babelqueue.transports.amqp.publisher import Problems, Publisher
 from babelqueue.transports.amqp.tally import Tally
 from babelqueue.transports.amqp.topology import Topology
-from babelqueue.transports.base import BATCH_BYTES, Consumer
-from babelqueue.transports.messages import SUSPECT_LAPSES, Action, Delivery, Failure, Settlement
+from babelqueue.transports.consumer import Consumer
 
 IDLE_SECONDS = 0.25
 """After this long without a `reserve`, what waits here goes back for other workers."""

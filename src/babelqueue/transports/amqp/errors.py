@@ -9,8 +9,8 @@ from pika.adapters.utils.connection_workflow import (
 )
 from pika.exceptions import AMQPConnectionError, ChannelClosed, ConnectionClosed
 
+from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.base import check_queue_name
 
 
 class BrokerError(TransportError):

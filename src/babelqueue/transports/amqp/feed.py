@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.projection import delivery_of
-from babelqueue.transports.messages import Delivery
 
 PREFETCH_BYTES = 4 * 2**20
 MAX_PREFETCH = 2_000

@@ -11,6 +11,7 @@ from typing import Any
 
 from pika import BasicProperties
 
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.amqp.delays import STEP_MS, due_queue_of
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.feed import PREFETCH_BYTES
@@ -18,7 +19,6 @@ from babelqueue.transports.amqp.links import Channel, Link
 from babelqueue.transports.amqp.projection import Parcel, delivery_of, replica
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.topology import Topology
-from babelqueue.transports.messages import Delivery
 
 log = logging.getLogger("babelqueue.rabbitmq")
 

@@ -5,8 +5,8 @@ from urllib.parse import unquote, urlencode, urlsplit
 
 import pika
 
+from babelqueue.core.urls import UrlOptions
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.transports.urls import UrlOptions
 
 _PIKA_OPTIONS = (
     "blocked_connection_timeout",

@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 
 from pika import BasicProperties
 
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.links import Channel, Link
 from babelqueue.transports.amqp.projection import PERSISTENT, Parcel
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.topology import Topology
-from babelqueue.transports.messages import Delivery
 
 MAX_PEEKED = 100_000
 _DIGEST_BYTES = 8

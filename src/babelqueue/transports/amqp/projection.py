@@ -10,10 +10,10 @@ from pika import BasicProperties
 from pika.data import encode_table
 from pika.exceptions import AMQPError
 
+from babelqueue.core.messages import NO_HEADERS, SUSPECT_LAPSES, Delivery, Outgoing
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import UnsupportedError
-from babelqueue.transports.messages import NO_HEADERS, SUSPECT_LAPSES, Delivery, Outgoing
 
 SHORT_STRING_BYTES = 255
 MAX_HEADER_BYTES = 120_000

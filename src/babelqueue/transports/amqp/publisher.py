@@ -9,13 +9,13 @@ from typing import Any
 import pika
 from pika.spec import Basic
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import PublishError
 from babelqueue.transports.amqp.delays import Router
 from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, UnroutableError
 from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.projection import Parcel
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.forks import reset_after_fork
 
 Problems = dict[int, BrokerError]
 """Why each message, by its position, is not confirmed."""

@@ -12,6 +12,8 @@ from typing import Any
 
 import pika
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.admin import Scan
 from babelqueue.transports.amqp import projection
@@ -19,8 +21,7 @@ from babelqueue.transports.amqp.errors import BrokerError, working_on
 from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.peeks import MAX_PEEKED, Peeks, digest_of
 from babelqueue.transports.amqp.publisher import Publisher
-from babelqueue.transports.base import BATCH_BYTES, Transport
-from babelqueue.transports.messages import Delivery, Outgoing
+from babelqueue.transports.base import Transport
 
 _BATCH_MESSAGES = 250
 _BATCH_SECONDS = 0.5

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 
 from pika import BasicProperties
 
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.projection import PERSISTENT, Parcel
 from babelqueue.transports.amqp.publisher import Publisher
-from babelqueue.transports.messages import Delivery
 
 log = logging.getLogger("babelqueue.rabbitmq")
 

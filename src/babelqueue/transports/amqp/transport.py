@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import pika
 
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.admin import Admin, Counts, Resource
 from babelqueue.transports.amqp import projection
@@ -13,8 +15,8 @@ from babelqueue.transports.amqp.errors import working_on
 from babelqueue.transports.amqp.options import parameters_of
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.scan import AmqpScan
-from babelqueue.transports.base import Consumer, Traits, Transport
-from babelqueue.transports.messages import Outgoing
+from babelqueue.transports.base import Transport
+from babelqueue.transports.consumer import Consumer
 
 _MAX_NAME_BYTES = 250
 """Of the 255 that RabbitMQ allows, to leave room for suffixes."""

@@ -9,9 +9,9 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from babelqueue.transports.base import BATCH_BYTES
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import SUSPECT_LAPSES, Delivery
 from babelqueue.transports.kafka.progress import Entry
-from babelqueue.transports.messages import SUSPECT_LAPSES, Delivery
 
 READY_RECORDS = 5_000
 READY_BYTES = 3 * 2**20

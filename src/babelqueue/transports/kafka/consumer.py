@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
-from babelqueue.transports.base import Consumer
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.kafka.errors import explain
 from babelqueue.transports.kafka.member import Member
 from babelqueue.transports.kafka.progress import Entry
@@ -17,7 +18,6 @@ from babelqueue.transports.kafka.projection import group_mark, marked, successor
 from babelqueue.transports.kafka.settings import Settings
 from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, TopicPlan, tier_plans
 from babelqueue.transports.kafka.writer import Writer
-from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
 
 _JOIN_SECONDS = 15.0
 """Allowed for joining the group, after a dead member's session has run out."""

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from babelqueue.core.forks import keep_after_fork
 from babelqueue.exceptions import ConsumerLostError, TransportError
-from babelqueue.transports.forks import keep_after_fork
 from babelqueue.transports.kafka.backlog import Backlog
 from babelqueue.transports.kafka.clients import fetch
 from babelqueue.transports.kafka.commits import Commits

@@ -10,8 +10,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from babelqueue.core.messages import Delivery
 from babelqueue.envelope.rules import INT64_MAX
-from babelqueue.transports.messages import Delivery
 
 Count = Annotated[int, Meta(ge=0, le=INT64_MAX)]
 Commit = tuple[int, str]

@@ -5,9 +5,9 @@ import re
 from confluent_kafka import Message
 from msgspec import Struct, msgpack
 
+from babelqueue.core.messages import NO_HEADERS, Action, Delivery, Outgoing, Settlement
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.transports.kafka.tiers import Tiers
-from babelqueue.transports.messages import NO_HEADERS, Action, Delivery, Outgoing, Settlement
 
 Headers = dict[str, str | bytes | None]
 HeaderList = list[tuple[str, str | bytes | None]]

@@ -6,7 +6,7 @@ from typing import Self
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from babelqueue.transports.forks import keep_after_fork
+from babelqueue.core.forks import keep_after_fork
 from babelqueue.transports.kafka.clients import commit_offsets, fetch
 from babelqueue.transports.kafka.errors import MISSING_TOPIC, NO_LEADER
 from babelqueue.transports.kafka.projection import GROUP_HEADER, headers_of, is_for_another_group

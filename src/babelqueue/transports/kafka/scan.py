@@ -6,9 +6,11 @@ from functools import cached_property
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import BATCH_BYTES, Transport
+from babelqueue.transports.base import Transport
 from babelqueue.transports.kafka.errors import FORBIDDEN, REBALANCING, explain, working_on
 from babelqueue.transports.kafka.projection import (
     GROUP_HEADER,
@@ -22,7 +24,6 @@ from babelqueue.transports.kafka.removals import Removals, removals_topic
 from babelqueue.transports.kafka.settings import Settings, check_topic
 from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, TopicPlan, create_topics
 from babelqueue.transports.kafka.writer import Writer
-from babelqueue.transports.messages import Delivery, Outgoing
 
 _BATCH_MESSAGES = 1_000
 

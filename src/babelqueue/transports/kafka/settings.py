@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 from confluent_kafka import Consumer, KafkaException, Producer
 
+from babelqueue.core.urls import UrlOptions
 from babelqueue.exceptions import ConfigurationError, seconds
 from babelqueue.transports.kafka.tiers import Tiers
-from babelqueue.transports.urls import UrlOptions
 
 Client = TypeVar("Client")
 Config = dict[str, Any]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from msgspec import Struct
 
+from babelqueue.core.forks import keep_after_fork
 from babelqueue.exceptions import ConsumerLostError
-from babelqueue.transports.forks import keep_after_fork
 from babelqueue.transports.kafka.clients import (
     CHECK_COMMITS_EVERY,
     commit_offsets,

@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import (
     ConfigurationError,
     MessageTooLargeError,
     PublishError,
     seconds,
 )
-from babelqueue.transports.base import Consumer, Traits, Transport
+from babelqueue.transports.base import Transport
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.kafka.admin import KafkaAdmin
 from babelqueue.transports.kafka.consumer import KafkaConsumer
 from babelqueue.transports.kafka.errors import explain
@@ -17,7 +20,6 @@ from babelqueue.transports.kafka.projection import OWN_HEADERS, Record, parked, 
 from babelqueue.transports.kafka.settings import Settings, check_topic
 from babelqueue.transports.kafka.topics import TopicPlan, tier_plans
 from babelqueue.transports.kafka.writer import Writer
-from babelqueue.transports.messages import Outgoing
 
 _OVERHEAD_BYTES = 9_000
 """Room for the projected headers and the record's framing."""

@@ -8,7 +8,7 @@ from types import MethodType
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from babelqueue.transports.forks import reset_after_fork
+from babelqueue.core.forks import reset_after_fork
 from babelqueue.transports.kafka.errors import is_fatal
 from babelqueue.transports.kafka.projection import Record
 from babelqueue.transports.kafka.settings import Config, Settings

@@ -7,8 +7,9 @@ from typing import Any
 
 import redis
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.validation import check_queue_name
 from babelqueue.transports.admin import Admin, Counts, Scan
-from babelqueue.transports.base import BATCH_BYTES, check_queue_name
 from babelqueue.transports.redis.layouts import Keys
 from babelqueue.transports.redis.links import Argument, Link, Links, failure
 from babelqueue.transports.redis.risks import risks_of

@@ -11,9 +11,10 @@ from typing import Literal
 import redis
 from msgspec import Struct
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import LeaseLostError
-from babelqueue.transports.base import BATCH_BYTES, Consumer
-from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.layouts import Place
 from babelqueue.transports.redis.links import Argument, failure

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from babelqueue.transports.messages import Delivery
+from babelqueue.core.messages import Delivery
 
 _MARKER = b'"__bq_frame"'
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
 
-from babelqueue.transports.messages import Outgoing
+from babelqueue.core.messages import Outgoing
 from babelqueue.transports.redis.frames import frame
 from babelqueue.transports.redis.scripts import Scripts
 

@@ -9,8 +9,8 @@ from typing import Any
 import hiredis
 import redis
 
+from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.redis.scripts import Script
 
 Argument = bytes | str | int | float

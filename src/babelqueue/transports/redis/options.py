@@ -9,13 +9,13 @@ from urllib.parse import unquote, urlencode, urlsplit
 import redis
 from redis.connection import parse_url
 
+from babelqueue.core.urls import UrlOptions
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.redis.cluster import ClusterDirectory
 from babelqueue.transports.redis.endpoint import EndpointLink
 from babelqueue.transports.redis.links import Connect
 from babelqueue.transports.redis.routing import Address, RoutedLink
 from babelqueue.transports.redis.sentinel import SentinelDirectory
-from babelqueue.transports.urls import UrlOptions
 
 # Options of redis-py's pool and command layer, which held connections do not go through.
 _UNUSED = ("retry", "health_check_interval", "max_connections", "maint", "orig_", "oss_")

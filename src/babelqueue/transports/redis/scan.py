@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Delivery
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.messages import Delivery
 from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.layouts import Layout
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
-from babelqueue.transports.base import BATCH_BYTES
+from babelqueue.core.batching import BATCH_BYTES
 
 BATCH_MESSAGES = 1000
 """Redis serves nobody else while a script runs, so none handles more messages than this."""

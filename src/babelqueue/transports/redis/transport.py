@@ -6,9 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import redis
 
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import Action, Outgoing
+from babelqueue.core.urls import UrlOptions, flag
+from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError
-from babelqueue.transports.base import Consumer, Traits, Transport, check_queue_name
-from babelqueue.transports.messages import Action, Outgoing
+from babelqueue.transports.base import Transport
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.redis import cluster, options
 from babelqueue.transports.redis.admin import RedisAdmin
 from babelqueue.transports.redis.consumer import RedisConsumer
@@ -16,7 +20,6 @@ from babelqueue.transports.redis.layouts import LaravelLayout, Layout, ListLayou
 from babelqueue.transports.redis.links import Link, Links, failure
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES, batches, token_stem
 from babelqueue.transports.redis.settings import Settings
-from babelqueue.transports.urls import UrlOptions, flag
 
 _MOST_MOVED_AT_ONCE = 20 * BATCH_MESSAGES
 """The next `reserve` moves the rest, so that the worker can renew and settle in between."""

@@ -3,8 +3,8 @@
 import time
 from sqlite3 import Connection
 
+from babelqueue.core.validation import check_queue_name
 from babelqueue.transports.admin import Admin, Counts, Scan
-from babelqueue.transports.base import check_queue_name
 from babelqueue.transports.sqlite.clock import PAST_ITS_TTL
 from babelqueue.transports.sqlite.database import Database
 from babelqueue.transports.sqlite.scan import SqliteScan, purge

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from babelqueue.core.forks import reset_after_fork
+from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import BabelQueueError, QueueFull
-from babelqueue.transports.forks import reset_after_fork
-from babelqueue.transports.messages import Outgoing
 from babelqueue.transports.sqlite.database import Database
 from babelqueue.transports.sqlite.inserting import insert
 

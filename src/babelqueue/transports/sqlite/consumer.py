@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import BabelQueueError, BusyError, LeaseLostError, TransportError
-from babelqueue.transports.base import BATCH_BYTES, Consumer
-from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite import clock, settling
 from babelqueue.transports.sqlite.database import POLL, Database
 from babelqueue.transports.sqlite.inserting import decode_headers

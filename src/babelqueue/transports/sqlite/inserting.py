@@ -7,10 +7,10 @@ from sqlite3 import Connection
 
 import msgspec
 
+from babelqueue.core.messages import NO_HEADERS, Outgoing, Placement
 from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import DuplicateIdError, QueueFull
-from babelqueue.transports.messages import NO_HEADERS, Outgoing, Placement
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, READY
 

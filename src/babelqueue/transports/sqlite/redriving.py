@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from sqlite3 import Connection
 
-from babelqueue.transports.messages import Delivery, Outgoing, Placement
+from babelqueue.core.messages import Delivery, Outgoing, Placement
 from babelqueue.transports.sqlite.inserting import to_json
 
 SET_NAMES_ASIDE = ", ".join(

@@ -7,9 +7,10 @@ from contextlib import closing
 from functools import partial
 from sqlite3 import Connection
 
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import BATCH_BYTES, Transport
-from babelqueue.transports.messages import Delivery, Outgoing
+from babelqueue.transports.base import Transport
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.database import Database
 from babelqueue.transports.sqlite.inserting import decode_headers

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
 
-from babelqueue.transports.messages import Action, Delivery, Settlement
+from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.inserting import encode_headers, insert, to_json
 from babelqueue.transports.sqlite.redriving import SET_NAMES_ASIDE

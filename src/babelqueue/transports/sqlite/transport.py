@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import Action, Outgoing
 from babelqueue.exceptions import BusyError, PublishError, TransportError
-from babelqueue.transports.base import Consumer, Traits, Transport
-from babelqueue.transports.messages import Action, Outgoing
+from babelqueue.transports.base import Transport
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite.admin import SqliteAdmin
 from babelqueue.transports.sqlite.committing import Committer
 from babelqueue.transports.sqlite.consumer import SqliteConsumer

@@ -3,8 +3,8 @@
 import json
 import time
 
+from babelqueue.core.validation import check_queue_name
 from babelqueue.transports.admin import Admin, Counts, Resource, Scan
-from babelqueue.transports.base import check_queue_name
 from babelqueue.transports.sqs.scan import SqsScan
 from babelqueue.transports.sqs.sender import Sender
 from babelqueue.transports.sqs.service import RefusedError, Service

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import BabelQueueError, LeaseLostError, TransportError
-from babelqueue.transports.base import Consumer
-from babelqueue.transports.messages import Action, Delivery, Failure, Settlement
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqs.batches import Errors
 from babelqueue.transports.sqs.leases import Leases, Receipt, is_stale
 from babelqueue.transports.sqs.receiver import Receiver

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from babelqueue.transports.messages import Delivery
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.sqs import batches
 from babelqueue.transports.sqs.batches import Errors
 from babelqueue.transports.sqs.projection import Message

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from babelqueue.core.messages import REASON_HEADER, Delivery, Outgoing
 from babelqueue.envelope.summary import Summary
 from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, too_large
-from babelqueue.transports.messages import REASON_HEADER, Delivery, Outgoing
 
 Entry = dict[str, Any]
 """One item of a batch request."""

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from babelqueue.transports.base import BATCH_BYTES
-from babelqueue.transports.messages import Delivery
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.sqs import projection
 from babelqueue.transports.sqs.batches import MAX_ENTRIES, PARALLEL_REQUESTS
 from babelqueue.transports.sqs.leases import Leases, Receipt

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.transports.admin import Scan
 from babelqueue.transports.base import Transport
-from babelqueue.transports.messages import Delivery, Outgoing
 from babelqueue.transports.sqs import batches, projection
 from babelqueue.transports.sqs.leases import Leases, Receipt
 from babelqueue.transports.sqs.projection import Message

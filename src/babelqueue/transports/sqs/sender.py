@@ -5,9 +5,9 @@ import uuid
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 
+from babelqueue.core.messages import Delivery, Outgoing, Settlement
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import PublishError, TransportError
-from babelqueue.transports.messages import Delivery, Outgoing, Settlement
 from babelqueue.transports.sqs import batches, projection
 from babelqueue.transports.sqs.batches import Errors
 from babelqueue.transports.sqs.projection import Entry, Message

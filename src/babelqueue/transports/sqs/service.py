@@ -9,8 +9,8 @@ import botocore.httpsession
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 
+from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import ConfigurationError, TransportError
-from babelqueue.transports.forks import reset_after_fork
 from babelqueue.transports.sqs.settings import Settings
 
 TIMEOUT = 5

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from babelqueue.core.urls import UrlOptions, flag
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.transports.urls import UrlOptions, flag
 
 MAX_VISIBILITY = 43_200
 MAX_WAIT_TIME = 20

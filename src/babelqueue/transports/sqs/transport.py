@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import NO_HEADERS, Action, Outgoing
+from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.transports.base import Consumer, Traits, Transport, check_queue_name
-from babelqueue.transports.messages import NO_HEADERS, Action, Outgoing
+from babelqueue.transports.base import Transport
+from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqs import projection
 from babelqueue.transports.sqs.admin import SqsAdmin
 from babelqueue.transports.sqs.consumer import SqsConsumer

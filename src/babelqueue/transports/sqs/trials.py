@@ -11,8 +11,8 @@ import time
 
 from msgspec import Struct
 
+from babelqueue.core.messages import Delivery
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.messages import Delivery
 from babelqueue.transports.sqs.service import RefusedError, Service
 from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS
 

@@ -1,48 +1,19 @@
-"""Broker URLs: which transport a scheme names, and its options."""
+"""Cleans a URL, and reads its options."""
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
-from types import ModuleType
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
-from babelqueue.exceptions import ConfigurationError, UnsupportedError
-from babelqueue.transports.base import Transport
+from babelqueue.exceptions import ConfigurationError
 
 T = TypeVar("T")
 
-_REDIS_SCHEMES = [
-    *(
-        name + topology
-        for name in ("redis", "rediss", "valkey", "valkeys")
-        for topology in ("", "+cluster", "+sentinel")
-    ),
-    *("unix", "redis+socket", "valkey+socket"),
-]
-# Scheme: the module under `transports`, and the class.
-_SCHEMES = {
-    "sqlite": ("sqlite", "SqliteTransport"),
-    "memory": ("sqlite", "InMemoryTransport"),
-    **dict.fromkeys(_REDIS_SCHEMES, ("redis", "RedisTransport")),
-    "amqp": ("amqp", "PikaTransport"),
-    "amqps": ("amqp", "PikaTransport"),
-    "kafka": ("kafka", "KafkaTransport"),
-    "sqs": ("sqs", "SqsTransport"),
-}
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _PADDING = re.compile(r"\A[\s\ufeff\u200b]+|[\s\ufeff\u200b]+\Z")
 # Left by a secret that was put into the URL, such as a password before its @.
 _LINE_END_OF_A_PART = re.compile(r"[\r\n]+(?=[:@,/?&])")
-
-
-class Reinjector(Protocol):
-    """Returns delayed messages to their queues, on brokers that do not do it themselves."""
-
-    def run(self) -> object: ...
-    def stop(self) -> None: ...
-    def close(self) -> None: ...
 
 
 def clean_url(url: str) -> str:
@@ -71,33 +42,6 @@ def without_secrets(url: str) -> str:
     scheme, _, rest = clean_url(url).partition("://")
     before, _, after = rest.rpartition("@")
     return f"{scheme}://{'' if '?' in before else after.partition('?')[0]}"
-
-
-def transport_for(url: str) -> Transport:
-    """The transport that `url` names. Nothing is connected yet."""
-    module, name = _lookup(url)
-    transport: Transport = getattr(module, name)(url)
-    return transport
-
-
-def reinjector_for(url: str, queues: Sequence[str]) -> Reinjector:
-    module, _ = _lookup(url)
-    if not hasattr(module, "RetryReinjector"):
-        raise UnsupportedError("only Kafka and Redis need a reinjector; this broker holds delays")
-    reinjector: Reinjector = module.RetryReinjector(url, work_topics=list(queues))
-    return reinjector
-
-
-def _lookup(url: str) -> tuple[ModuleType, str]:
-    scheme, separator, _ = clean_url(str(url)).partition("://")
-    if not separator or scheme not in _SCHEMES:
-        known = ", ".join(f"{name}://" for name in _SCHEMES if "+" not in name)
-        raise ConfigurationError(
-            f"the broker URL must start with one of {known}, "
-            "redis+cluster://, redis+sentinel:// or redis+socket://"
-        )
-    module, name = _SCHEMES[scheme]
-    return import_module(f"{__package__}.{module}"), name
 
 
 class UrlOptions:

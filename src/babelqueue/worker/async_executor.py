@@ -1,4 +1,4 @@
-"""Lanes for apps with `async def` handlers: tasks on one event loop."""
+"""Runs the handlers of an app that has `async def` ones: as tasks on one event loop."""
 
 import asyncio
 import contextlib
@@ -6,33 +6,35 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
-from babelqueue.transports.messages import Action, Settlement
-from babelqueue.worker.bridges import DaemonThreads, in_own_context
-from babelqueue.worker.shutdown import SIGNAL_CHECK
-from babelqueue.worker.tray import Tray
-from babelqueue.worker.watchdog import LaneRetired
-from babelqueue.worker.window import Window
+from babelqueue.core.messages import Action, Settlement
+from babelqueue.core.signals import SIGNAL_CHECK
+from babelqueue.core.threads import ThreadPool
+from babelqueue.worker.buffer import Buffer
+from babelqueue.worker.event_loops import run_call
+from babelqueue.worker.prefetch import Pace
+from babelqueue.worker.timeouts import AlreadyTimedOut
 
 TIME_SLICE = 0.005
 """Handlers that never wait would keep the loop's other work waiting for a whole batch."""
 
 
-class LoopLanes:
+class AsyncExecutor:
     def __init__(
-        self, concurrency: int, window: Window, on_error: Callable[[BaseException], None]
+        self, concurrency: int, pace: Pace, on_error: Callable[[BaseException], None]
     ) -> None:
         self._concurrency = concurrency
-        self._window = window
+        self._pace = pace
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
-        self._tickets: deque[Tray] = deque()
+        self._offers: deque[Buffer] = deque()
+        """A buffer is here once for each delivery that was added to it."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = asyncio.Event()
         self._serving = asyncio.current_task()
-        self._threads = DaemonThreads()
+        self._threads = ThreadPool("babelqueue-handler", concurrency)
 
-    def offer(self, tray: Tray, count: int) -> None:
-        self._tickets.extend([tray] * count)
+    def offer(self, buffer: Buffer, count: int) -> None:
+        self._offers.extend([buffer] * count)
         self._loop.call_soon_threadsafe(self._add_tasks)
 
     async def run(self, stop: Callable[[], None]) -> None:
@@ -46,7 +48,6 @@ class LoopLanes:
             raise
         finally:
             self._closed.set()
-            self._threads.close()
             for task in self._tasks:
                 task.cancel()
 
@@ -59,34 +60,34 @@ class LoopLanes:
             self._loop.call_later(SIGNAL_CHECK, self._keep_waking)
 
     def _add_tasks(self) -> None:
-        for _ in range(min(self._concurrency - len(self._tasks), len(self._tickets))):
+        for _ in range(min(self._concurrency - len(self._tasks), len(self._offers))):
             self._tasks.add(self._loop.create_task(self._work()))
 
-    def _abandoned(self) -> bool:
+    def _is_abandoned(self) -> bool:
         """Whether the worker or the loop is ending, so that a cancellation is no failure."""
         tasks = (asyncio.current_task(), self._serving)
         return self._closed.is_set() or all(task and task.cancelling() for task in tasks)
 
     async def _work(self) -> None:
-        record, in_thread, abandoned = self._window.record, self._threads.call, self._abandoned
+        record, threads, is_abandoned = self._pace.record, self._threads, self._is_abandoned
         pause_at = monotonic() + TIME_SLICE
         try:
-            while self._tickets:
-                tray = self._tickets.popleft()
-                delivery = tray.take()
+            while self._offers:
+                buffer = self._offers.popleft()
+                delivery, dispatcher = buffer.take(), buffer.dispatcher
                 while delivery is not None:
                     started = monotonic()
                     try:
-                        settlement = await in_own_context(
-                            tray.dispatcher.run_on_loop(delivery, in_thread, abandoned)
-                        )
-                    except LaneRetired:
+                        outcome = dispatcher.begin(delivery)
+                        if not isinstance(outcome, Settlement):
+                            outcome = await run_call(dispatcher, outcome, threads, is_abandoned)
+                    except AlreadyTimedOut:
                         return
                     except BaseException:
-                        tray.finish(Settlement(Action.RELEASE, delivery))
+                        buffer.finish(Settlement(Action.RELEASE, delivery))
                         raise
                     record(started)
-                    delivery = tray.finish(settlement)
+                    delivery = buffer.finish(outcome)
                 if monotonic() > pause_at:
                     await asyncio.sleep(0)
                     pause_at = monotonic() + TIME_SLICE

@@ -2,19 +2,20 @@
 
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from babelqueue.core.messages import Settlement
 from babelqueue.exceptions import HandlerTimeoutError
-from babelqueue.transports.messages import Delivery, Settlement
 
 CANCELLATION_GRACE = 2.0
 """A coroutine that is still running this long after its timeout has blocked, or ignored it."""
 _LOOK_EVERY = 0.05
 
 
-class LaneRetired(BaseException):
-    """Ends a lane whose handler came back after its message had been failed."""
+class AlreadyTimedOut(BaseException):
+    """Ends a thread or task whose handler came back after its message had been failed."""
 
 
 def timeout_error(timeout: float) -> HandlerTimeoutError:
@@ -36,28 +37,26 @@ async def within(remaining: float, timeout: float, running: Awaitable[Any]) -> A
 class Watchdog:
     """Its thread starts with the first call that has a timeout."""
 
-    def __init__(self, on_stuck: Callable[[Settlement], None]) -> None:
+    def __init__(self, on_stuck: Callable[[str, Settlement], None]) -> None:
         self._on_stuck = on_stuck
-        self._watched: dict[Delivery, tuple[float, Callable[[], Settlement]]] = {}
+        self._watched: dict[Callable[[], Settlement], tuple[float, str]] = {}
         self._unstarted = threading.Lock()
         self._closed = threading.Event()
 
-    def watch(self, delivery: Delivery, seconds: float, fail: Callable[[], Settlement]) -> None:
-        self._watched[delivery] = time.monotonic() + seconds, fail
+    @contextmanager
+    def watching(
+        self, seconds: float, queue: str, fail: Callable[[], Settlement]
+    ) -> Iterator[None]:
+        """If the block takes longer, `fail` gives the settlement of its message."""
+        self._watched[fail] = time.monotonic() + seconds, queue
         if self._unstarted.acquire(blocking=False):
             threading.Thread(target=self._run, name="babelqueue-watchdog", daemon=True).start()
-
-    def extend(self, delivery: Delivery, seconds: float) -> float:
-        """Move its deadline, and return the time that was left until the earlier one."""
-        if (watched := self._watched.pop(delivery, None)) is None:
-            return 0.0
-        self._watched[delivery] = watched[0] + seconds, watched[1]
-        return watched[0] - time.monotonic()
-
-    def unwatch(self, delivery: Delivery) -> None:
-        # Whoever pops the entry settles the message: the lane or the watchdog, never both.
-        if self._watched.pop(delivery, None) is None:
-            raise LaneRetired
+        try:
+            yield
+        finally:
+            # Whoever pops the entry settles the message: the executor or the watchdog, never both.
+            if self._watched.pop(fail, None) is None:
+                raise AlreadyTimedOut
 
     def close(self) -> None:
         self._closed.set()
@@ -65,6 +64,6 @@ class Watchdog:
     def _run(self) -> None:
         while not self._closed.wait(_LOOK_EVERY):
             now = time.monotonic()
-            for key, (deadline, fail) in self._watched.copy().items():
-                if deadline <= now and self._watched.pop(key, None) is not None:
-                    self._on_stuck(fail())
+            for fail, (deadline, queue) in self._watched.copy().items():
+                if deadline <= now and self._watched.pop(fail, None) is not None:
+                    self._on_stuck(queue, fail())

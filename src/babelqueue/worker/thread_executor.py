@@ -1,39 +1,39 @@
-"""Lanes for plain handlers: the calling thread if there is one lane, or else daemon threads."""
+"""Runs plain handlers: on the calling thread at concurrency 1, and otherwise on daemon threads."""
 
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from babelqueue.transports.messages import Action, Settlement
-from babelqueue.worker.shutdown import SIGNAL_CHECK
-from babelqueue.worker.tray import Tray
-from babelqueue.worker.watchdog import LaneRetired
-from babelqueue.worker.window import Window
+from babelqueue.core.messages import Action, Settlement
+from babelqueue.core.signals import SIGNAL_CHECK
+from babelqueue.worker.buffer import Buffer
+from babelqueue.worker.prefetch import Pace
+from babelqueue.worker.timeouts import AlreadyTimedOut
 
 if TYPE_CHECKING:
-    from babelqueue.worker.bridges import BackgroundLoop
+    from babelqueue.worker.event_loops import BackgroundLoop
 
 
-class ThreadLanes:
+class ThreadExecutor:
     def __init__(
-        self, concurrency: int, window: Window, on_error: Callable[[BaseException], None]
+        self, concurrency: int, pace: Pace, on_error: Callable[[BaseException], None]
     ) -> None:
         self._concurrency = concurrency
-        self._window = window
+        self._pace = pace
         self._on_error = on_error
-        self._tickets: SimpleQueue[Tray | None] = SimpleQueue()
+        self._offers: SimpleQueue[Buffer | None] = SimpleQueue()
+        """A buffer is here once for each delivery that was added to it."""
         self._closed = threading.Event()
         self._loop: BackgroundLoop | None = None
         self._loop_lock = threading.Lock()
 
-    def offer(self, tray: Tray, count: int) -> None:
+    def offer(self, buffer: Buffer, count: int) -> None:
         for _ in range(count):
-            self._tickets.put(tray)
+            self._offers.put(buffer)
 
     def run(self) -> None:
         """Returns after `close`."""
@@ -42,7 +42,7 @@ class ThreadLanes:
                 self._work_here()
                 return
             for number in range(self._concurrency):
-                name = f"babelqueue-lane-{number}"
+                name = f"babelqueue-handler-{number}"
                 threading.Thread(target=self._work_or_report, name=name, daemon=True).start()
             while not self._closed.wait(SIGNAL_CHECK):
                 pass
@@ -53,41 +53,43 @@ class ThreadLanes:
     def close(self) -> None:
         self._closed.set()
         for _ in range(self._concurrency):
-            self._tickets.put(None)
+            self._offers.put(None)
 
     def _work_here(self) -> None:
         while True:
             with suppress(Empty):
-                return self._work(partial(self._tickets.get, True, SIGNAL_CHECK))
+                return self._work(partial(self._offers.get, True, SIGNAL_CHECK))
 
     def _work_or_report(self) -> None:
         try:
-            self._work(self._tickets.get)
+            self._work(self._offers.get)
         except BaseException as error:
             self._on_error(error)
 
-    def _work(self, next_ticket: Callable[[], Tray | None]) -> None:
-        record, wait_for = self._window.record, self._wait_for
-        for tray in iter(next_ticket, None):
-            delivery = tray.take()
+    def _work(self, next_offer: Callable[[], Buffer | None]) -> None:
+        record, wait_for = self._pace.record, self._wait_for
+        for buffer in iter(next_offer, None):
+            delivery, dispatcher = buffer.take(), buffer.dispatcher
             while delivery is not None:
                 started = monotonic()
                 try:
-                    settlement = copy_context().run(tray.dispatcher.run, delivery, wait_for)
-                except LaneRetired:
+                    outcome = dispatcher.begin(delivery)
+                    if not isinstance(outcome, Settlement):
+                        outcome = dispatcher.run(outcome, wait_for)
+                except AlreadyTimedOut:
                     return
                 except KeyboardInterrupt:
                     raise  # The run ends now, and gives this back with the rest, in order.
                 except BaseException:
-                    tray.finish(Settlement(Action.RELEASE, delivery))
+                    buffer.finish(Settlement(Action.RELEASE, delivery))
                     raise
                 record(started)
-                delivery = tray.finish(settlement)
+                delivery = buffer.finish(outcome)
 
-    def _wait_for(self, awaitable: Awaitable[Any]) -> None:
+    def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
         """For a plain function, such as a decorator's wrapper, that returned an awaitable."""
-        from babelqueue.worker.bridges import BackgroundLoop  # asyncio is slow to import
+        from babelqueue.worker.event_loops import BackgroundLoop, wait_on  # asyncio is slow
 
         with self._loop_lock:
             self._loop = self._loop or BackgroundLoop()
-        self._loop.wait_for(awaitable)
+        return wait_on(self._loop.loop, awaitable)

@@ -13,7 +13,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from babelqueue.transports.forks import reset_after_fork
+from babelqueue.core.forks import reset_after_fork
 
 T = TypeVar("T")
 
@@ -62,13 +62,15 @@ def _run(future: Future[T], function: Callable[..., T], arguments: tuple[Any, ..
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(function(*arguments))
+        except StopIteration as error:  # An asyncio future refuses it, and would never finish.
+            future.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
         except BaseException as error:
             future.set_exception(error)
 
 
-senders = ThreadPool("babelqueue-send")
-"""For calls that each have a timeout of their own, so that none may wait for a thread."""
-helpers = ThreadPool("babelqueue-call", 32)
+long_calls = ThreadPool("babelqueue-long-call")
+"""For calls that may block for long, so that none of them waits for another to free a thread."""
+short_calls = ThreadPool("babelqueue-short-call", 32)
 """For short calls, which may come in thousands."""
 
 

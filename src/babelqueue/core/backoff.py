@@ -1,4 +1,4 @@
-"""How long a failed message waits for its next attempt."""
+"""How long to wait after a failure: of a message, or of something that we depend on."""
 
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
+from babelqueue.core.validation import check_choice
 from babelqueue.exceptions import ConfigurationError, seconds
-from babelqueue.worker.settings import check_choice
 
 BackoffFunction = Callable[[int, BaseException], float | timedelta]
 """The wait after a number of failures, of which the last was this error."""
@@ -61,7 +61,7 @@ def backoff_of(own: BackoffOptions, inherited: BackoffOptions) -> Backoff | Back
     """For a handler, each option that it leaves out is the app's. A function stands alone."""
     given, defaults = _given(own), _given(inherited)
     if callable(given.get("retry_backoff")):
-        if _from_parts(**{**given, "retry_backoff": 0}) != Backoff(0):  # type: ignore[arg-type]
+        if _from_parts(**{**given, "retry_backoff": 0}) != Backoff(0):
             raise ConfigurationError("a retry_backoff function takes no multiplier, max or jitter")
     elif not callable(defaults.get("retry_backoff")) or not given:
         given = defaults | given
@@ -90,3 +90,15 @@ def _from_parts(
         base.cap if retry_backoff_max is None else seconds("retry_backoff_max", retry_backoff_max),
         base.jitter if retry_jitter is None else retry_jitter,
     )
+
+
+class ErrorBackoff:
+    """Waits that double while a broker or a process keeps failing."""
+
+    def __init__(self, longest: float) -> None:
+        self._longest = longest
+        self.failures = 0
+
+    def next_wait(self) -> float:
+        self.failures += 1
+        return min(0.025 * 2.0 ** min(self.failures, 20), self._longest)

@@ -1,0 +1,1 @@
+"""What publishing, the worker and the transports share."""

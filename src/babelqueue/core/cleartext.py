@@ -1,0 +1,47 @@
+"""Keeps decrypted fields out of what is stored or logged on a handler's behalf."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from babelqueue.core.context import Call, Postpone, current_call
+from babelqueue.exceptions import PayloadMismatchError, Reject, Retry, WithheldError
+
+
+def safe_key(key: str) -> str:
+    """What to store for a key that a handler made, which may have come from a decrypted field."""
+    call = current_call.get()
+    return digest(key) if call and call.plaintexts is not None else key
+
+
+def digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+
+
+def safe_error(error: BaseException, call: Call | None) -> BaseException:
+    """An error with the same frames and the same fate, whose text is safe to store and log."""
+    if not (call and call.plaintexts) or isinstance(error, PayloadMismatchError | Postpone):
+        return error
+    text = f"{type(error).__name__}, whose text is withheld because it may quote personal data"
+    if type(error) in (Retry, Reject) and not _quotes(str(error), call.plaintexts):
+        text = str(error)
+    stand_in: BaseException = WithheldError(text)
+    if isinstance(error, (Reject, call.route.permanent)):
+        stand_in = Reject(text)
+    elif isinstance(error, Retry):
+        stand_in = Retry(text, after=error.after)
+    return stand_in.with_traceback(error.__traceback__)
+
+
+def _quotes(text: str, plaintexts: Mapping[str, bytes]) -> bool:
+    text = text.casefold()
+    values = [json.loads(plaintext) for plaintext in plaintexts.values()]
+    while values:
+        value = values.pop()
+        if isinstance(value, dict | list):
+            values += [*value, *value.values()] if isinstance(value, dict) else value
+            continue
+        forms = (str(value), repr(value).strip("'\""), json.dumps(value).strip('"'))
+        if any(form and form.casefold() in text for form in forms):
+            return True
+    return False

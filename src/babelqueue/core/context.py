@@ -1,0 +1,76 @@
+"""The message that is being handled, as everything that runs on its behalf sees it."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import Delivery, Settlement
+from babelqueue.core.routes import Route
+from babelqueue.envelope.reading import Envelope
+from babelqueue.exceptions import LeaseLostError, Retry
+
+MIN_RELEASE_DELAY = 1.0
+"""Without a delay, a worker would spin on the messages that it gives back."""
+
+
+class Postpone(Retry):
+    """The handler cannot run yet. Its message comes back later, and uses no attempt."""
+
+
+class Broker(Protocol):
+    traits: Traits
+
+
+class Source(Protocol):
+    """The session that holds a message."""
+
+    @property
+    def queue(self) -> str: ...
+    @property
+    def transport(self) -> Broker: ...
+    def settle_now(self, settlement: Settlement) -> None: ...
+
+
+class Call(Struct, gc=False):
+    """One run of a handler."""
+
+    route: Route
+    envelope: Envelope
+    delivery: Delivery
+    session: Source
+    is_settled: bool = False
+    plaintexts: Mapping[str, bytes] | None = None
+    """In an app that encrypts, the JSON that each encrypted field stands for."""
+    encrypt: Callable[[bytes], str] | None = None
+    """In such an app, for what is stored on the handler's behalf."""
+
+    def start(self, data: Any) -> Any:
+        route, envelope = self.route, self.envelope
+        if route.decoder:
+            data = self.decode(route, data, is_intact=data is envelope.data)
+        return route.invoke(data, envelope.meta, route.wants_envelope and envelope.as_dict())
+
+    def decode(self, route: Route, data: Any, is_intact: bool = False) -> Any:
+        """`data` as the type of the route's handler. `is_intact` means unchanged since decoding."""
+        if not route.decoder:
+            return data
+        return route.decoder.decode(data, self.delivery.body, is_intact, self.plaintexts or {})
+
+    def settle_now(self, settlement: Settlement) -> None:
+        """Settle it before the handler ends. Returns once the broker has confirmed that."""
+        if self.is_settled:
+            raise LeaseLostError("the message was settled already")
+        self.session.settle_now(settlement)
+        self.is_settled = True
+
+
+current_call: ContextVar[Call | None] = ContextVar("babelqueue_call", default=None)
+
+
+def headers_from_context() -> dict[str, str]:
+    """The transport headers of the message being handled; empty outside a handler."""
+    call = current_call.get()
+    return dict(call.delivery.headers) if call else {}

@@ -1,0 +1,84 @@
+"""`app.on`: middleware that calls a function when something has happened to a message."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from babelqueue.core.messages import Action, Outgoing, Settlement
+from babelqueue.core.middleware import Middleware
+from babelqueue.core.signatures import is_async
+from babelqueue.core.validation import check_choice
+from babelqueue.envelope.summary import Summary
+from babelqueue.exceptions import ConfigurationError
+
+log = logging.getLogger("babelqueue.hooks")
+
+_ACTIONS = {"succeeded": Action.ACK, "retried": Action.RETRY, "dead": Action.DEAD_LETTER}
+
+
+class Event(Struct, frozen=True):
+    """The id, URN and trace id are empty for poison."""
+
+    name: str
+    queue: str
+    id: str
+    urn: str
+    trace_id: str
+    attempts: int
+    """Failures so far, this one included."""
+    reason: str | None = None
+    error: BaseException | None = None
+    delay: float = 0.0
+
+
+EventName = Literal["published", "succeeded", "retried", "dead"]
+Hook = Callable[[Event], object]
+
+
+def middleware_for(name: str, hook: Hook) -> Middleware:
+    check_choice("the event", name, ("published", *_ACTIONS))
+    if not callable(hook) or is_async(hook):
+        raise ConfigurationError("a hook must be a plain function, which takes the event")
+    return (_PublishHook if name == "published" else _SettlementHook)(name, hook)
+
+
+class _Hook(Middleware):
+    def __init__(self, name: str, hook: Hook) -> None:
+        self._name = name
+        self._hook = hook
+
+    def _fire(
+        self,
+        queue: str,
+        summary: Summary,
+        delay: float,
+        reason: str | None = None,
+        error: BaseException | None = None,
+    ) -> None:
+        about = summary.id, summary.urn, summary.trace_id, summary.attempts or 0
+        try:
+            self._hook(Event(self._name, queue, *about, reason, error, delay))
+        except (Exception, SystemExit) as failure:
+            # The error that a publishing handler is dealing with may quote decrypted fields.
+            BaseException.__setattr__(failure, "__context__", None)
+            log.exception("a %r hook failed on message %r", self._name, summary.id)
+
+
+class _PublishHook(_Hook):
+    may_block = True
+
+    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
+        for message in () if error else messages:
+            if not message.is_repeat:
+                self._fire(message.queue, message.summary, message.delay)
+
+
+class _SettlementHook(_Hook):
+    def settled(self, queue: str, settlements: Sequence[Settlement]) -> None:
+        action = _ACTIONS[self._name]
+        for each in settlements:
+            is_dropped = each.action is Action.ACK and each.error is not None
+            if each.action is action and not is_dropped:
+                self._fire(queue, each.summary(), each.delay, each.error, each.cause)

@@ -1,0 +1,1 @@
+"""The state store: small records that all of an app's processes share."""

@@ -1,0 +1,219 @@
+"""The one owner of a queue's consumer: what it holds, and what happens when it is lost."""
+
+import itertools
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from babelqueue.core.backoff import ErrorBackoff
+from babelqueue.core.features import Traits
+from babelqueue.core.messages import Action, Delivery, Failure, Settlement
+from babelqueue.exceptions import BabelQueueError, ConsumerLostError, LeaseLostError
+from babelqueue.transports.consumer import Consumer
+
+log = logging.getLogger("babelqueue.worker")
+
+MAX_REFUSED = 1_000
+MAX_REFUSED_BYTES = 16 * 2**20
+_SHARED_WAIT = 0.02
+"""How long a waiting thread may keep the consumer from one that has a message to settle."""
+
+
+class Broker(Protocol):
+    traits: Traits
+
+    def open(self, queue: str) -> Consumer: ...
+
+
+class Session:
+    """Thread-safe. It opens a consumer when it needs one, and again after a `ConsumerLostError`."""
+
+    def __init__(
+        self,
+        transport: Broker,
+        queue: str,
+        is_stopping: Callable[[], bool] = lambda: False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.transport = transport
+        self.queue = queue
+        self.consumer: Consumer | None = None
+        self.renew_every = transport.traits.renew_every or math.inf
+        self.held: dict[Delivery, int] = {}
+        """What is reserved and not yet settled, each with its place in the order of reserving."""
+        self.pending: list[Settlement] = []
+        self.refusal: BabelQueueError | None = None
+        """Why a settlement is being refused, if one is."""
+        self.refused_since = 0.0
+        self._is_stopping = is_stopping
+        self._clock = clock
+        self._places = itertools.count()
+        self._turnstile, self._lock, self._waiting = (threading.Lock() for _ in range(3))
+        self._refused: list[Settlement] = []
+        self._backoff = ErrorBackoff(2.0)
+        self._renew_at = self._retry_refused_at = 0.0
+        self._has_lost_leases = False
+
+    def is_clogged(self) -> bool:
+        """Whether so many settlements are being refused that taking more would only use memory."""
+        size = sum(len(settlement.delivery.body) for settlement in self._refused)
+        return len(self._refused) >= MAX_REFUSED or size >= MAX_REFUSED_BYTES
+
+    def reserve(self, limit: int, wait: float) -> list[Delivery]:
+        with self._locked():
+            if not self.consumer:
+                self.consumer = self.transport.open(self.queue)
+                self.consumer.is_stopping = self._is_stopping
+            reserved = self.consumer.reserve(
+                limit, min(wait, self.renew_every) if self.held else wait
+            )
+            if not self.held:
+                self._renew_at = self._clock() + self.renew_every
+            self.held.update(zip(reserved, self._places, strict=False))
+            return reserved
+
+    def reserve_one(
+        self, timeout: float, is_cancelled: Callable[[], bool] = lambda: False
+    ) -> Delivery | None:
+        """For threads that share the session. Others can settle while this one waits."""
+        deadline = self._clock() + timeout
+        while True:
+            left = max(deadline - self._clock(), 0)
+            # One thread waits on the broker at a time, so a settlement is never behind several.
+            if self._waiting.acquire(timeout=min(max(left, 0.1), 1)):
+                try:
+                    for delivery in self.reserve(1, min(left, _SHARED_WAIT if self.held else 0.1)):
+                        return delivery
+                finally:
+                    self._waiting.release()
+            if not left or is_cancelled():
+                return None
+
+    def add(self, settlements: Iterable[Settlement]) -> None:
+        """For the next `settle`, which tries until the broker takes them."""
+        with self._turnstile, self._lock:
+            self.pending += settlements
+
+    def settle(self) -> list[Settlement]:
+        """Apply what is pending, and return the settlements that the broker took."""
+        with self._locked():
+            if self._refused and self._clock() >= self._retry_refused_at:
+                self.pending += self._refused
+                self._refused = []
+            held = self.held
+            batch = [settlement for settlement in self.pending if settlement.delivery in held]
+            if Action.RELEASE in [settlement.action for settlement in batch]:
+                batch.sort(key=lambda settlement: held[settlement.delivery])
+            failures = self.consumer.settle(batch) if batch and self.consumer else []
+            self.pending = []
+            if failures:
+                failed = {failure.settlement.delivery for failure in failures}
+                batch = [settlement for settlement in batch if settlement.delivery not in failed]
+                self._keep_refused(failures)
+            for settlement in batch:
+                held.pop(settlement.delivery, None)
+            if not self._refused:
+                self._backoff.failures, self.refusal = 0, None
+            return batch
+
+    def settle_now(self, settlement: Settlement, flush: bool = True) -> None:
+        """Try once, and raise unless the broker takes it."""
+        with self._locked():
+            if not self.consumer or settlement.delivery not in self.held:
+                raise LeaseLostError(f"the message is no longer leased from {self.queue!r}")
+            for failure in self.consumer.settle([settlement]):
+                raise failure.error
+            del self.held[settlement.delivery]
+            if flush:
+                self.consumer.flush()
+
+    def renew(self) -> bool:
+        """Extend the leases if it is time to. False if any has been lost since the last call."""
+        with self._locked():
+            now = self._clock()
+            if now >= self._renew_at and self.held and self.consumer:
+                lost = self.consumer.renew(list(self.held))
+                self._renew_at = now + self.renew_every
+                self._forget_lost(lost)
+                self._has_lost_leases |= bool(lost)
+            has_lost, self._has_lost_leases = self._has_lost_leases, False
+            return not has_lost
+
+    def release_everything(self) -> list[Settlement]:
+        """Settle what has finished, and give back the rest. Returns as `settle` does."""
+        with self._locked():
+            # Each batch of releases goes to the queue's front, so to keep their order they are one.
+            self.pending = [
+                each for each in self.pending if each.action is not Action.RELEASE or each.delay
+            ]
+        settled = self.settle()
+        with self._locked():
+            self._refused = []
+            self.pending = releases(list(self.held))
+        return settled + self.settle()
+
+    def close(self) -> None:
+        with self._locked():
+            self._drop_consumer()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        # Without the turnstile, a thread that polls would take the lock back before any waiter.
+        with self._turnstile:
+            self._lock.acquire()
+        try:
+            yield
+        except ConsumerLostError:
+            self._drop_consumer()
+            raise
+        finally:
+            self._lock.release()
+
+    def _drop_consumer(self) -> None:
+        """Receipts die with their consumer, so everything held is forgotten."""
+        consumer, self.consumer = self.consumer, None
+        self._has_lost_leases |= bool(self.held)
+        self.held, self.pending, self._refused, self.refusal = {}, [], [], None
+        if consumer:
+            consumer.close()
+
+    def _keep_refused(self, failures: list[Failure]) -> None:
+        lost = [each for each in failures if isinstance(each.error, LeaseLostError)]
+        refused = [each for each in failures if not isinstance(each.error, LeaseLostError)]
+        self._forget_lost([failure.settlement.delivery for failure in lost])
+        if refused and not self._refused:
+            self.refused_since = self.refused_since if self.refusal else self._clock()
+            self.refusal = refused[0].error
+            self._retry_refused_at = self._clock() + self._backoff.next_wait()
+            for error, count in Counter(str(failure.error) for failure in refused).items():
+                log.error("keeping %d unsettled on %r, to try again: %s", count, self.queue, error)
+        self._refused += [failure.settlement for failure in refused]
+
+    def _forget_lost(self, lost: list[Delivery]) -> None:
+        for delivery in lost:
+            self.held.pop(delivery, None)
+        if lost:
+            log.warning(
+                "lost the lease of %d on %r, which may therefore run twice", len(lost), self.queue
+            )
+
+
+def releases(deliveries: Iterable[Delivery]) -> list[Settlement]:
+    return [Settlement(Action.RELEASE, delivery) for delivery in deliveries]
+
+
+class RawReceipt:
+    """The handle of a message from `Transport.pop`."""
+
+    def __init__(self, session: Session, delivery: Delivery) -> None:
+        self.session = session
+        self.delivery = delivery
+
+    def __del__(self) -> None:
+        # Nobody can acknowledge it now, and its lease will expire, so do not keep its body.
+        self.session.held.pop(self.delivery, None)

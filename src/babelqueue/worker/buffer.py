@@ -1,0 +1,155 @@
+"""One queue's deliveries on their way from its pump to the executor, and their results back."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from babelqueue.core.messages import Action, Delivery, Settlement
+from babelqueue.worker.dispatch import Dispatcher
+
+T = TypeVar("T")
+
+
+class Buffer:
+    """The executor calls `take` and `finish`, and the pump the rest. Deques need no lock."""
+
+    blocked = blocked_bytes = 0
+    """How much is waiting behind a running delivery with the same key."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.ready: deque[Delivery] = deque()
+        self.finished: deque[Settlement] = deque()
+        self.load = 0
+        """Deliveries that were put here, and have not been collected or taken back."""
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+
+    def take(self) -> Delivery | None:
+        """None if the pump took the delivery back meanwhile."""
+        try:
+            return self.ready.popleft()
+        except IndexError:
+            return None
+
+    def finish(self, settlement: Settlement) -> Delivery | None:
+        """The caller must run the returned delivery next, if there is one."""
+        self.finished.append(settlement)
+        # While there is more to run, results gather into one batch.
+        if not self.ready:
+            self._wakeups.put(None)
+        return None
+
+    def collect(self) -> list[Settlement]:
+        return _drain(self.finished.popleft, len(self.finished))
+
+    def take_back(self, count: int) -> list[Delivery]:
+        """Up to that many of the newest ready deliveries, oldest first."""
+        return _drain(self.ready.pop, count)[::-1]
+
+    def take_back_everything(self) -> list[Delivery]:
+        return self.take_back(len(self.ready))
+
+    def take_back_halted(self) -> list[Delivery]:
+        """Deliveries that must not run before one that was just collected has run again."""
+        return []
+
+    def wake(self) -> None:
+        """Wake the pump. Safe in a signal handler."""
+        self._wakeups.put(None)
+
+    def wait(self, timeout: float) -> None:
+        with contextlib.suppress(Empty):
+            self._wakeups.get(timeout=timeout)
+
+    def clear_wakeups(self) -> None:
+        for _ in range(self._wakeups.qsize()):
+            self._wakeups.get()
+
+
+class KeyedBuffer(Buffer):
+    """Runs deliveries that share a key one at a time, in order.
+
+    When one is retried or released, its key is halted: those behind it are released in the same
+    batch, so that the transport can hand them all out again in their order.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__(dispatcher)
+        self._lock = threading.Lock()
+        self._behind: dict[bytes, deque[Delivery]] = {}
+        """For each key that is running or halted, the deliveries that wait for it."""
+        self._halting: set[bytes] = set()
+        self._halted: set[bytes] = set()
+
+    def take(self) -> Delivery | None:
+        with self._lock:
+            delivery = super().take()
+            if delivery is None or delivery.key is None:
+                return delivery
+            if delivery.key not in self._behind:
+                self._behind[delivery.key] = deque()
+                return delivery
+            self._behind[delivery.key].append(delivery)
+            self.blocked += 1
+            self.blocked_bytes += len(delivery.body)
+        if not self.ready:
+            self.wake()
+        return None
+
+    def finish(self, settlement: Settlement) -> Delivery | None:
+        if (key := settlement.delivery.key) is None:
+            return super().finish(settlement)
+        with self._lock:
+            self.finished.append(settlement)
+            if settlement.action in (Action.RETRY, Action.RELEASE):
+                self._halting.add(key)
+            elif self._behind[key]:
+                return self._unblock(self._behind[key], 1)[0]
+            else:
+                del self._behind[key]
+        if self._halting or not self.ready:
+            self.wake()
+        return None
+
+    def collect(self) -> list[Settlement]:
+        with self._lock:
+            self._halted, self._halting = self._halting, set()
+            return super().collect()
+
+    def take_back(self, count: int) -> list[Delivery]:
+        with self._lock:
+            return super().take_back(count)
+
+    def take_back_everything(self) -> list[Delivery]:
+        with self._lock:
+            lines = self._behind.values()
+            blocked = [each for line in lines for each in self._unblock(line, len(line))]
+            return blocked + super().take_back(len(self.ready))
+
+    def take_back_halted(self) -> list[Delivery]:
+        halted, self._halted = self._halted, set()
+        if not halted:
+            return []
+        with self._lock:
+            lines = [self._behind.pop(key) for key in halted]
+            taken = [each for line in lines for each in self._unblock(line, len(line))]
+            for delivery in super().take_back(len(self.ready)):
+                (taken if delivery.key in halted else self.ready).append(delivery)
+            return taken
+
+    def _unblock(self, line: deque[Delivery], count: int) -> list[Delivery]:
+        taken = _drain(line.popleft, count)
+        self.blocked -= count
+        self.blocked_bytes -= sum([len(delivery.body) for delivery in taken])
+        return taken
+
+
+def _drain(pop: Callable[[], T], most: int) -> list[T]:
+    items = []
+    with contextlib.suppress(IndexError):
+        for _ in range(most):
+            items.append(pop())
+    return items

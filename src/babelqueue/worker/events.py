@@ -1,0 +1,77 @@
+"""Tells middleware of settlements, on threads of its own, so that a slow hook delays no lease."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from babelqueue.core.messages import Action, Settlement
+from babelqueue.core.middleware import Chain
+from babelqueue.worker.gates import Gate
+from babelqueue.worker.prefetch import Pace
+
+if TYPE_CHECKING:
+    from babelqueue.core.threads import ThreadPool
+
+log = logging.getLogger("babelqueue.worker")
+
+
+def announce(middleware: Chain, queue: str, settlements: Sequence[Settlement]) -> None:
+    """Call the middleware on this thread."""
+    for settled in middleware.settled:
+        try:
+            settled(queue, settlements)
+        except Exception:
+            log.exception("middleware failed after a settlement on %r", queue)
+
+
+class EventThreads(Gate):
+    """As many threads as handlers. The worker takes no more messages than these keep up with."""
+
+    def __init__(self, middleware: Chain, concurrency: int, clock: Callable[[], float]) -> None:
+        self.pending = 0
+        self._middleware = middleware
+        self._concurrency = concurrency
+        self._clock = clock
+        self._pace = Pace(concurrency, clock)
+        self._changed = threading.Condition()
+
+    def allowance(self, load: int) -> float:
+        if not self._middleware.settled:
+            return math.inf
+        return 2 * (self._concurrency + self._pace.ahead()) - self.pending - load
+
+    def post(self, queue: str, settlements: Sequence[Settlement]) -> None:
+        if not self._middleware.settled:
+            return
+        # A message that was only prefetched and given back is no news.
+        news = [each for each in settlements if each.error or each.action is not Action.RELEASE]
+        with self._changed:
+            self.pending += len(news)
+        share = max(self._pace.ahead() // (4 * self._concurrency), 1)
+        for start in range(0, len(news), share):
+            self._threads.submit(self._announce, queue, news[start : start + share])
+
+    def wait(self, timeout: float) -> None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: not self.pending, timeout):
+                log.warning("the hooks of %d messages did not finish in time", self.pending)
+
+    @cached_property
+    def _threads(self) -> "ThreadPool":
+        from babelqueue.core.threads import ThreadPool
+
+        return ThreadPool("babelqueue-events", self._concurrency)
+
+    def _announce(self, queue: str, settlements: Sequence[Settlement]) -> None:
+        started = self._clock()
+        try:
+            announce(self._middleware, queue, settlements)
+        finally:
+            each = (self._clock() - started) / len(settlements)
+            with self._changed:
+                self._pace.record(self._clock() - each)
+                self.pending -= len(settlements)
+                self._changed.notify_all()

@@ -1,0 +1,114 @@
+"""How far a worker reserves ahead of its handlers.
+
+Reserving ahead makes batches, and batches make speed; but what one worker holds, no other can run.
+So a worker holds its concurrency plus about a tenth of a second of work.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from babelqueue.worker.buffer import Buffer
+
+PREFETCH_SECONDS = 0.1
+MAX_PREFETCH = 1_000
+MAX_PREFETCH_BYTES = 2**20
+MAX_BLOCKED = 20_000
+MAX_BLOCKED_BYTES = 8 * 2**20
+"""So much may wait behind running keys without counting, so that one key holds up no other."""
+_COST_OF_A_RETURN = 1e-4
+"""For each delivery that a halted key returns, blocked ones count as prefetch for this long."""
+
+
+class Pace:
+    """A moving average of how long one job takes. Threads may lose an update, which is harmless."""
+
+    def __init__(self, concurrency: int, clock: Callable[[], float]) -> None:
+        self._concurrency = concurrency
+        self._clock = clock
+        self.seconds = self._slow = 2 * PREFETCH_SECONDS * concurrency
+        self.progress_at = clock()
+
+    def record(self, started: float) -> None:
+        self.progress_at = now = self._clock()
+        self.seconds += (now - started - self.seconds) * 0.1
+
+    def assume_slow(self) -> None:
+        self.seconds = max(self.seconds, self._slow)
+
+    def ahead(self, most: int = MAX_PREFETCH) -> int:
+        """How many jobs are done in `PREFETCH_SECONDS`."""
+        return int(min(self._concurrency * PREFETCH_SECONDS / (self.seconds + 1e-9), most))
+
+
+class _Usage(Struct, gc=False):
+    ready_bytes: int
+    blocked: int
+    blocked_bytes: int
+
+
+class Prefetch:
+    """Shared by a worker's queues. `Capacity` calls it under its lock."""
+
+    def __init__(
+        self, concurrency: int, queues: int, reads_past_keys: bool, clock: Callable[[], float]
+    ) -> None:
+        self.pace = Pace(concurrency, clock)
+        self._concurrency = concurrency
+        # Each other queue may bring one message that it had no room booked for.
+        self._most = max(MAX_PREFETCH - (queues - 1), MAX_PREFETCH // 2)
+        self._clock = clock
+        self._usage: dict[Buffer, _Usage] = {}
+        self._reads_past_keys = reads_past_keys
+        self._counts_blocked_until = 0.0
+
+    def room(self, buffer: Buffer, load: int, allowed: float) -> int:
+        """How many to reserve now, while the worker holds `load` and its gates allow that many."""
+        self.measure(buffer)
+        usages = self._usage.values()
+        is_large = sum([usage.ready_bytes for usage in usages]) > MAX_PREFETCH_BYTES
+        ahead = 0 if is_large else self.pace.ahead(self._most)
+        free = min(self._concurrency + ahead - (load - self._uncounted()), allowed)
+        # Waiting for half the prefetch keeps batches large; taking only half overlaps the next
+        # reserve with the work on this one.
+        batch = max(ahead // 2, 1)
+        return (
+            0 if free < min(batch, max(allowed, 1)) else int(min(free, self._concurrency + batch))
+        )
+
+    def measure(self, buffer: Buffer) -> None:
+        ready_bytes = sum([len(delivery.body) for delivery in buffer.ready.copy()])
+        if ready_bytes or buffer.blocked:
+            self._usage[buffer] = _Usage(ready_bytes, buffer.blocked, buffer.blocked_bytes)
+        else:
+            self._usage.pop(buffer, None)
+
+    def note_admission(self, buffer: Buffer, load: int) -> None:
+        if load - buffer.blocked - len(buffer.finished) < self._concurrency:
+            # A thread is free, so the time since the last result says nothing about handlers.
+            self.pace.progress_at = self._clock()
+
+    def note_halt(self, returned: int) -> None:
+        """Look less far ahead, or every failure of one key would return the whole prefetch."""
+        if returned > self._concurrency + self.pace.ahead() // 4:
+            self.pace.seconds *= 2
+            self._counts_blocked_until = self._clock() + returned * _COST_OF_A_RETURN
+
+    def surplus(self, buffer: Buffer) -> int:
+        """How many ready deliveries would wait too long here, now that handlers are slower."""
+        waiting, pace = len(buffer.ready), self.pace
+        longest_pause = min(max(2 * pace.seconds, 2.5 * PREFETCH_SECONDS), 1.0)
+        if waiting and self._clock() - pace.progress_at > longest_pause:
+            pace.assume_slow()
+            return waiting
+        keep = self._concurrency + pace.ahead(self._most)
+        return waiting - keep if waiting > 3 * keep else 0
+
+    def _uncounted(self) -> int:
+        usages = self._usage.values()
+        if not (blocked := sum([usage.blocked for usage in usages])):
+            return 0
+        if not self._reads_past_keys or self._clock() < self._counts_blocked_until:
+            return 0
+        size = sum([usage.blocked_bytes for usage in usages])
+        return min(blocked, MAX_BLOCKED, blocked * MAX_BLOCKED_BYTES // max(size, 1))
