@@ -142,7 +142,10 @@ class EncryptedFields(Schemas):
             if call.plaintexts:
                 interruption.__cause__ = interruption.__context__ = None
             raise
-        raise stand_in
+        try:
+            raise stand_in
+        finally:  # At the end of a `receive` block, Python chains it to the block's own error.
+            stand_in.__context__ = None
 
     def _check_outgoing(self, urn: str, data: dict[str, Any]) -> None:
         validate(self.provider, urn, self._unsealed(urn, data, self._marks(urn)))

@@ -7,7 +7,7 @@ from babelqueue.core.backoff import Backoff
 from babelqueue.core.context import Call
 from babelqueue.core.features import Traits
 from babelqueue.core.messages import REASON_HEADER, Action, Delivery
-from babelqueue.core.routes import Route
+from babelqueue.core.routes import Route, Routes
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.settings import Settings
 
@@ -18,7 +18,8 @@ AT_ONCE = Backoff(0)
 
 
 def policy(route=None, traits=None, backoff=AT_ONCE, **settings):
-    routes = {"urn:known": route or Route(lambda data: None, backoff=backoff)}
+    routes = Routes({"retry_backoff": 0})
+    routes["urn:known"] = route or Route(lambda data: None, backoff=backoff)
     traits = Traits(name="test", renew_every=None, **(traits or {}))
     return Policy(
         "q",
@@ -26,14 +27,13 @@ def policy(route=None, traits=None, backoff=AT_ONCE, **settings):
         routes,
         Settings(**{"max_attempts": 3, **settings}),
         traits,
-        backoff,
         lambda: 1000.0,
         lambda: 0.25,
     )
 
 
 def fail(rules, body, error):
-    return rules.conclude(rules.admit(Delivery(body, None)), error)
+    return rules.conclude(rules.admit(Delivery(body, None), None), error)
 
 
 def block_of(settlement):
@@ -49,7 +49,9 @@ def test_a_failure_with_attempts_left_is_retried_with_only_the_count_changed():
 
 def test_a_brokers_count_of_receives_adds_to_what_the_body_had_used():
     rules, body = policy(max_attempts=5), KNOWN.replace(b'"attempts":0', b'"attempts":2')
-    calls = [rules.admit(Delivery(body, None, min_attempts=receives)) for receives in range(3)]
+    calls = [
+        rules.admit(Delivery(body, None, min_attempts=receives), None) for receives in range(3)
+    ]
     actions = [rules.conclude(call, ValueError()).action for call in calls]
     assert actions == [Action.RETRY, Action.RETRY, Action.DEAD_LETTER]
 
@@ -108,7 +110,7 @@ def test_backoff_grows_to_its_cap(backoff, failures, delay):
 
 def test_each_strategy_for_an_unknown_urn():
     def admit(strategy, **settings):
-        return policy(on_unknown_urn=strategy, **settings).admit(Delivery(UNKNOWN, None))
+        return policy(on_unknown_urn=strategy, **settings).admit(Delivery(UNKNOWN, None), None)
 
     assert admit("delete").action is Action.ACK
     assert (admit("release").action, admit("release").delay) == (Action.RELEASE, 1)
@@ -136,25 +138,25 @@ def test_each_strategy_for_an_unknown_urn():
 )
 def test_the_fate_of_what_cannot_be_read(trait, body, settings, unrecorded, action):
     rules = policy(traits={trait: unrecorded}, **settings)
-    assert rules.admit(Delivery(body, None)).action is action
+    assert rules.admit(Delivery(body, None), None).action is action
 
 
 @pytest.mark.parametrize("version", [None, "", " \t", "1"])
 def test_these_stated_versions_pass(version):
-    assert isinstance(policy().admit(Delivery(KNOWN, None, version=version)), Call)
+    assert isinstance(policy().admit(Delivery(KNOWN, None, version=version), None), Call)
 
 
 @pytest.mark.parametrize(
     ("body", "version"), [(b"\xff", "2"), (KNOWN, "01"), (KNOWN, "\xa0"), (NEWER, None)]
 )
 def test_an_unsupported_version_is_kept_byte_for_byte(body, version):
-    settlement = policy().admit(Delivery(body, None, version=version))
+    settlement = policy().admit(Delivery(body, None, version=version), None)
     assert (settlement.action, settlement.copy.body) == (Action.DEAD_LETTER, body)
 
 
 def test_the_brokers_count_replaces_or_raises_the_bodys():
     def attempts(**count):
-        call = policy().admit(Delivery(UNKNOWN, None, **count))
+        call = policy().admit(Delivery(UNKNOWN, None, **count), None)
         assert call.envelope.as_dict()["attempts"] == call.envelope.attempts
         return call.envelope.attempts
 
@@ -164,7 +166,7 @@ def test_the_brokers_count_replaces_or_raises_the_bodys():
 @pytest.mark.parametrize("body", [KNOWN, b"x" * 50, b"x" * 500])
 def test_a_record_that_would_be_too_large_is_the_original_with_a_header(body):
     rules = policy(traits={"max_message_bytes": 60}, max_attempts=1)
-    settlement = rules.admit(Delivery(body, None, {"a": "b"}))
+    settlement = rules.admit(Delivery(body, None, {"a": "b"}), None)
     if isinstance(settlement, Call):
         settlement = rules.conclude(settlement, ValueError("no"))
     assert settlement.copy.body == body

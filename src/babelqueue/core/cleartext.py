@@ -5,7 +5,13 @@ import json
 from collections.abc import Mapping
 
 from babelqueue.core.context import Call, Postpone, current_call
-from babelqueue.exceptions import PayloadMismatchError, Reject, Retry, WithheldError
+from babelqueue.exceptions import (
+    HandlerTimeoutError,
+    PayloadMismatchError,
+    Reject,
+    Retry,
+    WithheldError,
+)
 
 
 def safe_key(key: str) -> str:
@@ -21,6 +27,11 @@ def digest(key: str) -> str:
 def safe_error(error: BaseException, call: Call | None) -> BaseException:
     """An error with the same frames and the same fate, whose text is safe to store and log."""
     if not (call and call.plaintexts) or isinstance(error, PayloadMismatchError | Postpone):
+        return error
+    cause = error.__cause__
+    if isinstance(error, HandlerTimeoutError) and cause and not isinstance(cause, Exception):
+        # The cancellation shows where the handler waited, but is chained to what it interrupted.
+        cause.__cause__ = cause.__context__ = error.__context__ = None
         return error
     text = f"{type(error).__name__}, whose text is withheld because it may quote personal data"
     if type(error) in (Retry, Reject) and not _quotes(str(error), call.plaintexts):

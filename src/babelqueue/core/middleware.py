@@ -1,5 +1,6 @@
 """The one way to extend an app: around a publish, around a handler, and after a settlement."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -9,6 +10,8 @@ from msgspec import Struct
 from babelqueue.core.context import Call
 from babelqueue.core.messages import Outgoing, Settlement
 from babelqueue.core.steps import Steps
+
+log = logging.getLogger("babelqueue.worker")
 
 Proceed = Callable[[dict[str, Any]], Steps]
 
@@ -92,6 +95,13 @@ class Chain:
         return self.handling[position](
             call, data, lambda data: self.steps(call, data, innermost, position + 1)
         )
+
+    def announce(self, queue: str, settlements: Sequence[Settlement]) -> None:
+        for settled in self.settled:
+            try:
+                settled(queue, settlements)
+            except Exception:
+                log.exception("middleware failed after a settlement on %r", queue)
 
     def _set(self, members: list[Middleware]) -> None:
         self.members = sorted(members, key=lambda each: each.depth)

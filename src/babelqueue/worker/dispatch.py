@@ -16,7 +16,6 @@ from babelqueue.core.steps import Run, Steps, in_thread, run_steps, run_steps_as
 from babelqueue.envelope.records import text_of
 from babelqueue.exceptions import BabelQueueError
 from babelqueue.transports.session import Session
-from babelqueue.worker.events import announce
 from babelqueue.worker.gates import CircuitBreaker
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.reporting import WaitingRetries, report
@@ -50,7 +49,7 @@ class Dispatcher:
     ) -> None:
         self.policy = policy
         self.session = session
-        self.announce = partial(post_event or partial(announce, middleware), session.queue)
+        self.announce = partial(post_event or middleware.announce, session.queue)
         self._middleware = middleware
         self._breaker = breaker
         self._watchdog = watchdog

@@ -18,15 +18,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("babelqueue.worker")
 
 
-def announce(middleware: Chain, queue: str, settlements: Sequence[Settlement]) -> None:
-    """Call the middleware on this thread."""
-    for settled in middleware.settled:
-        try:
-            settled(queue, settlements)
-        except Exception:
-            log.exception("middleware failed after a settlement on %r", queue)
-
-
 class EventThreads(Gate):
     """As many threads as handlers. The worker takes no more messages than these keep up with."""
 
@@ -68,7 +59,7 @@ class EventThreads(Gate):
     def _announce(self, queue: str, settlements: Sequence[Settlement]) -> None:
         started = self._clock()
         try:
-            announce(self._middleware, queue, settlements)
+            self._middleware.announce(queue, settlements)
         finally:
             each = (self._clock() - started) / len(settlements)
             with self._changed:
