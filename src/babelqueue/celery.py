@@ -1,7 +1,6 @@
 """Celery: share its broker, and run our handlers inside `celery worker`."""
 
 import logging
-import re
 import threading
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -18,7 +17,18 @@ except ModuleNotFoundError as error:
 
 log = logging.getLogger("babelqueue.celery")
 
-_SHARED_SCHEMES = ("redis", "rediss", "amqp", "amqps", "pyamqp", "memory")
+_SHARED_SCHEMES = (
+    "redis",
+    "rediss",
+    "redis+socket",
+    "valkey",
+    "valkeys",
+    "valkey+socket",
+    "amqp",
+    "amqps",
+    "pyamqp",
+    "memory",
+)
 _INSTEAD = "make the app with BabelQueue(url), and pass it to install_worker"
 
 
@@ -87,7 +97,7 @@ def _broker_url(celery_app: Celery) -> str:
     if scheme not in _SHARED_SCHEMES:
         raise ConfigurationError(f"only Redis and RabbitMQ are shared with Celery; {_INSTEAD}")
     if "amqp" not in scheme:
-        return re.sub(r"(?<=ssl_cert_reqs=)CERT_(\w+)", lambda found: found[1].lower(), url)
+        return url
     # Celery takes all after the first slash as the virtual host; AMQP URLs escape it.
     parts = urlsplit(url)
     path = "/" + quote(unquote(parts.path[1:]) or "/", safe="")

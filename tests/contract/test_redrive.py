@@ -22,8 +22,8 @@ AWKWARD = rb'{"a":9007199254740993,"b":0.1234567890123456789, "c":10.0,"d":[],"e
 DIES_BEFORE_REMOVING = """
 import os, sys
 from babelqueue.redrive import redrive
-from babelqueue.core import urls
-transport = urls.transport_for(sys.argv[1])
+from babelqueue.transports import registry
+transport = registry.transport_for(sys.argv[1])
 with transport.admin.scan(sys.argv[2]) as scan:
     type(scan).remove = lambda *_: os._exit(9)
 redrive(transport, sys.argv[2])

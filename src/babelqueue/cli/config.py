@@ -103,9 +103,12 @@ def path(as_json: bool) -> None:
 
 
 def _save(settings: dict[str, str], as_json: bool) -> None:
+    from babelqueue.core.urls import clean_url
     from babelqueue.core.validation import check_queue_name
     from babelqueue.transports.registry import transport_for
 
+    if "url" in settings:
+        settings["url"] = clean_url(settings["url"])
     for key, value in settings.items():
         if not value.isprintable():
             raise click.UsageError(f"{key} must be printable text")

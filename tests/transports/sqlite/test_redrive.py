@@ -42,7 +42,7 @@ def test_a_redrive_keeps_priority_id_key_and_dedupe_key(app, url, by_command):
     with pytest.raises(DuplicateIdError):
         app.publish(URN, {}, id=own_id)
     first = app.transport.pop("default", 0)
-    assert (own_id in first.body, first.handle[1].key) == (True, b"k")
+    assert (own_id in first.body, first.handle.delivery.key) == (True, b"k")
     assert [message.priority for message in app.storage.messages("default", "ready")] == [8, 8]
 
 
