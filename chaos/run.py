@@ -24,7 +24,7 @@ WORKERS = [
 ]
 LOOKAHEAD = 1_000
 REINJECTOR_BATCH = 2_000
-REAL_TRANSPORT = "babelqueue.core.urls:transport_for"
+REAL_TRANSPORT = "babelqueue.transports.registry:transport_for"
 START_SECONDS = 60
 LONGEST_GAP = 8.0
 """The next fault comes after this many seconds, even if nothing has recovered from the last."""

@@ -112,7 +112,7 @@ def test_options_beside_a_finished_app_are_refused():
 @pytest.mark.parametrize(
     ("celerys", "ours"),
     [
-        ("rediss://h/1?ssl_cert_reqs=CERT_REQUIRED", "rediss://h/1?ssl_cert_reqs=required"),
+        ("rediss://h/1?ssl_cert_reqs=CERT_REQUIRED", "rediss://h/1?ssl_cert_reqs=CERT_REQUIRED"),
         ("amqps://u:p@h:5671//shop", "amqps://u:p@h:5671/%2Fshop"),
         ("pyamqp://", "amqp://localhost/%2F"),
     ],

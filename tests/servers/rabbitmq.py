@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 
 from tests.servers import unavailable
@@ -83,8 +82,8 @@ class RabbitMqServer(Server):
         subprocess.run(command, check=True, capture_output=True)
 
     def is_ready(self):
-        socket.create_connection((LOOPBACK, self.port)).close()
-        return True
+        # The port of a starting node can accept a connection before the node serves clients.
+        return "started TCP listener" in self.log.read_text()
 
 
 def _installed():
