@@ -12,6 +12,7 @@ import tenacity
 from msgspec import Struct
 from tenacity import RetryCallState
 
+from babelqueue.backends.sqlite.options import Options
 from babelqueue.core.cleartext import digest, safe_error, safe_key
 from babelqueue.core.context import current_call
 from babelqueue.core.signatures import is_async
@@ -20,7 +21,6 @@ from babelqueue.core.validation import check_count
 from babelqueue.envelope.records import text_of
 from babelqueue.envelope.text import bounded, well_formed
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, seconds
-from babelqueue.transports.sqlite.options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def connect(url: str, *, create: bool = False, **app_options: Any) -> "BabelQueue":
     """Without `create`, a mistyped path is an error and not a new, empty queue."""
     from babelqueue import BabelQueue
-    from babelqueue.transports.sqlite.options import Options
+    from babelqueue.backends.sqlite.options import Options
 
     app = BabelQueue(url, **app_options)
     if storage_of(app):

@@ -6,9 +6,9 @@ from datetime import timedelta
 from functools import partial
 from sqlite3 import Connection
 
+from babelqueue.backends.sqlite.options import Options
 from babelqueue.envelope.text import well_formed
 from babelqueue.idempotency.store import LEASE, TTL, ClaimingStore, Entry
-from babelqueue.transports.sqlite.options import Options
 
 # Two go for each one that comes, so the table stays bounded though nobody calls `maintain`.
 _PRUNE = "DELETE FROM claims WHERE key IN (SELECT key FROM claims WHERE expires_at <= ? LIMIT 2)"

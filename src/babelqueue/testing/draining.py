@@ -8,13 +8,13 @@ from itertools import islice
 from typing import Any
 
 from babelqueue.app import BabelQueue, Queues
+from babelqueue.backends.sqlite.schema import DELAYED
 from babelqueue.core.context import Call
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.threads import in_thread, long_calls
 from babelqueue.core.validation import check_count
 from babelqueue.exceptions import ConfigurationError, Retry, seconds
 from babelqueue.transports.sqlite import SqliteTransport
-from babelqueue.transports.sqlite.schema import DELAYED
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.event_loops import outcome_of, run_call
 

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from babelqueue import BabelQueue
+from babelqueue.backends.sqlite import schema, wal
 from babelqueue.exceptions import BusyError, ConfigurationError, TransportError
-from babelqueue.transports.sqlite import schema, wal
 
 
 def query(path, statement):

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import asdict
 
 from babelqueue import BabelQueue
+from babelqueue.backends.sqlite.schema import MIGRATIONS
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
-from babelqueue.transports.sqlite.schema import MIGRATIONS
 from tests.support import wait_until
 
 

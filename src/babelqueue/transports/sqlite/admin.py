@@ -3,12 +3,12 @@
 import time
 from sqlite3 import Connection
 
+from babelqueue.backends.sqlite.database import Database
+from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, EXPIRED, FINISHED, LEASED, READY
 from babelqueue.core.validation import check_queue_name
 from babelqueue.transports.admin import Admin, Counts, Scan
 from babelqueue.transports.sqlite.clock import PAST_ITS_TTL
-from babelqueue.transports.sqlite.database import Database
 from babelqueue.transports.sqlite.scan import SqliteScan, purge
-from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, EXPIRED, FINISHED, LEASED, READY
 
 STATE_NAME = f"""
     CASE WHEN state = {LEASED} THEN 'in_flight'

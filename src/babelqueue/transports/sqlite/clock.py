@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, EXPIRED, LEASED, READY
+from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, EXPIRED, LEASED, READY
 
 STEP = 2_000
 PAST_ITS_TTL = f"expires_at <= :now AND state != {LEASED}"

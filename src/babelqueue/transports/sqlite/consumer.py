@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
 
+from babelqueue.backends.sqlite.database import POLL, Database
+from babelqueue.backends.sqlite.schema import DELAYED, LEASED, READY
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import BabelQueueError, BusyError, LeaseLostError, TransportError
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite import clock, settling
-from babelqueue.transports.sqlite.database import POLL, Database
 from babelqueue.transports.sqlite.inserting import decode_headers
 from babelqueue.transports.sqlite.presence import Presence
-from babelqueue.transports.sqlite.schema import DELAYED, LEASED, READY
 from babelqueue.transports.sqlite.settling import LISTED, seqs_of, stale_among
 
 _CONTENTION_LASTS = 0.1

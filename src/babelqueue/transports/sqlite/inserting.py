@@ -7,12 +7,12 @@ from sqlite3 import Connection
 
 import msgspec
 
+from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
 from babelqueue.core.messages import NO_HEADERS, Outgoing, Placement
 from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import DuplicateIdError, QueueFull
 from babelqueue.transports.sqlite import clock
-from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, READY
 
 _UNPLACED = Placement()
 # The blank lease is as long as all that a claim adds to the row. SQLite changes a row of the same

@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from babelqueue.backends.sqlite.database import Database
+from babelqueue.backends.sqlite.schema import HOLDER_SHIFT
 from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.admin import STATE_NAME
-from babelqueue.transports.sqlite.database import Database
 from babelqueue.transports.sqlite.inserting import decode_headers, to_json
-from babelqueue.transports.sqlite.schema import HOLDER_SHIFT
 
 STATES = ("ready", "delayed", "in_flight", "expired", "finished")
 

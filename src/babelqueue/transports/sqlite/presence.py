@@ -6,7 +6,7 @@ import socket
 import time
 from sqlite3 import Connection
 
-from babelqueue.transports.sqlite.schema import HOLDER_SHIFT, LEASED
+from babelqueue.backends.sqlite.schema import HOLDER_SHIFT, LEASED
 
 HEARTBEAT = 10.0
 

@@ -7,15 +7,15 @@ from contextlib import closing
 from functools import partial
 from sqlite3 import Connection
 
+from babelqueue.backends.sqlite.database import Database
+from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.transports.admin import Scan
 from babelqueue.transports.base import Transport
 from babelqueue.transports.sqlite import clock
-from babelqueue.transports.sqlite.database import Database
 from babelqueue.transports.sqlite.inserting import decode_headers
 from babelqueue.transports.sqlite.redriving import restore_placements
-from babelqueue.transports.sqlite.schema import BEHIND, DELAYED, READY
 
 _WAITING = f"state IN ({READY}, {DELAYED}, {BEHIND})"
 _NEWEST = f"SELECT max(seq) FROM messages WHERE queue = ? AND {_WAITING}"

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
 
+from babelqueue.backends.sqlite.schema import DELAYED, FINISHED, READY
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.inserting import encode_headers, insert, to_json
 from babelqueue.transports.sqlite.redriving import SET_NAMES_ASIDE
-from babelqueue.transports.sqlite.schema import DELAYED, FINISHED, READY
 
 LISTED = "seq IN (SELECT value FROM json_each(?))"
 

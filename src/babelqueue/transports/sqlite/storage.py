@@ -12,11 +12,11 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
+from babelqueue.backends.sqlite.schema import EXPIRED, FINISHED, LEASED
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.inserting import to_json
 from babelqueue.transports.sqlite.inspection import Inspection
-from babelqueue.transports.sqlite.schema import EXPIRED, FINISHED, LEASED
 
 _LAPSED = f"state = {LEASED} AND rank <= :now"
 _EXPIRING = f"expires_at <= :now AND (state != {LEASED} OR rank <= :now)"

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from babelqueue.backends.sqlite.committing import Committer
+from babelqueue.backends.sqlite.options import Options
 from babelqueue.core.features import Traits
 from babelqueue.core.messages import Action, Outgoing
 from babelqueue.exceptions import BusyError, PublishError, TransportError
 from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite.admin import SqliteAdmin
-from babelqueue.transports.sqlite.committing import Committer
 from babelqueue.transports.sqlite.consumer import SqliteConsumer
-from babelqueue.transports.sqlite.inserting import duplicate_of
-from babelqueue.transports.sqlite.options import Options
+from babelqueue.transports.sqlite.inserting import duplicate_of, insert
 from babelqueue.transports.sqlite.storage import Storage
 
 
@@ -22,7 +22,7 @@ class SqliteTransport(Transport):
         super().__init__()
         self._options = Options(url)
         self._database = self._options.database()
-        self._committer = Committer(self._database)
+        self._committer = Committer(self._database, insert)
         self.admin = SqliteAdmin(self._database)
         self.storage = Storage(self._database)
         self.traits = Traits(

@@ -3,9 +3,9 @@
 import os
 from urllib.parse import unquote
 
+from babelqueue.backends.sqlite.database import Database
 from babelqueue.core.urls import UrlOptions, one_of
 from babelqueue.exceptions import ConfigurationError, seconds
-from babelqueue.transports.sqlite.database import Database
 
 DEFAULT_FILE = "babelqueue.db"
 

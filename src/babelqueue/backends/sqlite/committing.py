@@ -3,15 +3,15 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from sqlite3 import Connection
 
+from babelqueue.backends.sqlite.database import Database
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import BabelQueueError, QueueFull
-from babelqueue.transports.sqlite.database import Database
-from babelqueue.transports.sqlite.inserting import insert
 
 
 class _Follower:
@@ -23,8 +23,11 @@ class _Follower:
 
 
 class Committer:
-    def __init__(self, database: Database) -> None:
+    def __init__(
+        self, database: Database, insert: Callable[[Sequence[Outgoing], Connection], object]
+    ) -> None:
         self._database = database
+        self._insert = insert
         self._start_afresh()
         reset_after_fork(self._start_afresh)
 
@@ -95,9 +98,9 @@ class Committer:
 
     def _write(self, messages: Sequence[Outgoing], since: float) -> None:
         if len(messages) == 1 and messages[0].key is None and not messages[0].placement:
-            self._database.run(partial(insert, messages), writes=True, since=since)
+            self._database.run(partial(self._insert, messages), writes=True, since=since)
         else:
-            self._database.write(partial(insert, messages), since=since)
+            self._database.write(partial(self._insert, messages), since=since)
 
 
 def _patience_for_room(messages: Sequence[Outgoing]) -> float:

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from sqlite3 import Connection
 from typing import TypeVar
 
+from babelqueue.backends.sqlite import schema, wal
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import BabelQueueError, BusyError, ConfigurationError, TransportError
-from babelqueue.transports.sqlite import schema, wal
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Connections to SQLite and Redis, for transports and state stores alike."""

@@ -1,0 +1,1 @@
+"""A SQLite file: its connection, URL options, format and write-ahead log."""
