@@ -37,18 +37,18 @@ class RedisStore(ClaimingStore):
         try:
             from redis import RedisError
 
-            from babelqueue.transports.redis import links, options
+            from babelqueue.backends.redis import connections, urls
         except ModuleNotFoundError as error:
             raise missing_extra("RedisStore", error.name, "redis") from None
         query = UrlOptions(url)
         for only_for_queues in ("laravel", "prefix", "retry_after"):
             query.remaining.pop(only_for_queues, None)
-        self._links = links.Links(options.connect_to(query))
-        self._prefix = options.check_prefix(key_prefix)
+        self._pool = connections.ConnectionPool(urls.connect_to(query))
+        self._prefix = urls.check_prefix(key_prefix)
         self._redis_error = RedisError
 
     def close(self) -> None:
-        self._links.close()
+        self._pool.close()
 
     def _get(self, key: str) -> Entry | None:
         return _entry_of(self._call("GET", self._name(key)))
@@ -70,9 +70,9 @@ class RedisStore(ClaimingStore):
         return self._call("EVAL", script, 1, self._name(key), holder or "", *arguments)
 
     def _call(self, *command: bytes | str | int) -> Any:
-        link = self._links.borrow()
+        connection = self._pool.borrow()
         try:
-            return link.call(*command)
+            return connection.call(*command)
         except self._redis_error as error:
             # Not its text, which may repeat a password or a result.
             raise TransportError(
@@ -81,7 +81,7 @@ class RedisStore(ClaimingStore):
                 "PEXPIRE and DEL on them"
             ) from None
         finally:
-            self._links.give_back(link)
+            self._pool.give_back(connection)
 
 
 def _entry_of(value: bytes | None) -> Entry | None:

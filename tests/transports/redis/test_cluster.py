@@ -5,12 +5,12 @@ import threading
 import pytest
 
 from babelqueue import BabelQueue
+from babelqueue.backends.redis import routing
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import ConfigurationError, LeaseLostError, PublishError
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract import TransportContract
 from babelqueue.transports.admin import Counts
-from babelqueue.transports.redis import routing
 from babelqueue.transports.registry import reinjector_for, transport_for
 from tests.servers.base import LOOPBACK, free_port
 from tests.servers.redis_cluster import RedisCluster

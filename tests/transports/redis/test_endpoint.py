@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from babelqueue import BabelQueue
+from babelqueue.backends.redis import endpoint
 from babelqueue.exceptions import PublishError
 from babelqueue.idempotency import RedisStore
-from babelqueue.transports.redis import endpoint
 from tests.servers.base import LOOPBACK, free_port
 from tests.servers.proxy import Proxy
 from tests.servers.redis_node import Node

@@ -5,8 +5,8 @@ import re
 import pytest
 import redis
 
+from babelqueue.backends.redis import sentinel
 from babelqueue.exceptions import PublishError
-from babelqueue.transports.redis import sentinel
 from tests.servers.base import LOOPBACK, free_port
 from tests.servers.redis_node import make_tls
 from tests.servers.redis_sentinel import SENTINEL_PASSWORD, SERVICE, RedisSentinel

@@ -7,11 +7,11 @@ from typing import Any
 
 import redis
 
+from babelqueue.backends.redis.connections import Argument, Connection, ConnectionPool, failure
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.validation import check_queue_name
 from babelqueue.transports.admin import Admin, Counts, Scan
 from babelqueue.transports.redis.layouts import Keys
-from babelqueue.transports.redis.links import Argument, Link, Links, failure
 from babelqueue.transports.redis.risks import risks_of
 from babelqueue.transports.redis.scan import RedisScan
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES
@@ -22,22 +22,22 @@ _OVERDUE_AFTER = 10.0
 
 
 class RedisAdmin(Admin):
-    def __init__(self, settings: Settings, links: Links) -> None:
+    def __init__(self, settings: Settings, pool: ConnectionPool) -> None:
         self._settings = settings
         self._scripts = settings.layout.scripts
-        self._links = links
+        self._pool = pool
 
     def count(self, queue: str) -> Counts:
-        with self._link_for("count", queue) as (link, keys):
-            now = self._settings.now(link, keys.ready)
-            counts = link.run(self._scripts.count, keys, now, now - _OVERDUE_AFTER)
+        with self._connection_for("count", queue) as (connection, keys):
+            now = self._settings.now(connection, keys.ready)
+            counts = connection.run(self._scripts.count, keys, now, now - _OVERDUE_AFTER)
         ready, delayed, in_flight, overdue = counts
         return Counts(ready, delayed, in_flight, overdue=overdue)
 
     def risks(self) -> list[str]:
         found: list[str] = []
-        with closing(self._settings.connect()) as link, suppress(redis.RedisError):
-            for server in link.primaries():
+        with closing(self._settings.connect()) as connection, suppress(redis.RedisError):
+            for server in connection.primaries():
                 with suppress(redis.RedisError):
                     found += risks_of(server)
         return list(dict.fromkeys(found))
@@ -47,8 +47,8 @@ class RedisAdmin(Admin):
         return RedisScan(queue, self._settings.layout, partial(self._scan_step, queue))
 
     def purge(self, queue: str) -> int:
-        with self._link_for("purge", queue) as (link, keys):
-            return int(link.run(self._scripts.purge, keys))
+        with self._connection_for("purge", queue) as (connection, keys):
+            return int(connection.run(self._scripts.purge, keys))
 
     def move_due(self, queue: str, *, recover: bool = False) -> int:
         """Make the queue's due delayed messages ready, and return how many there were.
@@ -57,24 +57,24 @@ class RedisAdmin(Admin):
         """
         total, left = 0, 1
         limits = BATCH_MESSAGES, BATCH_BYTES, int(recover and self._settings.recovers_lapsed)
-        with self._link_for("move messages on", queue) as (link, keys):
-            arguments = self._settings.now(link, keys.ready), *limits
+        with self._connection_for("move messages on", queue) as (connection, keys):
+            arguments = self._settings.now(connection, keys.ready), *limits
             while left:
-                moved, left = link.run(self._scripts.migrate, keys, *arguments)
+                moved, left = connection.run(self._scripts.migrate, keys, *arguments)
                 total += moved
         return total
 
     def _scan_step(self, queue: str, *arguments: Argument) -> Any:
-        with self._link_for("scan", queue) as (link, keys):
-            return link.run(self._scripts.scan, keys, *arguments)
+        with self._connection_for("scan", queue) as (connection, keys):
+            return connection.run(self._scripts.scan, keys, *arguments)
 
     @contextmanager
-    def _link_for(self, doing: str, queue: str) -> Iterator[tuple[Link, Keys]]:
+    def _connection_for(self, doing: str, queue: str) -> Iterator[tuple[Connection, Keys]]:
         keys = self._settings.layout.keys(check_queue_name(queue))
-        link = self._links.borrow()
+        connection = self._pool.borrow()
         try:
-            yield link, keys
+            yield connection, keys
         except redis.RedisError as error:
             raise failure(doing, queue, error) from None
         finally:
-            self._links.give_back(link)
+            self._pool.give_back(connection)

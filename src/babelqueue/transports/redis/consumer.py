@@ -11,13 +11,13 @@ from typing import Literal
 import redis
 from msgspec import Struct
 
+from babelqueue.backends.redis.connections import Argument, failure
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import LeaseLostError
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.layouts import Place
-from babelqueue.transports.redis.links import Argument, failure
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES, batches, token_stem
 from babelqueue.transports.redis.settings import Settings
 
@@ -57,7 +57,7 @@ class RedisConsumer(Consumer):
         self._layout = settings.layout
         self._queue = queue
         self._keys = settings.layout.keys(queue)
-        self._link = settings.connect()
+        self._connection = settings.connect()
         self._watcher = settings.connect()
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
@@ -109,7 +109,7 @@ class RedisConsumer(Consumer):
         return failures
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
         self._watcher.close()
 
     def write_receipt(self, delivery: Delivery) -> str:
@@ -126,7 +126,9 @@ class RedisConsumer(Consumer):
         if math.isnan(deadline := float(score)):
             raise ValueError(text)
         try:
-            members = self._link.call("ZRANGE", self._keys.leases, deadline, deadline, "BYSCORE")
+            members = self._connection.call(
+                "ZRANGE", self._keys.leases, deadline, deadline, "BYSCORE"
+            )
         except redis.RedisError as error:
             raise failure("read the leases of", self._queue, error) from None
         for member in members:
@@ -136,7 +138,7 @@ class RedisConsumer(Consumer):
         raise LeaseLostError(f"the message is no longer leased from {self._queue!r}")
 
     def _now(self) -> float:
-        return self._settings.now(self._link, self._keys.ready)
+        return self._settings.now(self._connection, self._keys.ready)
 
     def _extend(self, receipts: Sequence[_Receipt]) -> None:
         now = self._now()
@@ -155,7 +157,7 @@ class RedisConsumer(Consumer):
         settings, scripts = self._settings, self._layout.scripts
         deadline = settings.deadline(self._now())
         allowance = settings.migration_limit
-        unmoved, values, members, lapses, next_due = self._link.run(
+        unmoved, values, members, lapses, next_due = self._connection.run(
             scripts.reserve, self._keys, *self._migration(allowance), limit, deadline, token_stem()
         )
         deliveries = [
@@ -169,7 +171,7 @@ class RedisConsumer(Consumer):
         # An error here must not strand the deliveries. It will come again on the next call.
         with suppress(redis.RedisError):
             while unmoved and (allowance := allowance - BATCH_MESSAGES) > 0:
-                _, unmoved = self._link.run(
+                _, unmoved = self._connection.run(
                     scripts.migrate, self._keys, *self._migration(allowance)
                 )
         return deliveries, float(next_due or math.inf)
@@ -224,7 +226,7 @@ class RedisConsumer(Consumer):
             columns = range(0, len(writes), len(receipts))
             cells = [writes[start + row] for start in columns for row in rows]
             send = self._layout.scripts.send
-            self._link.run(send, destination, place, token_stem(), len(rows), *cells)
+            self._connection.run(send, destination, place, token_stem(), len(rows), *cells)
             for row in rows:
                 receipts[row].copied_to = destination
         if ours:
@@ -241,7 +243,7 @@ class RedisConsumer(Consumer):
         writes: Sequence[Argument] = (),
     ) -> list[int]:
         """The positions of the stale receipts."""
-        stale: list[int] = self._link.run(
+        stale: list[int] = self._connection.run(
             self._layout.scripts.settle,
             (*self._keys, *destination),
             *(fate, detail, token_stem(), len(receipts)),

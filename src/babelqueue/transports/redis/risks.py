@@ -5,10 +5,10 @@ from typing import Any
 
 import redis
 
-from babelqueue.transports.redis.links import DirectLink
+from babelqueue.backends.redis.connections import DirectConnection
 
 
-def risks_of(server: DirectLink) -> Iterator[str]:
+def risks_of(server: DirectConnection) -> Iterator[str]:
     """Hosted Redis often forbids CONFIG, so it is asked only what INFO does not say."""
     lines = (_ask(server, "INFO") or b"").decode(errors="replace").splitlines()
     info = dict(line.split(":", 1) for line in lines if ":" in line)
@@ -31,14 +31,14 @@ def risks_of(server: DirectLink) -> Iterator[str]:
         )
 
 
-def _config(server: DirectLink, name: str) -> str | None:
+def _config(server: DirectConnection, name: str) -> str | None:
     reply = _ask(server, "CONFIG", "GET", name)
     # A map in RESP3, and a name followed by its value in RESP2.
     values = list(reply.values()) if isinstance(reply, dict) else (reply or [])[1:]
     return values[0].decode(errors="replace") if values else None
 
 
-def _ask(server: DirectLink, *command: str) -> Any:
+def _ask(server: DirectConnection, *command: str) -> Any:
     """None if the command is forbidden, renamed or unknown."""
     try:
         return server.call(*command)

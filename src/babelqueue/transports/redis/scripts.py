@@ -1,36 +1,34 @@
 """The Lua scripts, and the bounds on what one call of a script may carry."""
 
-import hashlib
 import os
 import time
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
+from babelqueue.backends.redis.connections import Script
 from babelqueue.core.batching import BATCH_BYTES
 
 BATCH_MESSAGES = 1000
 """Redis serves nobody else while a script runs, so none handles more messages than this."""
 
 
-class Script:
-    def __init__(self, *parts: str) -> None:
-        folder = files(__package__) / "lua"
-        self.source = b"\n".join((folder / f"{part}.lua").read_bytes() for part in parts)
-        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
+def _load(*parts: str) -> Script:
+    folder = files(__package__) / "lua"
+    return Script(b"\n".join((folder / f"{part}.lua").read_bytes() for part in parts))
 
 
 class Scripts:
     """Every script, built on the files that define one layout."""
 
     def __init__(self, *layout: str) -> None:
-        self.send = Script("common", *layout, "write", "send")
-        self.settle = Script("common", *layout, "write", "settle")
-        self.reserve = Script("common", *layout, "due", "reserve")
-        self.migrate = Script("common", *layout, "due", "migrate")
-        self.scan = Script("common", *layout, "scan")
-        self.purge = Script("common", *layout, "purge")
-        self.count = Script("common", *layout, "count")
-        self.push = Script("common", "push")
+        self.send = _load("common", *layout, "write", "send")
+        self.settle = _load("common", *layout, "write", "settle")
+        self.reserve = _load("common", *layout, "due", "reserve")
+        self.migrate = _load("common", *layout, "due", "migrate")
+        self.scan = _load("common", *layout, "scan")
+        self.purge = _load("common", *layout, "purge")
+        self.count = _load("common", *layout, "count")
+        self.push = _load("common", "push")
 
 
 def token_stem() -> str:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from babelqueue.backends.redis.connections import Connect, Connection
 from babelqueue.transports.redis.layouts import Layout
-from babelqueue.transports.redis.links import Connect, Link
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -20,8 +20,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     migration_limit: int
     """How many due messages one `reserve` moves from each sorted set."""
 
-    def now(self, link: Link, key: str) -> float:
-        return self.clock() if self.clock else link.now(key)
+    def now(self, connection: Connection, key: str) -> float:
+        return self.clock() if self.clock else connection.now(key)
 
     def deadline(self, now: float) -> float:
         return math.floor(now) + self.lease

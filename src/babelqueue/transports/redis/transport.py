@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import redis
 
+from babelqueue.backends.redis import urls
+from babelqueue.backends.redis.connections import Connection, ConnectionPool, failure
 from babelqueue.core.features import Traits
 from babelqueue.core.messages import Action, Outgoing
 from babelqueue.core.urls import UrlOptions, flag
@@ -17,7 +19,6 @@ from babelqueue.transports.redis import cluster, options
 from babelqueue.transports.redis.admin import RedisAdmin
 from babelqueue.transports.redis.consumer import RedisConsumer
 from babelqueue.transports.redis.layouts import LaravelLayout, Layout, ListLayout, Place
-from babelqueue.transports.redis.links import Link, Links, failure
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES, batches, token_stem
 from babelqueue.transports.redis.settings import Settings
 
@@ -48,7 +49,7 @@ class RedisTransport(Transport):
         super().__init__()
         query = UrlOptions(url)
         laravel = query.take("laravel", flag, laravel_compat)
-        prefix = options.check_prefix(query.take("prefix", str, key_prefix))
+        prefix = urls.check_prefix(query.take("prefix", str, key_prefix))
         if not laravel and prefix not in ("queues:", ""):
             raise ConfigurationError("only the Laravel layout has a key prefix; add laravel=1")
         lease = options.check_retry_after(
@@ -57,18 +58,18 @@ class RedisTransport(Transport):
         limit = options.check_migration_batch_size(migration_batch_size)
         if client is not None:
             query.refuse_the_rest("laravel, prefix and retry_after when a client is given")
-        self._on_cluster = client is None and options.topology(query.base) == "cluster"
+        self._on_cluster = client is None and urls.topology(query.base) == "cluster"
         self._layout = _layout(laravel, prefix, self._on_cluster)
         self._settings = Settings(
-            connect=options.connect_to(query) if client is None else options.connect_like(client),
+            connect=urls.connect_to(query) if client is None else urls.connect_like(client),
             layout=self._layout,
             clock=clock,
             lease=lease or math.inf,
             recovers_lapsed=lease is not None or not laravel,
             migration_limit=_MOST_MOVED_AT_ONCE if limit == -1 else limit,
         )
-        self._links = Links(self._settings.connect)
-        self.admin = RedisAdmin(self._settings, self._links)
+        self._pool = ConnectionPool(self._settings.connect)
+        self.admin = RedisAdmin(self._settings, self._pool)
         self.traits = Traits(
             name=self._layout.name,
             system="redis",
@@ -89,29 +90,31 @@ class RedisTransport(Transport):
                 raise UnsupportedError("on Redis, a body with headers must be UTF-8") from None
 
     def send(self, messages: Sequence[Outgoing]) -> None:
-        link = self._links.borrow()
+        connection = self._pool.borrow()
         try:
             if len(messages) == 1:
-                self._send_one(link, messages[0])
+                self._send_one(connection, messages[0])
             else:
-                self._send_many(link, messages)
+                self._send_many(connection, messages)
         finally:
-            self._links.give_back(link)
+            self._pool.give_back(connection)
 
     def open(self, queue: str) -> Consumer:
         return RedisConsumer(self._settings, check_queue_name(queue))
 
     def disconnect(self) -> None:
-        self._links.close()
+        self._pool.close()
 
-    def _send_one(self, link: Link, message: Outgoing) -> None:
+    def _send_one(self, connection: Connection, message: Outgoing) -> None:
         place: Place = "delayed" if message.delay else "tail"
         try:
-            self._write(link, message.queue, place, [self._layout.value(message)], [message.delay])
+            self._write(
+                connection, message.queue, place, [self._layout.value(message)], [message.delay]
+            )
         except redis.RedisError as error:
             raise PublishError(str(failure("publish to", message.queue, error)), [0]) from None
 
-    def _send_many(self, link: Link, messages: Sequence[Outgoing]) -> None:
+    def _send_many(self, connection: Connection, messages: Sequence[Outgoing]) -> None:
         routes: defaultdict[tuple[str, Place], list[int]] = defaultdict(list)
         for position, message in enumerate(messages):
             routes[message.queue, "delayed" if message.delay else "tail"].append(position)
@@ -122,7 +125,7 @@ class RedisTransport(Transport):
             try:
                 for part in batches(values):
                     delays = (messages[i].delay for i in positions[part])
-                    self._write(link, queue, place, values[part], delays)
+                    self._write(connection, queue, place, values[part], delays)
                     confirmed += positions[part]
             except redis.RedisError as error:
                 problem = failure("publish to", queue, error)
@@ -132,18 +135,25 @@ class RedisTransport(Transport):
             raise PublishError(str(problem), sorted({*range(len(messages))} - {*confirmed}))
 
     def _write(
-        self, link: Link, queue: str, place: Place, values: list[bytes], delays: Iterable[float]
+        self,
+        connection: Connection,
+        queue: str,
+        place: Place,
+        values: list[bytes],
+        delays: Iterable[float],
     ) -> None:
         layout = self._layout
         keys = layout.destination(queue, place)
         if place == "delayed":
-            now = self._settings.now(link, keys[0])
+            now = self._settings.now(connection, keys[0])
             scores = [layout.due_at(now, delay) for delay in delays]
-            link.run(layout.scripts.send, keys, place, token_stem(), len(values), *values, *scores)
+            connection.run(
+                layout.scripts.send, keys, place, token_stem(), len(values), *values, *scores
+            )
         elif len(keys) == 1:
-            link.call("RPUSH", *keys, *values)
+            connection.call("RPUSH", *keys, *values)
         else:
-            link.run(layout.scripts.push, keys, *values)
+            connection.run(layout.scripts.push, keys, *values)
 
 
 def _layout(laravel: bool, prefix: str, on_cluster: bool) -> Layout:

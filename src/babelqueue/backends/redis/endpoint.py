@@ -5,16 +5,16 @@ from typing import Any
 
 import redis
 
-from babelqueue.transports.redis.links import (
+from babelqueue.backends.redis.connections import (
     FAILOVER_TIMEOUT,
     Argument,
-    DirectLink,
+    DirectConnection,
     is_from_a_replica,
     next_pause,
 )
 
 
-class EndpointLink(DirectLink):
+class EndpointConnection(DirectConnection):
     """A replaced primary keeps its connections open, so only a new one reaches its successor."""
 
     def call(self, *command: Argument) -> Any:

@@ -1,5 +1,6 @@
 """Held connections. redis-py connects and parses; its pool and its retries are left out."""
 
+import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,11 +12,10 @@ import redis
 
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.redis.scripts import Script
 
 Argument = bytes | str | int | float
-Connect = Callable[[], "Link"]
-"""Makes a link that has not connected yet."""
+Connect = Callable[[], "Connection"]
+"""Makes a connection that has not connected yet."""
 
 FAILOVER_TIMEOUT = 5.0
 """Seconds for which a command waits for a failover or a slot's migration to end."""
@@ -44,7 +44,13 @@ _REMEDIES = {
 }
 
 
-class Link(ABC):
+class Script:
+    def __init__(self, source: bytes) -> None:
+        self.source = source
+        self.sha = hashlib.sha1(source, usedforsecurity=False).hexdigest()
+
+
+class Connection(ABC):
     """A way to Redis, for one thread at a time. It connects again after any break."""
 
     _skew = 0.0
@@ -59,8 +65,8 @@ class Link(ABC):
         """Wait for the list to have an element, without taking it. It may have gone again."""
 
     @abstractmethod
-    def primaries(self) -> Sequence["DirectLink"]:
-        """A link to each server that takes writes. They close with this one."""
+    def primaries(self) -> Sequence["DirectConnection"]:
+        """A connection to each server that takes writes. They close with this one."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -83,7 +89,7 @@ class Link(ABC):
         return time.time() + self._skew
 
 
-class DirectLink(Link):
+class DirectConnection(Connection):
     """One connection to one server. `connect` makes a redis-py connection."""
 
     _connection: Any
@@ -119,7 +125,7 @@ class DirectLink(Link):
         self.close()
         return True
 
-    def primaries(self) -> Sequence["DirectLink"]:
+    def primaries(self) -> Sequence["DirectConnection"]:
         return [self]
 
     def close(self) -> None:
@@ -164,21 +170,21 @@ class DirectLink(Link):
         self._awaiting_reply = False
 
 
-class Links:
-    """Lends each caller a link of its own, and keeps it for the next."""
+class ConnectionPool:
+    """Lends each caller a connection of its own, and keeps it for the next."""
 
     def __init__(self, connect: Connect) -> None:
         self._connect = connect
-        self._idle: list[Link] = []
+        self._idle: list[Connection] = []
 
-    def borrow(self) -> Link:
+    def borrow(self) -> Connection:
         try:
             return self._idle.pop()
         except IndexError:
             return self._connect()
 
-    def give_back(self, link: Link) -> None:
-        self._idle.append(link)
+    def give_back(self, connection: Connection) -> None:
+        self._idle.append(connection)
 
     def close(self) -> None:
         with suppress(IndexError):

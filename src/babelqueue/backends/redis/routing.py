@@ -1,4 +1,4 @@
-"""Links that follow a key to whichever server holds it now."""
+"""Connections that follow a key to whichever server holds it now."""
 
 import time
 from abc import ABC, abstractmethod
@@ -9,11 +9,11 @@ from typing import Any
 import redis
 from redis.exceptions import AskError, ClusterDownError, MovedError, TryAgainError
 
-from babelqueue.transports.redis.links import (
+from babelqueue.backends.redis.connections import (
     FAILOVER_TIMEOUT,
     Argument,
-    DirectLink,
-    Link,
+    Connection,
+    DirectConnection,
     is_from_a_replica,
     next_pause,
 )
@@ -28,7 +28,7 @@ class NotSentError(redis.ConnectionError):
 
 
 class Directory(ABC):
-    """Knows which server holds a key. All the links of a transport share one."""
+    """Knows which server holds a key. All the connections of a transport share one."""
 
     @abstractmethod
     def find(self, key: str) -> Address: ...
@@ -47,13 +47,13 @@ class Directory(ABC):
         """Drop idle connections. They are made again when needed."""
 
 
-class RoutedLink(Link):
+class RoutedConnection(Connection):
     """Sends a command again only if the server said that it did not run it."""
 
-    def __init__(self, directory: Directory, connection: Callable[..., Any]) -> None:
+    def __init__(self, directory: Directory, create: Callable[..., Any]) -> None:
         self._directory = directory
-        self._connection = connection
-        self._links: dict[Address, DirectLink] = {}
+        self._create = create
+        self._connections: dict[Address, DirectConnection] = {}
 
     def call(self, *command: Argument) -> Any:
         key = str(command[3 if command[0] in ("EVAL", "EVALSHA") else 1])
@@ -70,50 +70,52 @@ class RoutedLink(Link):
 
     def watch(self, key: str, seconds: float) -> bool:
         try:
-            return self._link_to(self._directory.find(key)).watch(key, seconds)
+            return self._connection_to(self._directory.find(key)).watch(key, seconds)
         except redis.RedisError as error:
             self._learn_from(error)
             if _did_not_run(error) or str(error).startswith("UNBLOCKED"):
                 return True
             raise
 
-    def primaries(self) -> Sequence[DirectLink]:
-        return [self._link_to(address) for address in self._directory.primaries()]
+    def primaries(self) -> Sequence[DirectConnection]:
+        return [self._connection_to(address) for address in self._directory.primaries()]
 
     def close(self) -> None:
-        for link in self._links.values():
-            link.close()
+        for connection in self._connections.values():
+            connection.close()
         self._directory.close()
 
     def _call_once(self, key: str, command: tuple[Argument, ...]) -> Any:
-        link = self._reach(key)
+        connection = self._reach(key)
         try:
-            return link.call(*command)
+            return connection.call(*command)
         except MovedError:  # A kind of AskError, but for good and not for one command.
             raise
         except AskError as redirection:
-            link = self._link_to(redirection.node_addr)
-        link.call("ASKING")
-        return link.call(*command)
+            connection = self._connection_to(redirection.node_addr)
+        connection.call("ASKING")
+        return connection.call(*command)
 
-    def _reach(self, key: str) -> DirectLink:
+    def _reach(self, key: str) -> DirectConnection:
         """Connect first, since until the command leaves another server can still have it."""
         address = self._directory.find(key)
-        link = self._link_to(address)
+        connection = self._connection_to(address)
         try:
-            link.connect()
+            connection.connect()
         except _UNREACHABLE as error:
             self._directory.forget()
             if self._directory.find(key) == address:
                 raise
             raise NotSentError(str(error)) from None
-        return link
+        return connection
 
-    def _link_to(self, address: Address) -> DirectLink:
-        if address not in self._links:
+    def _connection_to(self, address: Address) -> DirectConnection:
+        if address not in self._connections:
             host, port = address
-            self._links[address] = DirectLink(partial(self._connection, host=host, port=port))
-        return self._links[address]
+            self._connections[address] = DirectConnection(
+                partial(self._create, host=host, port=port)
+            )
+        return self._connections[address]
 
     def _learn_from(self, error: redis.RedisError) -> None:
         if isinstance(error, MovedError):

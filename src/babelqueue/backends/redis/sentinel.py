@@ -15,7 +15,7 @@ from redis.retry import Retry
 from redis.sentinel import Sentinel
 from redis.utils import str_if_bytes
 
-from babelqueue.transports.redis.routing import Address, Directory, NotSentError
+from babelqueue.backends.redis.routing import Address, Directory, NotSentError
 
 _TRUSTED_FOR = 0.1
 """Seconds. A Sentinel takes about this long from starting a failover to promoting a replica."""
