@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from babelqueue.core.features import Feature
 from babelqueue.core.messages import REASON_HEADER, Delivery, Outgoing
 from babelqueue.core.signatures import is_async
 from babelqueue.core.validation import check_queue_name
@@ -211,7 +212,7 @@ def _copy(
         headers[HEADER_REPLAY_BYPASS] = "1"
     try:
         body = reemit(letter.body, 0)
-        key = delivery.key if transport.traits.keys else None
+        key = delivery.key if Feature.ORDERED_KEYS in transport.traits.features else None
         # With no summary, so that a broker saves no room for it. Another producer may have used
         # that room for headers, and those come first.
         transport.check(Outgoing(queue, body, Summary(), headers, key))

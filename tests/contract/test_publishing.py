@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from babelqueue.core.features import Feature
 from babelqueue.exceptions import (
     InvalidPayloadError,
     MessageTooLargeError,
@@ -116,7 +117,11 @@ def test_a_batch_that_fails_in_part_names_just_what_did_not_arrive(stage):
     with stage.broker.refusing_writes(stage.dead.queue), pytest.raises(TransportError) as raised:
         stage.transport.send(batch)
     # The embedded queue commits all of a batch or none.
-    unconfirmed = range(6) if stage.transport.traits.placement else raised.value.unconfirmed
+    unconfirmed = (
+        range(6)
+        if Feature.ATOMIC_BATCHES in stage.transport.traits.features
+        else raised.value.unconfirmed
+    )
     assert {1, 3, 5} <= set(unconfirmed)
     arrived = [message.body for at, message in enumerate(batch) if at not in unconfirmed]
     stage.rig.assert_same(bodies(stage.rig.take(len(arrived))), arrived)

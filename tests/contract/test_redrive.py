@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from babelqueue import Reject, headers_from_context
+from babelqueue.core.features import Feature
 from babelqueue.core.messages import REASON_HEADER
 from babelqueue.envelope import records
 from babelqueue.exceptions import PublishError, UnsupportedError
@@ -57,7 +58,10 @@ def reject(data):
 def test_a_failed_message_returns_with_its_bytes_key_and_headers(stage):
     traits = stage.transport.traits
     body = b'{"job":"%s","data":%s,"meta":{"id":"m"},"attempts":0,"x":[]}' % (URN.encode(), AWKWARD)
-    headers, key = {"tenant": "7"} if traits.headers else {}, b"k" if traits.keys else None
+    headers, key = (
+        {"tenant": "7"} if traits.headers else {},
+        b"k" if Feature.ORDERED_KEYS in traits.features else None,
+    )
     stage.transport.send([stage.rig.outgoing(body, headers, key)])
     stage.app(reject).consume(max_messages=1, timeout=30)
     wait_until(lambda: stage.publisher.stats().dead == 1)

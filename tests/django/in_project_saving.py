@@ -123,7 +123,7 @@ class Saving(TransactionTestCase):
         with mock.patch.object(self.app.transport, "send", wraps=self.app.transport.send) as send:
             with self.assertLogs("babelqueue.outbox", "ERROR"):
                 assert self.relay() == 4
-            placement = send.call_args.args[0][0].placement
+            placement = send.call_args.args[0][0].options
         mail, bill, placed = self.sent
         assert (mail.queue, bill.queue, placed.id) == ("orders.mail", "orders.bill", "own")
         assert (mail.data, mail.key, mail.trace_id) == ({"n": "é"}, b"\xff", "t")

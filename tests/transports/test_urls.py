@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from babelqueue import BabelQueue
 from babelqueue.cli import main
+from babelqueue.core.features import Feature
 from babelqueue.core.urls import UrlOptions
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.idempotency import RedisStore, SqliteStore
@@ -81,7 +82,7 @@ def test_redis_is_reached_with_the_same_keys(spoil, redis_url, queue):
 def test_the_other_brokers_read_the_same_settings(spoil):
     assert parameters_of(spoil("amqp://127.0.0.1/Shop")).virtual_host == "Shop"
     with SqsTransport(spoil("sqs://eu-west-1?fifo=1")) as transport:
-        assert transport.traits.keys
+        assert Feature.ORDERED_KEYS in transport.traits.features
     url = spoil("kafka://127.0.0.1:9092?group_id=Billing")
     transport_for(url).close()
     assert UrlOptions(url).remaining == {"group_id": "Billing"}

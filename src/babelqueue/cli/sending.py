@@ -17,7 +17,7 @@ from babelqueue.core.validation import check_headers
 from babelqueue.envelope.summary import summary_of
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import InvalidPayloadError, PublishError, TransportError, seconds
-from babelqueue.publishing.options import PublishOptions, key_bytes, placement_of
+from babelqueue.publishing.options import PublishOptions, enqueue_options, key_bytes
 from babelqueue.publishing.publisher import Publication
 from babelqueue.transports.base import Transport
 
@@ -62,7 +62,7 @@ class FromEnvelopes(Maker):
             check_headers(options.get("headers") or {}),
             None if key is None else key_bytes(key),
             seconds("delay", options.get("delay") or 0),
-            placement_of(options, None),
+            enqueue_options(options, None),
         )
 
     def make(self, text: str) -> Outgoing:

@@ -1,12 +1,36 @@
 """How one transport differs from another, as data."""
 
 import math
+from enum import StrEnum
 
 from msgspec import Struct
 
 from babelqueue.core.messages import Action
 
 MAX_MESSAGE_BYTES = 16 * 2**20
+
+
+class Feature(StrEnum):
+    """An ability that only some transports have. The contract suite tests each that is claimed."""
+
+    PRIORITY = "priority"
+    """Ready messages with a higher `EnqueueOptions.priority` are handed out first."""
+    EXPIRY = "expiry"
+    """A message is not handed out after its `EnqueueOptions.ttl`."""
+    DEDUPE = "deduplication"
+    """At most one waiting or running message in a queue has a given `dedupe_key`."""
+    OWN_IDS = "own ids"
+    """The caller can choose a message's id, and what happens if its queue already has that id."""
+    ORDERED_KEYS = "ordered keys"
+    """Messages that share a key are handed out in order, and to one consumer at a time."""
+    BACKPRESSURE = "backpressure"
+    """`send` waits for room in a queue that holds `EnqueueOptions.max_pending` messages."""
+    ATOMIC_BATCHES = "atomic batches"
+    """`send` commits all of its messages or none."""
+    PUBLISH_WITH_ACK = "publishing with an ack"
+    """The new messages in `Settlement.also` are committed together with the ack."""
+    BROWSING = "browsing"
+    """`Transport.storage` lists and reads messages in any state, without side effects."""
 
 
 class Traits(Struct, frozen=True, kw_only=True):
@@ -25,10 +49,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     retry_delays: tuple[float, ...] = ()
     """Seconds after each failure, if the broker sets them and ignores the app's backoff."""
     headers: bool = True
-    keys: bool = False
-    """Whether messages may have keys. The worker runs those that share one in order."""
-    placement: bool = False
-    """Whether it honours `Placement`, and commits a batch all or none."""
+    features: frozenset[Feature] = frozenset()
     counts_receives: bool = False
     """Whether the broker counts every receive as an attempt, so that a release uses one."""
     unrecorded_poison: Action = Action.ACK

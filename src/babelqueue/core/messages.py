@@ -17,8 +17,8 @@ SUSPECT_LAPSES = 2
 """A crash lapses a whole window. A message that was in two runs alone, to see if it is to blame."""
 
 
-class Placement(Struct, frozen=True, kw_only=True):
-    """Rules for a new message's place in its queue, for transports with `Traits.placement`."""
+class EnqueueOptions(Struct, frozen=True, kw_only=True):
+    """How a new message enters its queue. Each option needs its own `Feature`."""
 
     priority: int = 0
     ttl: float | None = None
@@ -40,7 +40,7 @@ class Outgoing(Struct, gc=False):
     headers: Mapping[str, str] = NO_HEADERS
     key: bytes | None = None
     delay: float = 0.0
-    placement: Placement | None = None
+    options: EnqueueOptions | None = None
     is_repeat: bool = False
     """Set by `send` if an earlier message stands in for it; `summary.id` is then that one's."""
 
@@ -95,7 +95,7 @@ class Settlement(Struct):
     error: str | None = None
     """Why the handler failed, for transports that can show it to an operator."""
     also: Sequence[Outgoing] = ()
-    """New messages to commit with an ack, for transports with `Traits.placement`."""
+    """New messages to commit with an ack, for transports with `Feature.PUBLISH_WITH_ACK`."""
     cause: BaseException | None = None
     """What the handler raised."""
 

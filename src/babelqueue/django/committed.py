@@ -122,7 +122,7 @@ def _batches(chunk: list[Saved], held: set[str]) -> list[Batch]:
     for saved in chunk:
         rows = {id: each for id, each in zip(saved.ids, saved.messages, strict=True) if id in held}
         # A placement may be refused, and would take its whole batch with it.
-        if any(message.placement for message in saved.messages):
+        if any(message.options for message in saved.messages):
             batches += rows, {}
         else:
             batches[-1] |= rows

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from babelqueue.codec import UNNAMED_QUEUE
-from babelqueue.core.messages import Outgoing, Placement
+from babelqueue.core.messages import EnqueueOptions, Outgoing
 from babelqueue.envelope.members import Member, join, split
 from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import to_bytes
@@ -27,11 +27,11 @@ class _Options(Struct, omit_defaults=True):
     headers: dict[str, str] = {}
     key: bytes | None = None
     delay: float = 0.0
-    placement: Placement | None = None
+    placement: EnqueueOptions | None = None
 
 
 def options_of(message: Outgoing, now: float) -> str:
-    options = _Options(now, dict(message.headers), message.key, message.delay, message.placement)
+    options = _Options(now, dict(message.headers), message.key, message.delay, message.options)
     return msgspec.json.encode(options).decode()
 
 

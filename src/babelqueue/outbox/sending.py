@@ -57,7 +57,7 @@ class Sender:
             except BabelQueueError as error:
                 unsent.append(Unsent([record], describe(error), is_refused=True))
         # A placement may be refused, and would take its whole batch with it.
-        if any(copy.message.placement for copy in copies):
+        if any(copy.message.options for copy in copies):
             self._send_singly(copies)
         elif copies:
             self._send_together(copies)

@@ -41,7 +41,7 @@ class _Order(Struct):
 
     def time_left(self) -> float:
         """Of its `timeout` for room in the queue."""
-        placement = self.messages[0].placement
+        placement = self.messages[0].options
         return self.started + placement.timeout - time.monotonic() if placement else math.inf
 
 
@@ -100,7 +100,7 @@ class Courier:
     def _try_for_room(self, order: _Order, timeout: float) -> None:
         order.error = None
         attempt = [
-            replace(each, placement=each.placement and replace(each.placement, timeout=timeout))
+            replace(each, options=each.options and replace(each.options, timeout=timeout))
             for each in order.messages
         ]
         try:
@@ -148,7 +148,7 @@ class Courier:
             line = self._lines[queue]
             while line and size < BATCH_BYTES:
                 # A placement may be refused, and would take its whole batch with it.
-                if orders and (line[0].messages[0].placement or orders[0].messages[0].placement):
+                if orders and (line[0].messages[0].options or orders[0].messages[0].options):
                     break
                 if not (order := line.popleft()).done.cancelled():
                     orders.append(order)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
-from babelqueue.core.messages import Placement
+from babelqueue.core.messages import EnqueueOptions
 from babelqueue.core.validation import check_choice, check_text
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.envelope.text import has_text, to_bytes
@@ -55,7 +55,7 @@ def key_bytes(key: str | bytes) -> bytes:
         raise ConfigurationError("key has a lone surrogate, which UTF-8 cannot hold") from None
 
 
-def placement_of(options: PublishOptions, max_pending: int | None) -> Placement | None:
+def enqueue_options(options: PublishOptions, max_pending: int | None) -> EnqueueOptions | None:
     if max_pending is None and all(options.get(name) is None for name in _PLACING):
         return None
     priority, ttl, timeout = options.get("priority"), options.get("ttl"), options.get("timeout")
@@ -73,7 +73,7 @@ def placement_of(options: PublishOptions, max_pending: int | None) -> Placement 
             raise ConfigurationError("on_conflict needs an id to conflict on")
     if timeout is not None and max_pending is None:
         raise ConfigurationError("timeout waits for room, so it needs the app's max_pending")
-    return Placement(
+    return EnqueueOptions(
         priority=priority,
         ttl=None if ttl is None else seconds("ttl", ttl),
         dedupe_key=_text("dedupe_key", options.get("dedupe_key")),

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from babelqueue.core.context import current_call
-from babelqueue.core.features import MAX_MESSAGE_BYTES
+from babelqueue.core.features import MAX_MESSAGE_BYTES, Feature
 from babelqueue.core.forks import reset_after_fork
-from babelqueue.core.messages import NO_HEADERS, Outgoing, Placement
+from babelqueue.core.messages import NO_HEADERS, EnqueueOptions, Outgoing
 from babelqueue.core.middleware import Chain, Draft
 from babelqueue.core.validation import check_count, check_headers, check_queue_name
 from babelqueue.envelope import writing
@@ -16,7 +16,7 @@ from babelqueue.envelope.rules import SCHEMA_VERSION, SOURCE_LANG
 from babelqueue.envelope.summary import Summary
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import ConfigurationError, UnsupportedError, seconds
-from babelqueue.publishing.options import PublishOptions, key_bytes, placement_of, refuse_unknown
+from babelqueue.publishing.options import PublishOptions, enqueue_options, key_bytes, refuse_unknown
 from babelqueue.publishing.transaction import current_transaction
 from babelqueue.transports.base import Transport
 
@@ -50,7 +50,7 @@ class Publisher:
         self.middlewares = middlewares
         self.room = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
         """Up to here a message is encoded, so that its transport can say by how much it is over."""
-        if max_pending and not transport.traits.placement:
+        if max_pending and Feature.BACKPRESSURE not in transport.traits.features:
             raise UnsupportedError(
                 f"max_pending needs the embedded queue, not {transport.traits.name}"
             )
@@ -107,7 +107,7 @@ class Publisher:
 class Publication:
     """One call of `publish` or `publish_many`, with its options checked once."""
 
-    placement: Placement | None = None
+    options: EnqueueOptions | None = None
     _trace_id: str | None = None
     _meta: Mapping[str, Any] | None = None
     _delay = 0.0
@@ -138,8 +138,8 @@ class Publication:
             draft.urn, draft.data, draft.queue, draft.trace_id, draft.meta, time.time()
         )
         meta = envelope["meta"]
-        if self.placement and self.placement.own_id:
-            meta["id"] = self.placement.own_id
+        if self.options and self.options.own_id:
+            meta["id"] = self.options.own_id
         if draft.queue not in self.publisher.fan_out:
             return [self._message(envelope, draft)]
         copies = []
@@ -155,7 +155,7 @@ class Publication:
             urn, trace_id, meta["id"], SOURCE_LANG, SCHEMA_VERSION, meta["created_at"], 0
         )
         message = Outgoing(
-            meta["queue"], body, summary, draft.headers, self._key, self._delay, self.placement
+            meta["queue"], body, summary, draft.headers, self._key, self._delay, self.options
         )
         self.publisher.transport.check(message)
         return message
@@ -170,4 +170,4 @@ class Publication:
         self._delay = 0.0 if delay is None else seconds("delay", delay)
         self._key = None if key is None else key_bytes(key)
         self._headers = NO_HEADERS if headers is None else check_headers(headers)
-        self.placement = placement_of(options, self.publisher.max_pending)
+        self.options = enqueue_options(options, self.publisher.max_pending)

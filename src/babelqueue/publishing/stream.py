@@ -13,7 +13,7 @@ BATCH_ITEMS = 1_000
 
 class Stream:
     def __init__(self, publication: Publication, payloads: object) -> None:
-        placement = publication.placement
+        placement = publication.options
         if isinstance(payloads, Mapping | str | bytes):
             raise ConfigurationError(
                 "publish_many takes an iterable of payloads; use publish for one"

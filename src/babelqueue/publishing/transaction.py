@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from babelqueue.core.context import current_call
+from babelqueue.core.features import Feature
 from babelqueue.core.messages import Action, Outgoing, Settlement
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, UnsupportedError
 
@@ -23,7 +24,7 @@ current_transaction: "ContextVar[Transaction | None]" = ContextVar("transaction"
 class Transaction:
     def __init__(self, publisher: "Publisher", ack: bool) -> None:
         transport = publisher.transport
-        if not transport.traits.placement:
+        if Feature.ATOMIC_BATCHES not in transport.traits.features:
             raise UnsupportedError(
                 f"transactions need the embedded queue; on {transport.traits.name}, use an outbox"
             )
@@ -88,10 +89,10 @@ class Transaction:
 
     def _copy_to_keep(self, message: Outgoing) -> Outgoing:
         """Only the commit knows what is a repeat, but `publish` must return an id now."""
-        if not message.placement or message.placement.dedupe_key is None:
+        if not message.options or message.options.dedupe_key is None:
             return message
         kept = replace(message, summary=replace(message.summary))
-        key = message.queue, message.placement.dedupe_key
+        key = message.queue, message.options.dedupe_key
         earlier = self._kept_with(key) or self._publisher.transport.duplicate_of(*key)
         if self._acknowledging and earlier == self._acknowledging.envelope.meta.get("id"):
             earlier = None  # the ack frees its key

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Self
 
 from babelqueue import exceptions
-from babelqueue.core.features import Traits
+from babelqueue.core.features import Feature, Traits
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import (
     NO_HEADERS,
@@ -71,9 +71,9 @@ class Transport(ABC):
             )
         if message.headers and not traits.headers:
             raise UnsupportedError(f"{traits.name} has no room for headers; use meta instead")
-        if message.key is not None and not traits.keys:
+        if message.key is not None and Feature.ORDERED_KEYS not in traits.features:
             raise UnsupportedError(f"{traits.name} cannot order messages by key; leave key out")
-        if message.placement and not traits.placement:
+        if message.options and Feature.PRIORITY not in traits.features:
             raise UnsupportedError(
                 f"priority, ttl, dedupe_key and id need the embedded queue, not {traits.name}"
             )

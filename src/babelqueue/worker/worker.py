@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from babelqueue.core.features import Feature
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.middleware import Chain
 from babelqueue.core.signals import EXIT_GRACE, exit_overdue, stop_on_signals
@@ -69,8 +70,9 @@ class Worker:
         idle_timer = None if idle_timeout is None else IdleTimer(idle_timeout, len(policies), clock)
         self._shared = Shared(len(policies), capacity, shutdown, idle_timer, events, store, clock)
         self._waiting = {each.queue: WaitingRetries(each.queue) for each in policies if idle_timer}
+        has_keys = Feature.ORDERED_KEYS in transport.traits.features
         self._buffers = {
-            policy.queue: (KeyedBuffer if transport.traits.keys else Buffer)(
+            policy.queue: (KeyedBuffer if has_keys else Buffer)(
                 Dispatcher(
                     policy,
                     Session(transport, policy.queue, lambda: shutdown.requested, clock),

@@ -97,7 +97,7 @@ class Committer:
                 self._has_leader = False
 
     def _write(self, messages: Sequence[Outgoing], since: float) -> None:
-        if len(messages) == 1 and messages[0].key is None and not messages[0].placement:
+        if len(messages) == 1 and messages[0].key is None and not messages[0].options:
             self._database.run(partial(self._insert, messages), writes=True, since=since)
         else:
             self._database.write(partial(self._insert, messages), since=since)
@@ -108,5 +108,5 @@ def _patience_for_room(messages: Sequence[Outgoing]) -> float:
     return min(
         placement.timeout if sizes[message.queue] <= placement.max_pending else 0
         for message in messages
-        if (placement := message.placement) and placement.max_pending
+        if (placement := message.options) and placement.max_pending
     )

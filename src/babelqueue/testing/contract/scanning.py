@@ -1,5 +1,6 @@
 """Listing, removing and purging, which redrive and the operator's commands rest on."""
 
+from babelqueue.core.features import Feature
 from babelqueue.core.messages import Delivery
 from babelqueue.testing.contract.rig import Fixtures, Rig, bodies, envelope, ids
 
@@ -26,7 +27,7 @@ class ScanningTests(Fixtures):
 
     def test_a_scan_shows_headers_and_keys(self, rig: Rig) -> None:
         headers = {"tenant": "7"} if rig.traits.headers else {}
-        key = b"customer-7" if rig.traits.keys else None
+        key = b"customer-7" if Feature.ORDERED_KEYS in rig.traits.features else None
         rig.transport.send([rig.outgoing(envelope(), headers, key)])
         assert [(dict(found.headers), found.key) for found in listed(rig)] == [(headers, key)]
 

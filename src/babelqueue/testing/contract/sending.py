@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.features import Feature
 from babelqueue.exceptions import MessageTooLargeError, UnsupportedError
 from babelqueue.testing.contract.rig import (
     PATIENCE,
@@ -94,7 +95,7 @@ class SendingTests(Fixtures):
 
     def test_a_key_arrives_or_is_refused(self, rig: Rig) -> None:
         message = rig.outgoing(envelope(), key=b"customer-7")
-        if not rig.traits.keys:
+        if Feature.ORDERED_KEYS not in rig.traits.features:
             with pytest.raises(UnsupportedError):
                 rig.transport.check(message)
             return

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from babelqueue.core.features import Traits
+from babelqueue.core.features import Feature, Traits
 from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import (
     ConfigurationError,
@@ -58,7 +58,7 @@ class KafkaTransport(Transport):
             max_message_bytes=max(room - _OVERHEAD_BYTES, room // 2),
             max_delay=max(settings.tiers.delays_ms, default=0) / 1000,
             retry_delays=tuple(ms / 1000 for ms in settings.tiers.delays_ms),
-            keys=True,
+            features=frozenset({Feature.ORDERED_KEYS}),
         )
 
     def check(self, message: Outgoing) -> None:

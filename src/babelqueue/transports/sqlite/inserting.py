@@ -8,13 +8,13 @@ from sqlite3 import Connection
 import msgspec
 
 from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
-from babelqueue.core.messages import NO_HEADERS, Outgoing, Placement
+from babelqueue.core.messages import NO_HEADERS, EnqueueOptions, Outgoing
 from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import DuplicateIdError, QueueFull
 from babelqueue.transports.sqlite import clock
 
-_UNPLACED = Placement()
+_UNPLACED = EnqueueOptions()
 # The blank lease is as long as all that a claim adds to the row. SQLite changes a row of the same
 # size in place; otherwise it would write the whole body again.
 _PLAIN_ROW = f"(?1, ?, {READY}, 0, x'{'00' * 17}', ?)"
@@ -47,13 +47,13 @@ _TRIGGERS = {
 def insert(messages: Sequence[Outgoing], connection: Connection) -> None:
     """Needs a transaction, unless it is one message with neither a key nor a placement."""
     now = time.time()
-    if not any(m.delay or m.headers or m.placement or m.key is not None for m in messages):
+    if not any(m.delay or m.headers or m.options or m.key is not None for m in messages):
         _insert_plain(connection, messages, now)
         return
-    limits = {m.queue: m.placement.max_pending for m in messages if m.placement}
+    limits = {m.queue: m.options.max_pending for m in messages if m.options}
     repeats, grown = [], set()
     for message in messages:
-        if message.placement and (earlier := _earlier_id(connection, message, message.placement)):
+        if message.options and (earlier := _earlier_id(connection, message, message.options)):
             repeats.append((message, earlier))
         else:
             _insert_one(connection, message, now)
@@ -88,7 +88,7 @@ def to_json(value: object) -> str:
     return msgspec.json.encode(value, enc_hook=as_base).decode()
 
 
-def _earlier_id(connection: Connection, message: Outgoing, placement: Placement) -> str | None:
+def _earlier_id(connection: Connection, message: Outgoing, placement: EnqueueOptions) -> str | None:
     """The id of the message that stands in for this one, if there is one."""
     queue, own_id, earlier = message.queue, placement.own_id, None
     same_id = "FROM messages WHERE queue = ? AND own_id = ?"
@@ -131,7 +131,7 @@ def _insert_plain_rows(count: int) -> str:
 
 
 def _insert_one(connection: Connection, message: Outgoing, now: float) -> None:
-    placement, due = message.placement or _UNPLACED, now + message.delay if message.delay else 0
+    placement, due = message.options or _UNPLACED, now + message.delay if message.delay else 0
     state, rank = (DELAYED, due) if due else (READY, -placement.priority)
     if message.key is not None:
         ahead = "SELECT 1 FROM messages WHERE queue = ? AND key = ? LIMIT 1"

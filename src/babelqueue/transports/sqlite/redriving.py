@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from sqlite3 import Connection
 
-from babelqueue.core.messages import Delivery, Outgoing, Placement
+from babelqueue.core.messages import Delivery, EnqueueOptions, Outgoing
 from babelqueue.transports.sqlite.inserting import to_json
 
 SET_NAMES_ASIDE = ", ".join(
@@ -35,7 +35,7 @@ def restore_placements(copies: Mapping[Delivery, Outgoing], connection: Connecti
         own_id = _name(own_id) or _presumed_own_id(connection, copy, claimed)
         claimed.add((copy.queue, own_id))
         if priority or own_id or dedupe_key:
-            copy.placement = Placement(
+            copy.options = EnqueueOptions(
                 priority=priority, own_id=own_id, dedupe_key=_name(dedupe_key), on_conflict="ignore"
             )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from babelqueue.backends.sqlite.committing import Committer
 from babelqueue.backends.sqlite.options import Options
-from babelqueue.core.features import Traits
+from babelqueue.core.features import Feature, Traits
 from babelqueue.core.messages import Action, Outgoing
 from babelqueue.exceptions import BusyError, PublishError, TransportError
 from babelqueue.transports.base import Transport
@@ -29,8 +29,7 @@ class SqliteTransport(Transport):
             name="the embedded queue",
             system="sqlite",
             renew_every=self._options.lease / 3,
-            keys=True,
-            placement=True,
+            features=frozenset(Feature),
             unrecorded_poison=Action.DEAD_LETTER,
         )
 
