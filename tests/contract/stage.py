@@ -69,11 +69,14 @@ class Stage(ExitStack):
 
     def work(self, handler=None, **options):
         """Run a worker on a thread until the test ends. Returns a function that ends it sooner."""
-        app, outcome = self.app(handler, **options), Future()
+        return self.run(self.app(handler, **options))
+
+    def run(self, app, queues=None):
+        outcome = Future()
 
         def run():
             try:
-                outcome.set_result(app.run())
+                outcome.set_result(app.run(queues))
             except BaseException as error:
                 outcome.set_exception(error)
 

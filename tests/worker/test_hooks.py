@@ -1,7 +1,16 @@
+import asyncio
+import threading
+import time
+from contextlib import closing
+
 import pytest
 
-from babelqueue import BabelQueue
+from babelqueue import BabelQueue, Reject
+from babelqueue.core.context import current_call
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import ConfigurationError
+from babelqueue.testing import adrain
+from tests.support import wait_until
 
 
 def fail_some(data):
@@ -58,3 +67,58 @@ def test_backoff_may_be_a_function_of_the_attempt_and_the_error():
     app.publish("urn:x", {"fails": True})
     app.run(max_messages=3, timeout=30)
     assert delays == [0.01, 0.02, 1]  # a function that raises means a second
+
+
+def test_succeeded_does_not_fire_for_a_message_whose_lease_was_lost():
+    with BabelQueue("memory://") as app:
+        succeeded, ids = [], app.publish_many("urn:x", [{"lose": True}, {"lose": False}])
+        app.on("succeeded")(lambda event: succeeded.append(event.id))
+
+        @app.handler("urn:x")
+        def lose_the_lease(data):
+            if data["lose"]:
+                delivery = current_call.get().delivery
+                with closing(app.transport.open("default")) as other:
+                    assert other.settle([Settlement(Action.ACK, delivery)]) == []
+
+        app.run(max_messages=2)
+    assert succeeded == ids[1:]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [lambda app: app.run(max_messages=1), lambda app: asyncio.run(adrain(app, raise_errors=False))],
+)
+def test_an_async_handler_does_not_put_hooks_on_the_event_loop(app, run):
+    loops = []
+    app.on("dead")(lambda event: loops.append(asyncio._get_running_loop()))
+
+    @app.handler("urn:x")
+    async def reject(data):
+        raise Reject
+
+    app.publish("urn:x", {})
+    run(app)
+    assert loops == [None]
+
+
+def test_slow_hooks_run_side_by_side_and_all_finish_before_the_run_returns(app):
+    together, done = threading.Barrier(4), []
+    app.on("succeeded")(lambda event: done.append(together.wait(30)))
+    app.register("urn:x", lambda data: None)
+    app.publish_many("urn:x", [{}] * 4)
+    app.run(max_messages=4, concurrency=4)
+    assert sorted(done) == [0, 1, 2, 3]
+
+
+def test_a_stuck_hook_stops_the_worker_taking_more(app, running):
+    gate, handled = threading.Event(), []
+    app.on("succeeded")(lambda event: gate.wait())
+    app.register("urn:x", handled.append)
+    app.publish_many("urn:x", [{}] * 100)
+    with running(app):
+        wait_until(lambda: len(handled) == 2 and app.stats().in_flight == 0)
+        time.sleep(0.2)
+        assert len(handled) == 2
+        gate.set()
+        wait_until(lambda: len(handled) == 100)

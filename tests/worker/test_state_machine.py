@@ -172,11 +172,18 @@ def test_all_queues_together_keep_to_the_rate_limit(seed):
     assert all(later - first >= 3 for first, later in zip(starts, starts[20:], strict=False))
 
 
-def test_a_slow_broker_is_not_taken_for_a_slow_handler():
-    history = History(1)
-    history.publish(2, ["good"], [None])
-    process = history.process
-    history.wait(5)
-    for pump in process.pumps * 2:
-        pump.turn()
-    assert process.held()
+@pytest.mark.parametrize(("handler_ended", "is_given_back"), [(True, False), (False, True)])
+def test_a_slow_broker_is_not_taken_for_a_slow_handler(handler_ended, is_given_back):
+    history = History(1, concurrency=1)
+    process, (pump,) = history.process, history.process.pumps
+    process.worker.pace.seconds = 0.01
+    history.publish(1, ["good"], [None])
+    pump.turn()
+    process.start_handlers()
+    if handler_ended:
+        process.finish_handler(0)
+    history.wait(5)  # the pump was away at the broker
+    history.publish(1, ["good"], [None])
+    pump.turn()
+    pump.turn()
+    assert (history.broker.rows()[-1].holder is None) == is_given_back

@@ -66,7 +66,7 @@ class Worker:
         # Deliveries that waited behind a key start together later, which would pass a rate limit.
         prefetch = Prefetch(concurrency, len(policies), not settings.rate_limit, clock)
         quota = Quota(math.inf if max_messages is None else max_messages)
-        capacity = Capacity(prefetch, Isolation(concurrency), quota, gates)
+        self.capacity = capacity = Capacity(prefetch, Isolation(concurrency), quota, gates)
         idle_timer = None if idle_timeout is None else IdleTimer(idle_timeout, len(policies), clock)
         self._shared = Shared(len(policies), capacity, shutdown, idle_timer, events, store, clock)
         self._waiting = {each.queue: WaitingRetries(each.queue) for each in policies if idle_timer}
@@ -180,7 +180,7 @@ class Worker:
             waiting.report()
         if self._shutdown.error:
             raise self._shutdown.error
-        return self._shared.capacity.deliveries
+        return self.capacity.deliveries
 
 
 def _thread(name: str, target: Callable[..., None], *arguments: object) -> threading.Thread:
