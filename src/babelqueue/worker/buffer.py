@@ -56,6 +56,10 @@ class Buffer:
         """Deliveries that must not run before one that was just collected has run again."""
         return []
 
+    def resume_keys(self, credit: int) -> int:
+        """Let that many more blocked deliveries start. Returns how often to call `take` for it."""
+        return 0
+
     def wake(self) -> None:
         """Wake the pump. Safe in a signal handler."""
         self._wakeups.put(None)
@@ -74,18 +78,26 @@ class KeyedBuffer(Buffer):
 
     When one is retried or released, its key is halted: those behind it are released in the same
     batch, so that the transport can hand them all out again in their order.
+
+    Very many may wait behind a key, and all that run before a settlement would repeat after a
+    crash. So keys pause when they have used up the credit that the last settlement gave them.
     """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(dispatcher)
         self._lock = threading.Lock()
         self._behind: dict[bytes, deque[Delivery]] = {}
-        """For each key that is running or halted, the deliveries that wait for it."""
+        """For each key that is running, paused or halted, the deliveries that wait for it."""
         self._halting: set[bytes] = set()
         self._halted: set[bytes] = set()
+        self._credit = 0
+        self._paused: deque[bytes] = deque()
+        self._resumed: deque[bytes] = deque()
 
     def take(self) -> Delivery | None:
         with self._lock:
+            if self._resumed:
+                return self._next_of(self._resumed.popleft())
             delivery = super().take()
             if delivery is None or delivery.key is None:
                 return delivery
@@ -106,13 +118,18 @@ class KeyedBuffer(Buffer):
             self.finished.append(settlement)
             if settlement.action in (Action.RETRY, Action.RELEASE):
                 self._halting.add(key)
-            elif self._behind[key]:
-                return self._unblock(self._behind[key], 1)[0]
-            else:
-                del self._behind[key]
-        if self._halting or not self.ready:
+            elif following := self._next_of(key):
+                return following
+        if self._halting or self._paused or not self.ready:
             self.wake()
         return None
+
+    def resume_keys(self, credit: int) -> int:
+        with self._lock:
+            self._credit = credit
+            count = min(len(self._paused), credit)
+            self._resumed += _drain(self._paused.popleft, count)
+            return count
 
     def collect(self) -> list[Settlement]:
         with self._lock:
@@ -139,6 +156,16 @@ class KeyedBuffer(Buffer):
             for delivery in super().take_back(len(self.ready)):
                 (taken if delivery.key in halted else self.ready).append(delivery)
             return taken
+
+    def _next_of(self, key: bytes) -> Delivery | None:
+        if not self._behind[key]:
+            del self._behind[key]
+        elif not self._credit:
+            self._paused.append(key)
+        else:
+            self._credit -= 1
+            return self._unblock(self._behind[key], 1)[0]
+        return None
 
     def _unblock(self, line: deque[Delivery], count: int) -> list[Delivery]:
         taken = _drain(line.popleft, count)

@@ -57,6 +57,8 @@ class Prefetch:
         self._concurrency = concurrency
         # Each other queue may bring one message that it had no room booked for.
         self._most = max(MAX_PREFETCH - (queues - 1), MAX_PREFETCH // 2)
+        self.key_credit = max(self._most // 2 // queues, 1)
+        """How many blocked deliveries a queue may start between two settlements."""
         self._clock = clock
         self._usage: dict[Buffer, _Usage] = {}
         self._reads_past_keys = reads_past_keys
@@ -67,8 +69,10 @@ class Prefetch:
         self.measure(buffer)
         usages = self._usage.values()
         is_large = sum([usage.ready_bytes for usage in usages]) > MAX_PREFETCH_BYTES
-        ahead = 0 if is_large else self.pace.ahead(self._most)
-        free = min(self._concurrency + ahead - (load - self._uncounted()), allowed)
+        uncounted = self._uncounted()
+        # While blocked deliveries are uncounted, half of the bound is kept for the keys' credit.
+        ahead = 0 if is_large else self.pace.ahead(self._most // 2 if uncounted else self._most)
+        free = min(self._concurrency + ahead - (load - uncounted), allowed)
         # Waiting for half the prefetch keeps batches large; taking only half overlaps the next
         # reserve with the work on this one.
         batch = max(ahead // 2, 1)

@@ -136,6 +136,8 @@ class Pump:
         elif surplus := self._capacity.prefetch.surplus(buffer):
             self._take_back(buffer.take_back(surplus))
         self._announce(session.settle())
+        if resumed := buffer.resume_keys(self._capacity.prefetch.key_credit):
+            self._offer(buffer, resumed)
         if not session.renew():
             # Nothing whose lease is lost may start. The rest go back with those.
             self._take_back_everything()
