@@ -10,7 +10,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from babelqueue.core.batching import BATCH_BYTES
-from babelqueue.core.messages import SUSPECT_LAPSES, Delivery
+from babelqueue.core.messages import Delivery
 from babelqueue.transports.kafka.progress import Entry
 
 READY_RECORDS = 5_000
@@ -50,19 +50,15 @@ class Backlog:
         self._bytes += size
 
     def take(self, limit: int) -> list[Delivery]:
-        """Hold the next that are due. One that may have killed workers goes out alone."""
+        """Hold the next that are due."""
         now = time.time() * 1000
         self._wake(now)
         ready, behind = self._ready, self._behind_key
         taken: list[Delivery] = []
         size = 0
         while ready and len(taken) < limit and size < BATCH_BYTES:
-            entry = ready[0]
+            entry = ready.popleft()
             delivery = entry.delivery
-            is_suspect = delivery.lapses >= SUSPECT_LAPSES
-            if is_suspect and taken:
-                break
-            ready.popleft()
             self._ready_bytes -= entry.size
             if behind and delivery.key in behind:
                 behind[delivery.key].append(entry)
@@ -81,8 +77,6 @@ class Backlog:
                 size += entry.size
                 if delivery.lapses:
                     entry.progress.needs_commit = True
-                    if is_suspect:
-                        break
         return taken
 
     def seconds_until_due(self) -> float:
@@ -92,6 +86,8 @@ class Backlog:
         progress = entry.progress
         if progress.entries.get(entry.offset) is entry:
             del progress.entries[entry.offset]
+            if progress.crashes:
+                progress.crashes.pop(entry.offset, None)
         progress.needs_commit = True
         self.uncommitted += 1
         self._bytes -= entry.size

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
-from babelqueue.transports.consumer import Consumer
+from babelqueue.transports.consumer import Consumer, CrashCounter
 from babelqueue.transports.kafka.errors import explain
 from babelqueue.transports.kafka.member import Member
 from babelqueue.transports.kafka.progress import Entry
@@ -25,7 +25,7 @@ _ASK_TO_STOP_EVERY = 0.1
 _CLOSE_SECONDS = 5.0
 
 
-class KafkaConsumer(Consumer):
+class KafkaConsumer(Consumer, CrashCounter):
     def __init__(self, settings: Settings, topic: str, writer: Writer) -> None:
         self._settings = settings
         self._topic = topic
@@ -34,6 +34,7 @@ class KafkaConsumer(Consumer):
         self._mark = group_mark(topic, settings.require_group())
         self._member = Member(settings, topic)
         self._process = os.getpid()
+        self.crash_counter = self
         atexit.register(self.close)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
@@ -86,6 +87,21 @@ class KafkaConsumer(Consumer):
         with self._member.changed:
             if not self._member.commit_now():
                 raise self._commit_failure()
+
+    def read(self, delivery: Delivery) -> int:
+        with self._member.changed:
+            entry = self._member.backlog.held.get(delivery)
+            return entry.progress.crashes.get(entry.offset, 0) if entry else 0
+
+    def write(self, delivery: Delivery, count: int) -> None:
+        with self._member.changed:
+            if entry := self._member.backlog.held.get(delivery):
+                progress = entry.progress
+                progress.crashes.pop(entry.offset, None)
+                if count:
+                    progress.crashes[entry.offset] = count
+                progress.needs_commit = True
+                self.flush()
 
     def close(self) -> None:
         atexit.unregister(self.close)

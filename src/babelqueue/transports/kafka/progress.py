@@ -47,10 +47,12 @@ class Span(Struct, array_like=True, omit_defaults=True):
     due: Count = 0
 
 
-class Metadata(Struct, tag="babelqueue-1", tag_field="format"):
+class Metadata(Struct, tag="babelqueue-1", tag_field="format", omit_defaults=True):
     end: Count
     """Every offset before this is settled, unless it is in a span."""
     unsettled: list[Span]
+    crashes: dict[int, Count] = {}
+    """By offset. Older workers ignore members that they do not know."""
 
 
 class Progress:
@@ -63,6 +65,8 @@ class Progress:
         self.has_commit = offset >= 0
         self._position = offset
         inherited = _inherit(offset, metadata)
+        self.crashes = inherited.crashes
+        """By offset: how often a worker died while that record ran alone."""
         self._inherited_end = inherited.end
         self._inherited = deque(inherited.unsettled)
 
@@ -103,7 +107,7 @@ class Progress:
         for each in self._inherited:
             if each.end > self._position:
                 spans.append(msgspec.structs.replace(each, start=max(each.start, self._position)))
-        return _encode(spans, max(self._position, self._inherited_end), room)
+        return _encode(spans, max(self._position, self._inherited_end), self.crashes, room)
 
     def _restore(self, entry: Entry) -> bool:
         spans = self._inherited
@@ -120,6 +124,7 @@ class Progress:
         self.entries = {at: entry for at, entry in self.entries.items() if at < offset}
         self._position = self._inherited_end = offset
         self._inherited.clear()
+        self.crashes.clear()
 
 
 def _inherit(offset: int, metadata: str | None) -> Metadata:
@@ -132,10 +137,10 @@ def _inherit(offset: int, metadata: str | None) -> Metadata:
     return inherited if is_current else Metadata(offset, [])
 
 
-def _encode(spans: list[Span], end: int, room: int) -> Commit:
+def _encode(spans: list[Span], end: int, crashes: dict[int, int], room: int) -> Commit:
     """Spans that do not fit are left out, and the next owner repeats everything from there."""
     while spans:
-        text = msgspec.json.encode(Metadata(end, spans)).decode()
+        text = msgspec.json.encode(Metadata(end, spans, crashes)).decode()
         if len(text) <= room and len(spans) <= _MAX_SPANS:
             return spans[0].start, text
         keep = len(spans) * 3 // 4
