@@ -19,6 +19,7 @@ from tests.support import wait_until
 from tests.transports.redis.tools import (
     Load,
     acks,
+    assert_crashes_are_counted,
     assert_store_works,
     dead_letter,
     documented_user,
@@ -120,6 +121,11 @@ def test_a_dead_letter_that_fails_halfway_is_neither_lost_nor_doubled(
     assert consumer.settle([failure.settlement]) == []
     assert limited.admin.count(queue) == Counts(0, 0, 0)
     assert drain(limited.open(f"{queue}.dlq")) == [b"record"]
+
+
+def test_the_documented_user_counts_crashes_and_leaves_nothing(limited, cluster, queue, clock):
+    assert_crashes_are_counted(limited, queue, clock)
+    assert cluster.owner(queue).client.keys(f"*{queue}*") == []
 
 
 def test_a_worker_dead_letters_and_a_redrive_returns_across_nodes(cluster, laravel, queue):

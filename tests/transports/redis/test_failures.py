@@ -10,6 +10,7 @@ from babelqueue.redis_transport import RedisTransport
 from babelqueue.transports.admin import Counts
 from tests.transports.redis.tools import (
     acks,
+    assert_crashes_are_counted,
     bodies,
     dead_letter,
     documented_user,
@@ -191,6 +192,20 @@ def test_the_documented_permissions_are_enough(limited, private, clock):
     assert limited.admin.count("orders") == Counts(2, 0, 0)
     assert len(drain(consumer)) == 2
     assert [entry for entry in private.client.acl_log() if "client" not in entry["object"]] == []
+
+
+def test_the_documented_user_counts_crashes_and_leaves_nothing(limited, private, clock):
+    assert_crashes_are_counted(limited, "orders", clock)
+    assert private.client.info("keyspace") == {}
+
+
+def test_a_full_server_counts_crashes(transport, private, queue):
+    send(transport, queue, job())
+    consumer = transport.open(queue)
+    private.client.config_set("maxmemory", 1)
+    [held] = consumer.reserve(1, 0)
+    consumer.crash_counter.write(held, 2)
+    assert consumer.crash_counter.read(held) == 2
 
 
 def test_the_documented_permissions_cover_scans_and_purges(limited):

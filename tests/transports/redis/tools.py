@@ -68,6 +68,26 @@ def documented_user():
     return re.search(r"^ACL SETUSER .*?(?=\n```)", MANUAL.read_text(), re.M | re.S)[0]
 
 
+def assert_crashes_are_counted(transport, queue, clock):
+    """Leaves the queue empty, by acknowledging a message whose count is not 0."""
+    send(transport, queue, job(1), job(2))
+    for crashes in range(3):
+        consumer = transport.open(queue)
+        suspect, innocent = consumer.reserve(2, 0)
+        counter = consumer.crash_counter
+        assert (counter.read(suspect), counter.read(innocent)) == (crashes, 0)
+        counter.write(suspect, crashes + 1)
+        counter.write(innocent, 1)
+        counter.write(innocent, 0)
+        assert consumer.settle([Settlement(Action.RELEASE, suspect)]) == []
+        consumer.reserve(1, 0)
+        clock.now += 90
+        held = sorted(consumer.reserve(2, 0), key=lambda delivery: delivery.body)
+        assert [delivery.lapses for delivery in held] == [crashes + 1] * 2
+        assert consumer.settle([Settlement(Action.RELEASE, each) for each in held]) == []
+    assert consumer.settle(acks(consumer.reserve(2, 0))) == []
+
+
 def assert_store_works(url, prefix):
     ids = [f"message-{number}" for number in range(20)]
     with RedisStore(url, key_prefix=prefix) as store:

@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Literal
 
 import redis
@@ -15,7 +15,7 @@ from babelqueue.backends.redis.connections import Argument, failure
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import LeaseLostError
-from babelqueue.transports.consumer import Consumer
+from babelqueue.transports.consumer import Consumer, CrashCounter
 from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.layouts import Place
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES, batches, token_stem
@@ -49,6 +49,30 @@ class _Route(Struct, frozen=True, gc=False):
 _ACK = _Route("finish")
 
 
+class _CrashCounts(CrashCounter):
+    """Kept beside the counts of lease expiries, and removed with them."""
+
+    def __init__(self, settings: Settings, queue: str) -> None:
+        self._settings = settings
+        self._queue = queue
+
+    def read(self, delivery: Delivery) -> int:
+        return self._run(delivery.receipt.member)
+
+    def write(self, delivery: Delivery, count: int) -> None:
+        self._run(delivery.receipt.member, count)
+
+    def _run(self, *arguments: Argument) -> int:
+        layout = self._settings.layout
+        try:
+            with closing(self._settings.connect()) as connection:
+                return int(
+                    connection.run(layout.scripts.crashes, layout.keys(self._queue), *arguments)
+                )
+        except redis.RedisError as error:
+            raise failure("count crashes on", self._queue, error) from None
+
+
 class RedisConsumer(Consumer):
     has_lasting_receipts = True
 
@@ -59,6 +83,7 @@ class RedisConsumer(Consumer):
         self._keys = settings.layout.keys(queue)
         self._connection = settings.connect()
         self._watcher = settings.connect()
+        self.crash_counter = _CrashCounts(settings, queue)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         give_up = time.monotonic() + wait

@@ -28,6 +28,7 @@ class Scripts:
         self.scan = _load("common", *layout, "scan")
         self.purge = _load("common", *layout, "purge")
         self.count = _load("common", *layout, "count")
+        self.crashes = _load("common", *layout, "crashes")
         self.push = _load("common", "push")
 
 

@@ -3,6 +3,11 @@
 -- Lua has no rollback, so a message is always written to its new place before it leaves the old.
 -- Callers pass at most 1,000 messages, well within what `unpack` can spread.
 
+-- The :lapses hash counts a message's lease expiries under its fingerprint, and its crashes under
+-- this prefix and its fingerprint.
+local CRASHES_PREFIX = 'crashes:'
+local COUNTS_KEPT_SECONDS = 7 * 24 * 3600
+
 -- `companion` is :processing in the list layout and :notify in Laravel's.
 local function queue_keys()
   return {ready = KEYS[1], leases = KEYS[2], delayed = KEYS[3], companion = KEYS[4], lapses = KEYS[5]}

@@ -1,7 +1,5 @@
 -- Moves what has fallen due to the ready list, one bounded batch at a time.
 
-local LAPSES_KEPT_SECONDS = 7 * 24 * 3600
-
 -- The first members that are due, and how many more are.
 local function due_members(set, now, limit, max_bytes)
   local due = redis.call('ZCOUNT', set, '-inf', now)
@@ -27,7 +25,7 @@ local function recover_lapsed(queue, now, limit, max_bytes)
   local lapsed = {} -- identical messages share a count, and one crash must add only one to it
   for _, value in ipairs(values) do lapsed[layout.fingerprint(value)] = true end
   for fingerprint in pairs(lapsed) do redis.call('HINCRBY', queue.lapses, fingerprint, 1) end
-  redis.call('EXPIRE', queue.lapses, LAPSES_KEPT_SECONDS)
+  redis.call('EXPIRE', queue.lapses, COUNTS_KEPT_SECONDS)
   return left
 end
 

@@ -41,7 +41,8 @@ redis.call('ZREM', queue.leases, unpack(members))
 layout.forget(queue, members)
 if fate == 'finish' and redis.call('HLEN', queue.lapses) > 0 then
   for _, member in ipairs(members) do
-    redis.call('HDEL', queue.lapses, layout.fingerprint(layout.value_of(member)))
+    local fingerprint = layout.fingerprint(layout.value_of(member))
+    redis.call('HDEL', queue.lapses, fingerprint, CRASHES_PREFIX .. fingerprint)
   end
 end
 return stale
