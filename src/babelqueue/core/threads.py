@@ -8,10 +8,11 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from babelqueue.core.forks import reset_after_fork
 
@@ -29,14 +30,18 @@ class ThreadPool:
         self._start_afresh()
         reset_after_fork(self._start_afresh)
 
-    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
-        future: Future[T] = Future()
+    def start(self, call: Callable[[], None]) -> None:
+        """`call` must not raise."""
         with self._lock:
             if self._unfinished >= self._threads and self._threads < self._limit:
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
                 self._threads += 1
             self._unfinished += 1
-        self._calls.put(partial(_run, future, function, arguments))
+        self._calls.put(call)
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        future: Future[T] = Future()
+        self.start(partial(_run, future, function, arguments))
         return future
 
     def _start_afresh(self) -> None:
@@ -62,8 +67,6 @@ def _run(future: Future[T], function: Callable[..., T], arguments: tuple[Any, ..
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(function(*arguments))
-        except StopIteration as error:  # An asyncio future refuses it, and would never finish.
-            future.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
         except BaseException as error:
             future.set_exception(error)
 
@@ -78,4 +81,26 @@ async def in_thread(pool: ThreadPool, function: Callable[..., T], *arguments: An
     """Await `function`, which sees the caller's context variables."""
     import asyncio
 
-    return await asyncio.wrap_future(pool.submit(copy_context().run, function, *arguments))
+    loop, context = asyncio.get_running_loop(), copy_context()
+    # An error comes back as a value, since a future refuses `StopIteration`.
+    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def deliver(outcome: tuple[Any, BaseException | None]) -> None:
+        if not done.cancelled():
+            done.set_result(outcome)
+
+    def call() -> None:
+        if done.cancelled():
+            return
+        try:
+            outcome: tuple[Any, BaseException | None] = context.run(function, *arguments), None
+        except BaseException as error:
+            outcome = None, error
+        with suppress(RuntimeError):  # The loop has ended.
+            loop.call_soon_threadsafe(deliver, outcome)
+
+    pool.start(call)
+    result, error = await done
+    if error is not None:
+        raise error
+    return cast(T, result)

@@ -43,7 +43,8 @@ class Buffer:
         return None
 
     def collect(self) -> list[Settlement]:
-        return _drain(self.finished.popleft, len(self.finished))
+        pop = self.finished.popleft
+        return [pop() for _ in range(len(self.finished))]
 
     def take_back(self, count: int) -> list[Delivery]:
         """Up to that many of the newest ready deliveries, oldest first."""
