@@ -30,6 +30,8 @@ from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.publisher import Publication, Publisher, Subscribers
 from babelqueue.publishing.stream import Stream
 from babelqueue.publishing.transaction import Transaction
+from babelqueue.state.base import StateStore
+from babelqueue.state.registry import configured_store, store_on
 from babelqueue.transports.base import Transport
 from babelqueue.transports.registry import transport_for
 from babelqueue.transports.session import Session
@@ -42,7 +44,6 @@ from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
     from babelqueue.schema import Schema, SchemaProvider, Schemas
-    from babelqueue.state.base import StateStore
     from babelqueue.transports.sqlite.storage import Storage
 
 log = logging.getLogger("babelqueue.worker")
@@ -82,6 +83,7 @@ class BabelQueue:
         broker_url: str | None = None,
         *,
         transport: Transport | None = None,
+        state: str | StateStore | None = None,
         queue: str = "default",
         concurrency: int = 1,
         on_unknown_urn: str = "fail",
@@ -136,6 +138,7 @@ class BabelQueue:
         url = default_url() if broker_url is None else broker_url
         self.transport = transport or transport_for(url)
         self.broker = transport.traits.name if transport else without_secrets(url)
+        self._state = configured_store(state)
         self.queue = check_queue_name(queue)
         self._dead_letter_queue = dead_letter_queue
         self._dead_letter_suffix = dead_letter_suffix
@@ -323,6 +326,8 @@ class BabelQueue:
             while self._receivers:
                 self._receivers.popitem()[1].close()
         self.transport.close()
+        if self._state:
+            self._state.close()
 
     def __enter__(self) -> Self:
         return self
@@ -330,8 +335,10 @@ class BabelQueue:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _store(self) -> "StateStore | None":
-        return None
+    def _store(self) -> StateStore | None:
+        if self._state is None and self.transport.backend:
+            self._state = store_on(self.transport.backend)
+        return self._state
 
     def _forget_consumers(self) -> None:
         self._workers: list[Worker] = []

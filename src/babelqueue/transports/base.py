@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Self
 
 from babelqueue import exceptions
+from babelqueue.backends import Backend
 from babelqueue.core.features import Feature, Traits
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import (
@@ -34,6 +35,8 @@ class Transport(ABC):
 
     traits: Traits
     admin: Admin
+    backend: Backend | None = None
+    """Set by a transport whose server can also be the app's state store."""
 
     def __init__(self) -> None:
         self._forget_raw_sessions()

@@ -40,7 +40,9 @@ class Database:
     _lock: threading.Lock
     _trim_at: float
 
-    def __init__(self, path: str | None, synchronous: str, busy_timeout: float) -> None:
+    def __init__(
+        self, path: str | None, synchronous: str = "FULL", busy_timeout: float = 30.0
+    ) -> None:
         """With no path, the database is in memory and lasts as long as this object."""
         self.path = path
         self.name = path or "the in-memory queue"
@@ -56,18 +58,20 @@ class Database:
         work: Callable[[Connection], T],
         *,
         writes: bool = False,
+        durable: bool = True,
         since: float | None = None,
         patience: float | None = None,
     ) -> T:
         """For a quick query, or one statement that writes. Tried again while the file is busy.
 
-        `since` is when the caller began to wait, if that was earlier.
+        `since` is when the caller began to wait, if that was earlier. Without `durable`, a
+        commit does not wait for the disk.
         """
         while True:
             with self._lock:
                 try:
                     connection = self._connected()
-                    result = work(connection)
+                    result = work(connection) if durable else self._unsynced(work, connection)
                     if writes:
                         self._after_commit(connection)
                     return result
@@ -152,6 +156,13 @@ class Database:
         self._inode: int | None = None
         self._checkpoint_above = wal.LIMIT
         self._trim_at = 0.0
+
+    def _unsynced(self, work: Callable[[Connection], T], connection: Connection) -> T:
+        connection.execute("PRAGMA synchronous = NORMAL")
+        try:
+            return work(connection)
+        finally:
+            connection.execute(f"PRAGMA synchronous = {self._synchronous}")
 
     def _connected(self) -> Connection:
         # Writes to a deleted or replaced file would succeed, and be lost.

@@ -76,6 +76,21 @@ MIGRATIONS: Sequence[Sequence[str]] = [
     ],
 ]
 
+# The state store adds its table on first use. That is no new version of the format, because a
+# release that does not know the table can still share the file.
+STATE_TABLE = """
+    CREATE TABLE IF NOT EXISTS state (
+        collection TEXT NOT NULL,
+        partition TEXT NOT NULL,
+        name TEXT NOT NULL,
+        expires_at REAL NOT NULL,
+        version BLOB NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (collection, partition, name)
+    );
+    CREATE INDEX IF NOT EXISTS state_by_expiry ON state (expires_at);
+"""
+
 
 def version_of(connection: sqlite3.Connection, name: str) -> int:
     """0 for a new file. Refuses another program's database, and one from a newer release."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from babelqueue.backends import Backend
 from babelqueue.backends.sqlite.committing import Committer
 from babelqueue.backends.sqlite.options import Options
 from babelqueue.core.features import Feature, Traits
@@ -23,6 +24,7 @@ class SqliteTransport(Transport):
         self._options = Options(url)
         self._database = self._options.database()
         self._committer = Committer(self._database, insert)
+        self.backend = Backend("sqlite", (self._database,))
         self.admin = SqliteAdmin(self._database)
         self.storage = Storage(self._database)
         self.traits = Traits(
