@@ -6,20 +6,20 @@ import click
 
 from babelqueue import __version__
 from babelqueue.cli import output
-from babelqueue.cli.by_hand import ack, pop, release
-from babelqueue.cli.config import config
-from babelqueue.cli.dead import dead
+from babelqueue.cli.commands.config import config
+from babelqueue.cli.commands.dead import dead
+from babelqueue.cli.commands.exec import exec_
+from babelqueue.cli.commands.health import health
+from babelqueue.cli.commands.maintain import backup, maintain, purge
+from babelqueue.cli.commands.peek import inspect, peek
+from babelqueue.cli.commands.pop import ack, pop, release
+from babelqueue.cli.commands.publish import publish
+from babelqueue.cli.commands.reinject import reinject
+from babelqueue.cli.commands.setup import setup
+from babelqueue.cli.commands.stats import size, stats
+from babelqueue.cli.commands.validate import validate
+from babelqueue.cli.commands.worker import worker
 from babelqueue.cli.errors import OneLineErrors
-from babelqueue.cli.exec import exec_
-from babelqueue.cli.health import health
-from babelqueue.cli.looking import inspect, peek
-from babelqueue.cli.publish import publish
-from babelqueue.cli.reinject import reinject
-from babelqueue.cli.setup import setup
-from babelqueue.cli.stats import size, stats
-from babelqueue.cli.upkeep import backup, maintain, purge
-from babelqueue.cli.validate import validate
-from babelqueue.cli.worker import worker
 
 
 @click.group(

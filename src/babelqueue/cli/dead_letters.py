@@ -12,8 +12,8 @@ from typing import Any
 
 from babelqueue import BabelQueue
 from babelqueue.cli import output
-from babelqueue.cli.brokers import connect, exists, need_queue
-from babelqueue.cli.looking import ready_messages
+from babelqueue.cli.commands.peek import ready_messages
+from babelqueue.cli.connection import connect, exists, need_queue
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
 from babelqueue.redrive import DeadLetter, describe
 

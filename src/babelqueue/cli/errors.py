@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from babelqueue.cli.shadowing import clash_behind
-from babelqueue.cli.terminal import printable
+from babelqueue.cli.escaping import printable
+from babelqueue.cli.module_shadowing import shadowing_error_for
 from babelqueue.exceptions import (
     BabelQueueError,
     ConfigurationError,
@@ -34,7 +34,7 @@ class OneLineErrors(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _reported(), _blaming_name_clashes():
+        with _reported(), _explaining_shadowed_modules():
             return super().invoke(ctx)
 
 
@@ -63,12 +63,12 @@ def _reported() -> Iterator[None]:
 
 
 @contextmanager
-def _blaming_name_clashes() -> Iterator[None]:
+def _explaining_shadowed_modules() -> Iterator[None]:
     """Around the whole command, because libraries import some modules only when first used."""
     try:
         yield
     except Exception as error:
-        if clash := clash_behind(error):
+        if clash := shadowing_error_for(error):
             raise clash from None
         raise
 

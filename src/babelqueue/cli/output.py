@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from babelqueue.cli.escaping import printable
 from babelqueue.cli.options import UNITS
-from babelqueue.cli.terminal import printable
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

@@ -120,7 +120,7 @@ def test_a_repeat_prints_the_first_id(cli):
 def test_a_file_gives_the_same_messages_however_it_was_saved(
     cli, broker, monkeypatch, text, read_bytes
 ):
-    monkeypatch.setattr("babelqueue.cli.files._READ_BYTES", read_bytes)
+    monkeypatch.setattr("babelqueue.cli.publishing.json_files._READ_BYTES", read_bytes)
     (cli.folder / "f").write_bytes(text.encode())
     assert cli.json("publish", "urn:x", "--file", "f")["published"] == 2
     assert stored_data(broker) == [{"n": 1}, {"s": "é\u2028]"}]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babelqueue.cli import options, output
+from babelqueue.cli.commands.maintain import report_deletion
 from babelqueue.cli.output import age
-from babelqueue.cli.upkeep import report_deletion
 from babelqueue.exceptions import MessageNotFoundError, TransportError
 
 if TYPE_CHECKING:
@@ -98,8 +98,8 @@ def show(message_id: str | None, raw: bool, as_json: bool, **choice: Any) -> Non
     Example:
       babelqueue dead show --queue orders --reason poison --raw > body.bin
     """
-    from babelqueue.cli.bodies import body_fields, show_message
     from babelqueue.cli.dead_letters import fields_of, opened
+    from babelqueue.cli.message_output import body_fields, show_message
 
     if raw and as_json:
         raise click.UsageError("give --raw or --json, not both")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import connect
+from babelqueue.cli.connection import connect
 
 if TYPE_CHECKING:
     from babelqueue.publishing.options import PublishOptions
@@ -59,7 +59,7 @@ def publish(
       babelqueue publish urn:shop:orders:created '{"order_id": 7}' --queue orders
       babelqueue publish urn:shop:orders:created --file orders.jsonl --delay 10m
     """
-    from babelqueue.cli.sending import FromEnvelopes, FromPayloads, send_file
+    from babelqueue.cli.publishing.sending import FromEnvelopes, FromPayloads, send_file
 
     if raw:
         if text is not None or any(given[name] for name in ("trace_id", "meta", "id")):
@@ -76,16 +76,16 @@ def publish(
 
     chosen = cast("PublishOptions", {name: it for name, it in given.items() if it is not None})
     with connect(url, queue=queue, create=True) as app:
-        maker = FromEnvelopes(app, chosen) if raw else FromPayloads(app, urn or "", chosen)
+        builder = FromEnvelopes(app, chosen) if raw else FromPayloads(app, urn or "", chosen)
         if text is not None:
-            message = maker.make(text)
+            message = builder.make(text)
             app.transport.send([message])
             outcome = {"queue": queue, "published": int(not message.is_repeat)}
             with output.optional():
                 output.report(as_json, outcome | {"id": message.summary.id}, message.summary.id)
             return
         source = file or cast(io.BufferedIOBase, sys.stdin.buffer)
-        sent = send_file(app.transport, maker, source)
+        sent = send_file(app.transport, builder, source)
     if not (sent or file):
         raise click.UsageError(_NOTHING_TO_SEND)
     sentence = f"Published {output.plural(sent, 'message')} to {queue}"

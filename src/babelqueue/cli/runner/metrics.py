@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from babelqueue import BabelQueue
-from babelqueue.cli.production.reports import Family
+from babelqueue.cli.runner.status_reports import MetricFamily
 from babelqueue.exceptions import missing_extra
 
 try:
@@ -17,12 +17,12 @@ except ModuleNotFoundError as error:
 from babelqueue.otel.instrumentation import measure_app
 
 
-def measure(app: BabelQueue) -> Callable[[], list[Family]]:
+def measure(app: BabelQueue) -> Callable[[], list[MetricFamily]]:
     measure_app(app, MeterProvider([PrometheusMetricReader()]))
     return _collect
 
 
-def exposition(by_process: Mapping[int, Sequence[Family]]) -> bytes:
+def exposition(by_process: Mapping[int, Sequence[MetricFamily]]) -> bytes:
     merged: dict[str, Metric] = {}
     for process, families in by_process.items():
         for family in families:
@@ -30,17 +30,19 @@ def exposition(by_process: Mapping[int, Sequence[Family]]) -> bytes:
             metric = merged.setdefault(family.name, empty)
             for name, labels, value in family.samples:
                 metric.add_sample(name, labels | {"process": str(process)}, value)
-    return generate_latest(_Gathered(merged.values()))
+    return generate_latest(_StaticCollector(merged.values()))
 
 
-def _collect() -> list[Family]:
+def _collect() -> list[MetricFamily]:
     return [
-        Family(m.name, m.documentation, m.type, [(s.name, s.labels, s.value) for s in m.samples])
+        MetricFamily(
+            m.name, m.documentation, m.type, [(s.name, s.labels, s.value) for s in m.samples]
+        )
         for m in REGISTRY.collect()
     ]
 
 
-class _Gathered(Collector):
+class _StaticCollector(Collector):
     def __init__(self, metrics: Iterable[Metric]) -> None:
         self._metrics = metrics
 

@@ -1,4 +1,4 @@
-"""A program as the handler of every URN."""
+"""The handler behind `babelqueue exec`: it runs a program for each message."""
 
 import os
 import shutil
@@ -13,8 +13,8 @@ from typing import IO, TextIO
 import click
 
 from babelqueue import BabelQueue
-from babelqueue.cli import guardian
-from babelqueue.cli.terminal import printable
+from babelqueue.cli.escaping import printable
+from babelqueue.cli.runner import exec_reaper
 from babelqueue.core.context import Call, Postpone, current_call
 from babelqueue.envelope.records import MAX_ERROR_CHARACTERS
 from babelqueue.envelope.summary import summary_of
@@ -26,7 +26,7 @@ class ProgramError(Exception):
     """The program failed, or ran out of time."""
 
 
-class Program:
+class ExecHandler:
     def __init__(self, app: BabelQueue, command: Sequence[str], timeout: float | None) -> None:
         self._app = app
         self._command = command
@@ -37,12 +37,12 @@ class Program:
     def serve(self, queues: Sequence[str], burst: bool) -> None:
         self._app.register("*", self._handle)
         self._app.routes.catch_all = self._app.routes.pop("*")
-        watch = [sys.executable, "-I", "-S", guardian.__file__]
+        command = [sys.executable, "-I", "-S", exec_reaper.__file__]
         with subprocess.Popen(
-            watch, stdin=subprocess.PIPE, bufsize=0, start_new_session=True
-        ) as watcher:
-            assert watcher.stdin
-            self._guardian = watcher.stdin
+            command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+        ) as reaper:
+            assert reaper.stdin
+            self._reaper = reaper.stdin
             self._app.run(queues, burst=burst)
         if self._cannot_start:
             raise click.ClickException(self._cannot_start)
@@ -59,8 +59,8 @@ class Program:
                 raise ProgramError("\n".join(filter(None, (fault, _tail(stderr), _tail(stdout)))))
             # The work is done, so a closed pipe of ours must not make it run again.
             with self._printing, suppress(OSError):
-                _pass_on(stdout, sys.stdout)
-                _pass_on(stderr, sys.stderr)
+                _copy_output(stdout, sys.stdout)
+                _copy_output(stderr, sys.stderr)
 
     def _start(
         self, call: Call, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]
@@ -94,23 +94,23 @@ class Program:
 
     def _wait_for(self, process: subprocess.Popen[bytes]) -> str:
         """What went wrong, or ""."""
-        self._tell_guardian(process)
+        self._tell_reaper(process)
         try:
             status = process.wait(self._timeout)
         except subprocess.TimeoutExpired:
-            guardian.kill_with_children(process.pid)
+            exec_reaper.kill_with_children(process.pid)
             process.wait()
             return f"killed after its timeout of {self._timeout:g} s"
         finally:
-            self._tell_guardian(process)
+            self._tell_reaper(process)
         if status < 0:
             return f"killed by signal {-status}"
         return f"exit status {status}" if status else ""
 
-    def _tell_guardian(self, process: subprocess.Popen[bytes]) -> None:
-        # Losing the guardian must not fail a message whose program has run.
+    def _tell_reaper(self, process: subprocess.Popen[bytes]) -> None:
+        # Losing the reaper must not fail a message whose program has run.
         with suppress(OSError, ValueError):
-            self._guardian.write(b"%d\n" % process.pid)
+            self._reaper.write(b"%d\n" % process.pid)
 
 
 def _tail(file: IO[bytes]) -> str:
@@ -118,7 +118,7 @@ def _tail(file: IO[bytes]) -> str:
     return file.read(_TAIL_BYTES).decode(errors="replace").strip()
 
 
-def _pass_on(file: IO[bytes], stream: TextIO) -> None:
+def _copy_output(file: IO[bytes], stream: TextIO) -> None:
     file.seek(0)
     if stream.isatty():
         for line in file:

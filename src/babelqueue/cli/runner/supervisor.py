@@ -18,8 +18,8 @@ import time
 from collections.abc import Sequence
 from types import FrameType
 
-from babelqueue.cli.production.child import BROKER_FAILED, RECYCLED
-from babelqueue.cli.production.reports import Report
+from babelqueue.cli.runner.child import BROKER_FAILED, RECYCLED
+from babelqueue.cli.runner.status_reports import Report
 from babelqueue.core.backoff import ErrorBackoff
 from babelqueue.worker.pump import STALLED_AFTER
 
@@ -27,7 +27,7 @@ log = logging.getLogger("babelqueue.supervisor")
 
 _WORKER = (sys.executable, "-m", "babelqueue", "worker")
 LONGEST_BACKOFF = 30.0
-SETTLED_AFTER = 10.0
+STABLE_AFTER = 10.0
 """A process that has run for this long starts its backoff afresh."""
 
 
@@ -41,7 +41,7 @@ class _Slot:
         self.backoff = ErrorBackoff(LONGEST_BACKOFF)
 
     def start(self, arguments: Sequence[str]) -> None:
-        self._line, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
                 [*_WORKER, f"--supervisor={theirs.fileno()}", *arguments],
@@ -49,15 +49,15 @@ class _Slot:
                 pass_fds=[theirs.fileno()],
             )
         self.start_at, self.report = time.monotonic(), None
-        threading.Thread(target=self._listen, args=[self._line], daemon=True).start()
+        threading.Thread(target=self._listen, args=[self._socket], daemon=True).start()
 
     def ask_to_stop(self) -> None:
         with contextlib.suppress(OSError):
-            self._line.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_WR)
 
-    def _listen(self, line: socket.socket) -> None:
+    def _listen(self, channel: socket.socket) -> None:
         ended = contextlib.suppress(EOFError, OSError, pickle.UnpicklingError)
-        with line, line.makefile("rb") as reports, ended:
+        with channel, channel.makefile("rb") as reports, ended:
             while True:
                 self.report, self.reported_at = pickle.load(reports), time.monotonic()
                 self.has_reported = True
@@ -77,10 +77,10 @@ class Supervisor:
             signal.signal(number, self._stop)
         for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
-                signal.signal(number, self._pass_on)
+                signal.signal(number, self._forward_signal)
         while not all(slot.is_finished for slot in self._slots):
             for slot in self._slots:
-                self._tend(slot)
+                self._supervise(slot)
             time.sleep(0.05)
         return self._status
 
@@ -96,7 +96,7 @@ class Supervisor:
             if slot.process and (report := slot.report)
         }
 
-    def _tend(self, slot: _Slot) -> None:
+    def _supervise(self, slot: _Slot) -> None:
         if slot.process is None:
             slot.is_finished |= self._stopping
             # The rest wait for the first, so that a broken app is reported once.
@@ -117,7 +117,7 @@ class Supervisor:
             self._stopping = True
             self._status = self._status or (max(status, 1) if failed else 0)
         elif failed:
-            if time.monotonic() - slot.start_at > SETTLED_AFTER:
+            if time.monotonic() - slot.start_at > STABLE_AFTER:
                 slot.backoff.failures = 0
             wait = slot.backoff.next_wait()
             how = f"status {status}" if status > 0 else f"signal {-status}"
@@ -129,11 +129,11 @@ class Supervisor:
 
     def _stop(self, number: int, frame: FrameType | None) -> None:
         if self._stopping:
-            self._pass_on(signal.SIGKILL, frame)
+            self._forward_signal(signal.SIGKILL, frame)
             os._exit(128 + number)
         self._stopping = True
 
-    def _pass_on(self, number: int, frame: FrameType | None) -> None:
+    def _forward_signal(self, number: int, frame: FrameType | None) -> None:
         for slot in self._slots:
             if slot.process:
                 slot.process.send_signal(number)

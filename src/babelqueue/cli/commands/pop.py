@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import connect, need_queue
+from babelqueue.cli.connection import connect, need_queue
 from babelqueue.exceptions import BabelQueueError, LeaseLostError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def pop(url: str, queue: str, then_ack: bool, wait: float | None, as_json: bool)
     Example:
       babelqueue pop --queue orders
     """
-    from babelqueue.cli.bodies import message_fields, show_message
+    from babelqueue.cli.message_output import message_fields, show_message
 
     with _consumer(url, queue, needs_receipts=not then_ack) as (app, consumer):
         if wait is None:

@@ -6,9 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import chosen_queues, connect, exists, need_queue, storage_of, warn_of
+from babelqueue.cli.commands.stats import OVERDUE_ADVICE, Sample, sample
+from babelqueue.cli.connection import (
+    chosen_queues,
+    connect,
+    exists,
+    need_queue,
+    storage_of,
+    warn_of,
+)
 from babelqueue.cli.errors import FAILURE, one_line
-from babelqueue.cli.stats import OVERDUE_ADVICE, Sample, sample
 from babelqueue.exceptions import TransportError
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ def validate(file: io.BufferedIOBase, url: str, queue: str, as_json: bool) -> No
     valid = invalid = 0
     problems: list[dict[str, object]] = []
     with output.progress("Checking") as advance:
-        for line, problem in _verdicts(file, url, queue):
+        for line, problem in _problems_by_line(file, url, queue):
             advance(1)
             valid += not problem
             invalid += bool(problem)
@@ -45,11 +45,11 @@ def validate(file: io.BufferedIOBase, url: str, queue: str, as_json: bool) -> No
         raise click.exceptions.Exit(FAILURE)
 
 
-def _verdicts(file: io.BufferedIOBase, url: str, queue: str) -> Iterator[tuple[int, str]]:
+def _problems_by_line(file: io.BufferedIOBase, url: str, queue: str) -> Iterator[tuple[int, str]]:
     """Each body's line, and its problem or ""."""
     from babelqueue import BabelQueue
-    from babelqueue.cli.files import BadLineError, Records
-    from babelqueue.cli.sending import FromEnvelopes
+    from babelqueue.cli.publishing.json_files import BadLineError, Records
+    from babelqueue.cli.publishing.sending import FromEnvelopes
 
     with BabelQueue(url, queue=queue) as app:
         make = FromEnvelopes(app, {}).make

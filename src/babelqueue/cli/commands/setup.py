@@ -3,7 +3,7 @@
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import connect, warn_of
+from babelqueue.cli.connection import connect, warn_of
 
 
 @click.command()

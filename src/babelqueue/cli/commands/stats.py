@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import chosen_queues, connect, need_queue
+from babelqueue.cli.connection import chosen_queues, connect, need_queue
 from babelqueue.cli.errors import one_line
 from babelqueue.exceptions import TransportError, UnsupportedError
 

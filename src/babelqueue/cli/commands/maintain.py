@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import connect, need_queue, need_storage
+from babelqueue.cli.connection import connect, need_queue, need_storage
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.brokers import connect, exists, need_queue, need_storage, storage_of
+from babelqueue.cli.connection import connect, exists, need_queue, need_storage, storage_of
 from babelqueue.exceptions import MessageNotFoundError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
     Example:
       babelqueue peek --queue orders --limit 5
     """
-    from babelqueue.cli.bodies import message_fields, row_of
+    from babelqueue.cli.message_output import message_fields, row_of
 
     with connect(url, queue=queue) as app, closing(_in_state(app, state)) as found:
         if app.transport.traits.counts_receives and not use_attempts:
@@ -72,7 +72,7 @@ def inspect(message_id: str, url: str, use_attempts: bool, as_json: bool, **queu
     Example:
       babelqueue inspect 0b4e7a0e-5fe1-4c5e-9d57-3f6a1c2d8e90 --queue orders
     """
-    from babelqueue.cli.bodies import show_message
+    from babelqueue.cli.message_output import show_message
 
     with connect(url, **queues) as app:
         need_queue(app, queue := app.queue)
@@ -112,7 +112,7 @@ def _in_state(app: "BabelQueue", state: str) -> Generator["Delivery | StoredMess
 
 
 def _find(app: "BabelQueue", queue: str, message_id: str) -> dict[str, Any] | None:
-    from babelqueue.cli.bodies import message_fields
+    from babelqueue.cli.message_output import message_fields
     from babelqueue.envelope.summary import summarize
 
     fields: dict[str, Any] = {"id": message_id, "queue": queue, "state": "ready"}

@@ -9,9 +9,9 @@ import click
 
 from babelqueue import BabelQueue
 from babelqueue.cli import output
-from babelqueue.cli.bodies import readable
-from babelqueue.cli.files import BadLineError, Record, in_batches
-from babelqueue.cli.payloads import parse_payload
+from babelqueue.cli.message_output import readable
+from babelqueue.cli.publishing.json_files import BadLineError, Record, in_batches
+from babelqueue.cli.publishing.json_payloads import parse_payload
 from babelqueue.core.messages import Outgoing
 from babelqueue.core.validation import check_headers
 from babelqueue.envelope.summary import summary_of
@@ -22,7 +22,7 @@ from babelqueue.publishing.publisher import Publication
 from babelqueue.transports.base import Transport
 
 
-class Maker(ABC):
+class MessageBuilder(ABC):
     """From a JSON text to a message that the broker can carry."""
 
     @abstractmethod
@@ -39,7 +39,7 @@ class Maker(ABC):
         list(self.each(records))
 
 
-class FromPayloads(Maker):
+class FromPayloads(MessageBuilder):
     def __init__(self, app: BabelQueue, urn: str, options: PublishOptions) -> None:
         self._messages = Publication(app.publisher, urn, app.queue, options).messages
 
@@ -54,7 +54,7 @@ class FromPayloads(Maker):
         super().check(records)
 
 
-class FromEnvelopes(Maker):
+class FromEnvelopes(MessageBuilder):
     def __init__(self, app: BabelQueue, options: PublishOptions) -> None:
         key = options.get("key")
         self._app = app
@@ -72,16 +72,16 @@ class FromEnvelopes(Maker):
         return message
 
 
-def send_file(transport: Transport, maker: Maker, file: io.BufferedIOBase) -> int:
+def send_file(transport: Transport, builder: MessageBuilder, file: io.BufferedIOBase) -> int:
     """What can be read twice is checked first. Returns how many were sent."""
-    total = _check(maker, file) if file.seekable() else None
+    total = _check(builder, file) if file.seekable() else None
     sent = in_doubt = 0
 
     def send(records: list[Record]) -> None:
         nonlocal sent, in_doubt
         batch: list[Outgoing] = []
         try:
-            batch.extend(maker.each(records))
+            batch.extend(builder.each(records))
         finally:  # those before a bad line go too, so that the sender can resume there
             if in_doubt := len(batch):
                 transport.send(batch)
@@ -101,9 +101,9 @@ def send_file(transport: Transport, maker: Maker, file: io.BufferedIOBase) -> in
     return sent
 
 
-def _check(maker: Maker, file: io.BufferedIOBase) -> int:
+def _check(builder: MessageBuilder, file: io.BufferedIOBase) -> int:
     def check(records: list[Record]) -> None:
-        maker.check(records)
+        builder.check(records)
         advance(len(records))
 
     start = file.tell()

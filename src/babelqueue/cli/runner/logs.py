@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from babelqueue.cli.terminal import printable
+from babelqueue.cli.escaping import printable
 
 
 class _TextFormatter(logging.Formatter):

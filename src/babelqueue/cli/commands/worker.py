@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from babelqueue.cli.init_process import run_under_an_init
-from babelqueue.cli.logs import log_to_stderr
 from babelqueue.cli.options import count_option
+from babelqueue.cli.runner.logs import log_to_stderr
+from babelqueue.core.init_process import run_under_an_init
 
 if TYPE_CHECKING:
-    from babelqueue.cli.production.probes import Reports
+    from babelqueue.cli.runner.http_probes import Reports
 
 
 @click.command()
@@ -67,15 +67,15 @@ def worker(
     """
     run_under_an_init()
     if supervisor is None and (processes or max_messages or max_memory):
-        from babelqueue.cli.production.supervisor import Supervisor
+        from babelqueue.cli.runner.supervisor import Supervisor
 
         log_to_stderr(log_format)
         children = Supervisor(sys.argv[sys.argv.index("worker") + 1 :], processes or 1, burst=burst)
         _serve(http_host, http_port, children.reports)
         raise click.exceptions.Exit(children.run())
 
-    from babelqueue.cli.loading import load_app
-    from babelqueue.cli.production.reports import reporter
+    from babelqueue.cli.runner.app_loader import load_app
+    from babelqueue.cli.runner.status_reports import reporter
     from babelqueue.core.urls import without_secrets
 
     if url is not None:
@@ -90,14 +90,14 @@ def worker(
             app.run(queues, burst=burst, concurrency=concurrency)
             return
 
-        from babelqueue.cli.production.child import Child
+        from babelqueue.cli.runner.child import Child
 
         Child(app, supervisor, report, max_memory).run(queues, burst, concurrency, max_messages)
 
 
 def _serve(host: str, port: int | None, reports: Callable[[], "Reports"]) -> None:
     if port is not None:
-        from babelqueue.cli.production.probes import serve
+        from babelqueue.cli.runner.http_probes import serve
 
         port = serve(host, port, reports)
         logging.getLogger("babelqueue.worker").info("probes and metrics are on %s:%d", host, port)

@@ -11,7 +11,7 @@ from babelqueue.exceptions import ConfigurationError
 log = logging.getLogger("babelqueue.worker")
 
 
-class Family(Struct):
+class MetricFamily(Struct):
     """One Prometheus metric, with each sample's name, labels and value."""
 
     name: str
@@ -23,14 +23,14 @@ class Family(Struct):
 class Report(Struct):
     live: bool
     ready: bool
-    metrics: list[Family] | None = None
+    metrics: list[MetricFamily] | None = None
 
 
 def reporter(app: BabelQueue, *, with_metrics: bool) -> Callable[[], Report]:
     collect = None
     if with_metrics:
         try:
-            from babelqueue.cli.production.metrics import measure
+            from babelqueue.cli.runner.metrics import measure
 
             collect = measure(app)
         except ConfigurationError as error:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from babelqueue import BabelQueue
-from babelqueue.cli.production.reports import Report
+from babelqueue.cli.runner.status_reports import Report
 from babelqueue.core.signals import EXIT_GRACE
 from babelqueue.exceptions import TransportError
 
@@ -30,12 +30,12 @@ REPORT_EVERY = 0.5
 
 class Child:
     def __init__(
-        self, app: BabelQueue, line: int, report: Callable[[], Report], max_memory: int | None
+        self, app: BabelQueue, channel: int, report: Callable[[], Report], max_memory: int | None
     ) -> None:
         self._outgrew_its_memory = False
         self._app = app
-        self._line = socket.socket(fileno=line)
-        self._line.set_inheritable(False)
+        self._socket = socket.socket(fileno=channel)
+        self._socket.set_inheritable(False)
         self._report = report
         self._max_memory = max_memory
         if self._is_too_large():
@@ -46,7 +46,9 @@ class Child:
     def run(
         self, queues: Sequence[str], burst: bool, concurrency: int | None, max_messages: int | None
     ) -> None:
-        threading.Thread(target=self._keep_in_touch, name="babelqueue-child", daemon=True).start()
+        threading.Thread(
+            target=self._report_until_stopped, name="babelqueue-child", daemon=True
+        ).start()
         try:
             delivered = self._app.run(
                 queues,
@@ -61,11 +63,11 @@ class Child:
         if self._outgrew_its_memory or delivered == max_messages:
             raise click.exceptions.Exit(RECYCLED)
 
-    def _keep_in_touch(self) -> None:
+    def _report_until_stopped(self) -> None:
         with contextlib.suppress(OSError):
             while not self._outgrew_its_memory:
-                self._line.sendall(pickle.dumps(self._report()))
-                if select.select([self._line], [], [], REPORT_EVERY)[0]:
+                self._socket.sendall(pickle.dumps(self._report()))
+                if select.select([self._socket], [], [], REPORT_EVERY)[0]:
                     break
                 if self._is_too_large():
                     log.warning("replacing this process, which has reached %.0f MB", _megabytes())

@@ -8,7 +8,7 @@ from socketserver import ThreadingTCPServer
 
 import click
 
-from babelqueue.cli.production.reports import Report
+from babelqueue.cli.runner.status_reports import Report
 
 Reports = Mapping[int, Report]
 """By process number."""
@@ -57,7 +57,7 @@ def _answer(path: str, reports: Reports) -> tuple[int, bytes]:
             metrics = {n: each.metrics for n, each in reports.items() if each.metrics is not None}
             if not metrics:
                 return 503, b"no process has metrics yet; they need the extra [metrics]\n"
-            from babelqueue.cli.production.metrics import exposition
+            from babelqueue.cli.runner.metrics import exposition
 
             return 200, exposition(metrics)
     return 404, b"try /live, /ready or /metrics\n"

@@ -9,7 +9,7 @@ from types import ModuleType
 import click
 
 from babelqueue import BabelQueue
-from babelqueue.cli import shadowing
+from babelqueue.cli import module_shadowing
 
 
 def load_app(target: str) -> BabelQueue:
@@ -21,7 +21,7 @@ def load_app(target: str) -> BabelQueue:
     members = vars(_import(module_name))
     app = members.get(name)
     if not isinstance(app, BabelQueue):
-        shadowing.refuse_if_hidden(module_name.partition(".")[0])
+        module_shadowing.refuse_if_hidden(module_name.partition(".")[0])
         apps = [f"{module_name}:{key}" for key, it in members.items() if isinstance(it, BabelQueue)]
         remedy = f"use {' or '.join(apps)}" if apps else f"add {name} = BabelQueue(...) to it"
         raise click.UsageError(f"{module_name} has no BabelQueue named {name!r}; {remedy}")
@@ -42,12 +42,12 @@ def _import(module_name: str) -> ModuleType:
                 "write it as you would import it, without .py"
             ) from None
         raise click.ClickException(
-            f"importing {module_name} failed{_place(error, module_name)}: "
+            f"importing {module_name} failed{_location(error, module_name)}: "
             f"{type(error).__name__}: {error}"
         ) from None
 
 
-def _place(error: Exception, module_name: str) -> str:
+def _location(error: Exception, module_name: str) -> str:
     """The innermost line of the user's own code. A SyntaxError's text names its own."""
     own_package = module_name.partition(".")[0]
     place = ""

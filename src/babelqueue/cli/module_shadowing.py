@@ -14,15 +14,17 @@ from babelqueue.exceptions import ConfigurationError
 
 def refuse_if_hidden(name: str) -> None:
     """For a top-level module that was imported, if Python took its own in place of the user's."""
-    if (path := _namesake(name)) and not _is_in(path, getattr(sys.modules[name], "__file__", "")):
-        raise _clash(name, path)
+    if (path := _shadowing_file(name)) and not _is_in(
+        path, getattr(sys.modules[name], "__file__", "")
+    ):
+        raise _shadowing_error(name, path)
 
 
-def clash_behind(error: BaseException) -> ConfigurationError | None:
+def shadowing_error_for(error: BaseException) -> ConfigurationError | None:
     if os.getcwd() in sys.path:
         for name in _modules_involved(error):
-            if path := _namesake(name := name.partition(".")[0]):
-                return _clash(name, path)
+            if path := _shadowing_file(name := name.partition(".")[0]):
+                return _shadowing_error(name, path)
     return None
 
 
@@ -47,7 +49,7 @@ def _imported_by_libraries(error: BaseException) -> Iterator[str]:
         is_library_asking = not is_own and not name.startswith("importlib")
 
 
-def _namesake(name: str) -> str | None:
+def _shadowing_file(name: str) -> str | None:
     """The file or package in the working folder that has this standard module's name."""
     if name not in sys.stdlib_module_names:
         return None
@@ -61,7 +63,7 @@ def _is_in(path: str, file: str | None) -> bool:
     return path in (file, os.path.dirname(file or ""))
 
 
-def _clash(name: str, path: str) -> ConfigurationError:
+def _shadowing_error(name: str, path: str) -> ConfigurationError:
     return ConfigurationError(
         f"{path} has the name of Python's own module {name!r}, and only one of the two can be "
         "imported; rename yours"

@@ -40,10 +40,10 @@ def exec_(
     """
     import shutil
 
-    from babelqueue.cli.brokers import connect
-    from babelqueue.cli.init_process import run_under_an_init
-    from babelqueue.cli.logs import log_to_stderr
-    from babelqueue.cli.programs import Program
+    from babelqueue.cli.connection import connect
+    from babelqueue.cli.runner.exec_handler import ExecHandler
+    from babelqueue.cli.runner.logs import log_to_stderr
+    from babelqueue.core.init_process import run_under_an_init
 
     if not shutil.which(command[0]):
         raise click.UsageError(f"{command[0]!r} is not a program; check its path and its mode")
@@ -52,4 +52,4 @@ def exec_(
     run_under_an_init()
     log_to_stderr("json" if as_json else "text")
     with connect(url, create=True, **app_options) as app:
-        Program(app, command, timeout).serve(queues, burst)
+        ExecHandler(app, command, timeout).serve(queues, burst)

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import click
 
-from babelqueue.cli.logs import log_to_stderr
 from babelqueue.cli.options import json_option, queues_option, url_option
+from babelqueue.cli.runner.logs import log_to_stderr
 
 _TIME_TO_STOP = 60.0
 """Longer than a broker gets to confirm the last copies."""

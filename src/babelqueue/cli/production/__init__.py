@@ -1,1 +1,0 @@
-"""What `babelqueue worker` adds around an app: processes, probes and metrics."""

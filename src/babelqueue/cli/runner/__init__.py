@@ -1,0 +1,1 @@
+"""What `worker` and `exec` add around an app: loading, logs, processes, probes and metrics."""
