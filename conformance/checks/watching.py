@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from babelqueue import InMemoryTransport
-from babelqueue.core.messages import Delivery, Failure, Outgoing, Settlement
+from babelqueue.core.messages import Delivery, Duplicates, Failure, Outgoing, Settlement
 from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 
@@ -21,9 +21,9 @@ class Watched(InMemoryTransport):
         """Have that broker's traits, and deliver what its projection made of a message."""
         self.traits, self.stand_in = broker.traits, delivery
 
-    def send(self, messages: Sequence[Outgoing]) -> None:
+    def send(self, messages: Sequence[Outgoing]) -> Duplicates:
         self.sent += messages
-        super().send(messages)
+        return super().send(messages)
 
     def open(self, queue: str) -> Consumer:
         return _WatchedConsumer(super().open(queue), self)

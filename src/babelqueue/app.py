@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from babelqueue.core.backoff import BackoffFunction, BackoffOptions
+from babelqueue.core.features import Feature
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.hooks import EventName, Hook, middleware_for
 from babelqueue.core.middleware import Chain
@@ -25,16 +26,17 @@ from babelqueue.core.routes import (
 from babelqueue.core.signatures import Handler
 from babelqueue.core.urls import default_url, without_secrets
 from babelqueue.core.validation import check_count, check_queue_name
-from babelqueue.exceptions import ConfigurationError, TransportError, UnsupportedError, seconds
+from babelqueue.exceptions import ConfigurationError, TransportError, seconds
+from babelqueue.publishing.bulk import BulkPublish
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.publisher import Publication, Publisher, Subscribers
-from babelqueue.publishing.stream import Stream
 from babelqueue.publishing.transaction import Transaction
 from babelqueue.state.base import StateStore
 from babelqueue.state.registry import configured_store, store_on
 from babelqueue.transports.base import Transport
 from babelqueue.transports.registry import transport_for
 from babelqueue.transports.session import Session
+from babelqueue.transports.storage import Storage
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.receiving import Receiver, Receiving
@@ -44,7 +46,6 @@ from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
     from babelqueue.schema import Schema, SchemaProvider, Schemas
-    from babelqueue.transports.sqlite.storage import Storage
 
 log = logging.getLogger("babelqueue.worker")
 
@@ -178,8 +179,7 @@ class BabelQueue:
     def publish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
         """Return the message's id once the broker has it."""
         messages = Publication(self.publisher, urn, self.queue, options).messages(data)
-        self.publisher.send(messages)
-        return messages[0].summary.id
+        return self.publisher.send(messages).get(0) or messages[0].summary.id
 
     def publish_with_headers(
         self,
@@ -197,12 +197,11 @@ class BabelQueue:
     ) -> list[str]:
         """Stream `payloads` in confirmed batches. An error's `published` says how far it got."""
         publication = Publication(self.publisher, urn, self.queue, options)
-        return Stream(publication, payloads).send_all(payloads)
+        return BulkPublish(publication, payloads).send_all(payloads)
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
         messages = Publication(self.publisher, urn, self.queue, options).messages(data)
-        await self.publisher.send_async(messages)
-        return messages[0].summary.id
+        return (await self.publisher.send_async(messages)).get(0) or messages[0].summary.id
 
     async def apublish_many(
         self,
@@ -211,7 +210,7 @@ class BabelQueue:
         **options: Unpack[PublishOptions],
     ) -> list[str]:
         publication = Publication(self.publisher, urn, self.queue, options)
-        return await Stream(publication, payloads).send_all_async(payloads)
+        return await BulkPublish(publication, payloads).send_all_async(payloads)
 
     def transaction(self, *, ack: bool = False) -> Transaction:
         """A block whose publishes commit together; with `ack`, with the handled message's ack."""
@@ -301,14 +300,10 @@ class BabelQueue:
         return Stats(**asdict(counts), dead=dead)
 
     @property
-    def storage(self) -> "Storage":
-        """The embedded queue's messages, workers and upkeep."""
-        from babelqueue.transports.sqlite import SqliteTransport
-
-        if not isinstance(self.transport, SqliteTransport):
-            raise UnsupportedError(
-                f"storage is the embedded queue's; this is {self.transport.traits.name}"
-            )
+    def storage(self) -> Storage:
+        """The messages, workers and upkeep of a queue that is kept in a database."""
+        if self.transport.storage is None:
+            raise self.transport.traits.unsupported(Feature.BROWSING, "storage")
         return self.transport.storage
 
     def dead_letter_queue_of(self, queue: str) -> str:

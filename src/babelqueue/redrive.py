@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from babelqueue.core.features import Feature
-from babelqueue.core.messages import REASON_HEADER, Delivery, Outgoing
+from babelqueue.core.messages import NO_DUPLICATES, REASON_HEADER, Delivery, Outgoing
 from babelqueue.core.signatures import is_async
 from babelqueue.core.validation import check_queue_name
 from babelqueue.envelope import records
@@ -229,19 +229,18 @@ def _move(
     bypass: bool,
 ) -> Iterator[RedriveItem]:
     """What was confirmed leaves and is reported even if the rest fails, so it is not sent twice."""
-    confirmed, failure = list(copies), None
+    confirmed, failure, duplicates = list(copies), None, NO_DUPLICATES
     try:
         if copies:
-            scan.forward(copies, transport)
+            duplicates = scan.forward(copies, transport) or NO_DUPLICATES
     except PublishError as error:
         failure, unconfirmed = error, set(error.unconfirmed or range(len(copies)))
         confirmed = [delivery for at, delivery in enumerate(copies) if at not in unconfirmed]
         for delivery in copies.keys() - confirmed:
             items[delivery].why_skipped = "its copy was not confirmed"
-    for delivery in confirmed:
-        if copies[delivery].is_repeat:
-            items[delivery].why_skipped = _NAME_IN_USE
-    if confirmed := [delivery for delivery in confirmed if not copies[delivery].is_repeat]:
+    for position in duplicates:
+        items[confirmed[position]].why_skipped = _NAME_IN_USE
+    if confirmed := [delivery for at, delivery in enumerate(confirmed) if at not in duplicates]:
         scan.remove(confirmed)
     for delivery in confirmed:
         items[delivery].redriven, items[delivery].bypassed = True, bypass

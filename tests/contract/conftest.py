@@ -1,6 +1,7 @@
 import pytest
 
-from babelqueue.testing.contract.rig import LONG_LEASE
+from babelqueue.testing.contract.rig import LONG_LEASE, require_features
+from babelqueue.transports.registry import transport_for
 from tests.contract.brokers import BROKERS
 from tests.contract.stage import Stage
 from tests.servers.proxy import Proxy
@@ -15,9 +16,13 @@ def broker_class(request):
 
 
 @pytest.fixture
-def broker(broker_class, server_url, tmp_path):
+def broker(request, broker_class, server_url, tmp_path):
     server = broker_class.server
-    return broker_class(server_url(server) if server else broker_class.address_in(tmp_path))
+    broker = broker_class(server_url(server) if server else broker_class.address_in(tmp_path))
+    if hasattr(request.function, "features"):  # Checked here, before a queue is created.
+        with transport_for(broker.url(LONG_LEASE)) as transport:
+            require_features(request, transport)
+    return broker
 
 
 @pytest.fixture

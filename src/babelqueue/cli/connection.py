@@ -11,7 +11,7 @@ from babelqueue.exceptions import TransportError, UnsupportedError
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
-    from babelqueue.transports.sqlite.storage import Storage
+    from babelqueue.transports.storage import Storage
 
 
 def connect(url: str, *, create: bool = False, **app_options: Any) -> "BabelQueue":

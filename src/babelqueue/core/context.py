@@ -1,13 +1,13 @@
 """The message that is being handled, as everything that runs on its behalf sees it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from babelqueue.core.features import Traits
-from babelqueue.core.messages import Delivery, Settlement
+from babelqueue.core.messages import Delivery, Duplicates, Outgoing, Settlement
 from babelqueue.core.routes import Route
 from babelqueue.envelope.reading import Envelope
 from babelqueue.exceptions import LeaseLostError, Retry
@@ -32,6 +32,7 @@ class Source(Protocol):
     @property
     def transport(self) -> Broker: ...
     def settle_now(self, settlement: Settlement) -> None: ...
+    def ack_and_send(self, delivery: Delivery, messages: Sequence[Outgoing]) -> Duplicates: ...
 
 
 class Call(Struct, gc=False):

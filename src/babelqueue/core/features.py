@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from babelqueue.core.messages import Action
+from babelqueue.exceptions import UnsupportedError
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 
@@ -23,14 +24,23 @@ class Feature(StrEnum):
     """The caller can choose a message's id, and what happens if its queue already has that id."""
     ORDERED_KEYS = "ordered keys"
     """Messages that share a key are handed out in order, and to one consumer at a time."""
+    STRICT_KEY_ORDER = "strict key order"
+    """A message that is delayed, or waits for a retry, holds back later ones with its key."""
     BACKPRESSURE = "backpressure"
     """`send` waits for room in a queue that holds `EnqueueOptions.max_pending` messages."""
     ATOMIC_BATCHES = "atomic batches"
     """`send` commits all of its messages or none."""
     PUBLISH_WITH_ACK = "publishing with an ack"
-    """The new messages in `Settlement.also` are committed together with the ack."""
+    """`Consumer.ack_and_send` commits an ack and new messages together."""
     BROWSING = "browsing"
     """`Transport.storage` lists and reads messages in any state, without side effects."""
+
+
+_REMEDIES = {
+    Feature.ATOMIC_BATCHES: "publish through an outbox",
+    Feature.PUBLISH_WITH_ACK: "publish through an outbox",
+    Feature.BROWSING: "look with 'babelqueue peek'",
+}
 
 
 class Traits(Struct, frozen=True, kw_only=True):
@@ -56,3 +66,13 @@ class Traits(Struct, frozen=True, kw_only=True):
     """What becomes of poison when dead-lettering is off."""
     unrecorded_version: Action = Action.ACK
     """What becomes of an unsupported schema version when dead-lettering is off."""
+
+    def require(self, feature: Feature, needed_by: str) -> None:
+        if feature not in self.features:
+            raise self.unsupported(feature, needed_by)
+
+    def unsupported(self, feature: Feature, needed_by: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.name} does not support {feature}, which {needed_by} needs; "
+            f"{_REMEDIES.get(feature, 'leave it out')}, or use the embedded queue"
+        )

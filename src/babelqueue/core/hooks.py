@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from babelqueue.core.messages import Action, Outgoing, Settlement
+from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
 from babelqueue.core.middleware import Middleware
 from babelqueue.core.signatures import is_async
 from babelqueue.core.validation import check_choice
@@ -69,9 +69,11 @@ class _Hook(Middleware):
 class _PublishHook(_Hook):
     may_block = True
 
-    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
-        for message in () if error else messages:
-            if not message.is_repeat:
+    def published(
+        self, messages: Sequence[Outgoing], duplicates: Duplicates, error: BaseException | None
+    ) -> None:
+        for position, message in enumerate(() if error else messages):
+            if position not in duplicates:
                 self._fire(message.queue, message.summary, message.delay)
 
 

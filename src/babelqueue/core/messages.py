@@ -1,6 +1,6 @@
 """The values that cross between the worker and a transport."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import Enum
 from types import MappingProxyType
 from typing import Any
@@ -41,11 +41,24 @@ class Outgoing(Struct, gc=False):
     key: bytes | None = None
     delay: float = 0.0
     options: EnqueueOptions | None = None
-    is_repeat: bool = False
-    """Set by `send` if an earlier message stands in for it; `summary.id` is then that one's."""
 
     def __repr__(self) -> str:
         return f"<Outgoing {len(self.body)} bytes to {self.queue!r}>"
+
+
+Duplicates = Mapping[int, str]
+"""The messages of a send that were left out because of their `dedupe_key` or id.
+
+It maps each one's position in the batch to the id of the message that was there already.
+"""
+NO_DUPLICATES: Duplicates = MappingProxyType({})
+
+
+def duplicates_among(duplicates: Duplicates, start: int, count: int) -> Duplicates:
+    """One caller's part of a shared send, with positions counted from that caller's first."""
+    if not duplicates:
+        return NO_DUPLICATES
+    return {at: duplicates[start + at] for at in range(count) if start + at in duplicates}
 
 
 class Delivery(Struct, eq=False, gc=False):
@@ -82,7 +95,7 @@ class Action(Enum):
     RELEASE = "release"
     """Give it back unchanged after `delay`. With no delay it goes first, in the order given."""
     LEAVE = "leave"
-    """Stop holding it, and let its lease lapse."""
+    """Stop holding it, and let its lease expire."""
 
 
 class Settlement(Struct):
@@ -94,8 +107,6 @@ class Settlement(Struct):
     delay: float = 0.0
     error: str | None = None
     """Why the handler failed, for transports that can show it to an operator."""
-    also: Sequence[Outgoing] = ()
-    """New messages to commit with an ack, for transports with `Feature.PUBLISH_WITH_ACK`."""
     cause: BaseException | None = None
     """What the handler raised."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from babelqueue.core.context import Call
-from babelqueue.core.messages import Outgoing, Settlement
+from babelqueue.core.messages import Duplicates, Outgoing, Settlement
 from babelqueue.core.steps import Steps
 
 log = logging.getLogger("babelqueue.worker")
@@ -46,7 +46,9 @@ class Middleware:
         """True to take these messages over, and send them later or never."""
         return False
 
-    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
+    def published(
+        self, messages: Sequence[Outgoing], duplicates: Duplicates, error: BaseException | None
+    ) -> None:
         """After a send, whether or not the broker confirmed it."""
 
     def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
@@ -66,7 +68,7 @@ class Chain:
 
     publishing: list[Callable[[Draft, Encode], list[Outgoing]]]
     defer: list[Callable[[Sequence[Outgoing]], bool]]
-    published: list[Callable[[Sequence[Outgoing], BaseException | None], None]]
+    published: list[Callable[[Sequence[Outgoing], Duplicates, BaseException | None], None]]
     handling: list[Callable[[Call, dict[str, Any], Proceed], Steps]]
     settled: list[Callable[[str, Sequence[Settlement]], None]]
     running: list[Callable[[], AbstractContextManager[object]]]

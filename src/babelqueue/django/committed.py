@@ -2,18 +2,18 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from babelqueue.core.batching import BATCH_BYTES
-from babelqueue.core.messages import Outgoing
+from babelqueue.core.batching import batches
+from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.django.pending import COMMITTER, PendingStore
 from babelqueue.exceptions import DuplicateIdError, PublishError
 from babelqueue.outbox.sending import describe, unconfirmed
 from babelqueue.outbox.sources import while_renewing
+from babelqueue.publishing.bulk import BATCH_ITEMS
 from babelqueue.publishing.publisher import Publisher
-from babelqueue.publishing.stream import BATCH_ITEMS
 
 log = logging.getLogger("babelqueue.django")
 
@@ -25,6 +25,9 @@ class Saved(Struct):
     messages: Sequence[Outgoing]
     saved_at: float
 
+    def size(self) -> int:
+        return sum(len(message.body) for message in self.messages)
+
 
 Batch = dict[str, Outgoing]
 """The messages of one call to the broker, by their rows' ids."""
@@ -33,7 +36,8 @@ Batch = dict[str, Outgoing]
 def send_saved(publisher: Publisher, store: PendingStore, publishes: list[Saved]) -> None:
     """Never raises: the work is committed, and Django would skip its later callbacks."""
     failing: dict[str, Exception] = {}
-    for chunk in _chunks(publishes):
+    max_copies = max((len(saved.messages) for saved in publishes), default=1)
+    for chunk in batches(publishes, Saved.size, max(BATCH_ITEMS // max_copies, 1)):
         try:
             _Sending(publisher, store, failing).run(chunk)
         except Exception as error:
@@ -50,7 +54,7 @@ class _Sending:
         """A queue that has failed is not tried again, so that a commit waits for it only once."""
         self._finished: list[str] = []
         self._unsent: dict[Exception, list[str]] = {}
-        self._outcomes: list[tuple[list[Outgoing], Exception | None]] = []
+        self._outcomes: list[tuple[list[Outgoing], Duplicates, Exception | None]] = []
 
     def run(self, chunk: list[Saved]) -> None:
         store = self._store
@@ -58,11 +62,11 @@ class _Sending:
         # The lease ran while the transaction did, so a relay may be free to take the rows.
         is_stale = time.time() - chunk[0].saved_at > store.lease / 3
         held = store.reclaim(ids) if is_stale else set(ids)
-        rows = {id: message for batch in _batches(chunk, held) for id, message in batch.items()}
+        rows = {id: message for batch in _sends_of(chunk, held) for id, message in batch.items()}
         if behind := store.behind_their_key(rows):
             store.release(COMMITTER, behind, "an earlier message with its key is unsent", 0)
-        batches = _batches(chunk, held.difference(behind))
-        while_renewing(store, COMMITTER, ids, lambda: self._send_all(batches))
+        sends = _sends_of(chunk, held.difference(behind))
+        while_renewing(store, COMMITTER, ids, lambda: self._send_all(sends))
         try:
             store.mark_published(self._finished)
             for error, unsent in self._unsent.items():
@@ -70,11 +74,11 @@ class _Sending:
                 log.warning(text, len(unsent), describe(error))
                 store.release(COMMITTER, unsent, describe(error), 0)
         finally:
-            for messages, failure in self._outcomes:
-                self._publisher.announce(messages, failure)
+            for outcome in self._outcomes:
+                self._publisher.announce(*outcome)
 
-    def _send_all(self, batches: list[Batch]) -> None:
-        for batch in batches:
+    def _send_all(self, sends: list[Batch]) -> None:
+        for batch in sends:
             self._send(batch)
 
     def _send(self, batch: Batch) -> None:
@@ -84,16 +88,16 @@ class _Sending:
         if not batch:
             return
         try:
-            self._publisher.transport.send(list(batch.values()))
+            duplicates = self._publisher.transport.send(list(batch.values())) or NO_DUPLICATES
         except DuplicateIdError as error:
             log.error("a message was not published at the commit: %s", error)
-            self._outcomes.append((list(batch.values()), error))
+            self._outcomes.append((list(batch.values()), NO_DUPLICATES, error))
         except Exception as error:
             ids = list(batch)
             self._leave({ids[at]: batch.pop(ids[at]) for at in unconfirmed(error, len(ids))}, error)
-            self._outcomes.append((list(batch.values()), None))
+            self._outcomes.append((list(batch.values()), NO_DUPLICATES, None))
         else:
-            self._outcomes.append((list(batch.values()), None))
+            self._outcomes.append((list(batch.values()), duplicates, None))
         self._finished += batch
 
     def _leave(self, batch: Batch, error: Exception) -> None:
@@ -101,29 +105,16 @@ class _Sending:
         self._failing |= {message.queue: error for message in batch.values()}
         # Its positions count through the whole batch, of which this may be a part.
         reported = PublishError(str(error)) if isinstance(error, PublishError) else error
-        self._outcomes.append((list(batch.values()), reported))
+        self._outcomes.append((list(batch.values()), NO_DUPLICATES, reported))
 
 
-def _chunks(publishes: list[Saved]) -> Iterator[list[Saved]]:
-    chunk: list[Saved] = []
-    count = size = 0
-    for saved in publishes:
-        if count >= BATCH_ITEMS or size >= BATCH_BYTES:
-            yield chunk
-            chunk, count, size = [], 0, 0
-        chunk.append(saved)
-        count += len(saved.messages)
-        size += sum(len(message.body) for message in saved.messages)
-    yield chunk
-
-
-def _batches(chunk: list[Saved], held: set[str]) -> list[Batch]:
-    batches: list[Batch] = [{}]
+def _sends_of(chunk: list[Saved], held: set[str]) -> list[Batch]:
+    sends: list[Batch] = [{}]
     for saved in chunk:
         rows = {id: each for id, each in zip(saved.ids, saved.messages, strict=True) if id in held}
-        # A placement may be refused, and would take its whole batch with it.
+        # A message with enqueue options may be refused, which would fail its whole batch.
         if any(message.options for message in saved.messages):
-            batches += rows, {}
+            sends += rows, {}
         else:
-            batches[-1] |= rows
-    return batches
+            sends[-1] |= rows
+    return sends

@@ -18,7 +18,7 @@ from opentelemetry.trace import (
 from babelqueue import __version__
 from babelqueue.app import BabelQueue
 from babelqueue.core.context import Call
-from babelqueue.core.messages import Outgoing
+from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.core.middleware import Draft, Encode, Middleware, Proceed
 from babelqueue.core.steps import Steps
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
@@ -77,11 +77,14 @@ class _Tracing(Middleware):
         headers = propagation.headers_of(span) if self._transport.traits.headers else {}
         return [self._traced(message, span, headers) for message in messages]
 
-    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
-        for message, failure in with_failures(messages, error):
+    def published(
+        self, messages: Sequence[Outgoing], duplicates: Duplicates, error: BaseException | None
+    ) -> None:
+        for position, (message, failure) in enumerate(with_failures(messages, error)):
             # The copies for subscribers share a span, which the first of them ends.
             if isinstance(message, _Traced) and message.span and message.span.is_recording():
-                message.span.set_attribute(attributes.MESSAGE_ID, message.summary.id)
+                id = duplicates.get(position, message.summary.id)
+                message.span.set_attribute(attributes.MESSAGE_ID, id)
                 message.span.set_attribute(attributes.TRACE_ID, message.summary.trace_id)
                 spans.end(message.span, failure)
 

@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.metrics import Meter
 
 from babelqueue.core.context import Call
-from babelqueue.core.messages import Action, Outgoing, Settlement
+from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
 from babelqueue.core.middleware import Middleware, Proceed
 from babelqueue.core.steps import Steps
 from babelqueue.exceptions import PublishError
@@ -51,9 +51,11 @@ class Metrics(Middleware):
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
 
-    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
-        for message, failure in with_failures(messages, error):
-            if message.is_repeat:
+    def published(
+        self, messages: Sequence[Outgoing], duplicates: Duplicates, error: BaseException | None
+    ) -> None:
+        for position, (message, failure) in enumerate(with_failures(messages, error)):
+            if position in duplicates:
                 continue
             urn = message.summary.urn
             if len(self._sent_urns) < MOST_SENT_URNS:

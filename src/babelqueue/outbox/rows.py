@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from babelqueue.codec import UNNAMED_QUEUE
@@ -27,7 +27,7 @@ class _Options(Struct, omit_defaults=True):
     headers: dict[str, str] = {}
     key: bytes | None = None
     delay: float = 0.0
-    placement: EnqueueOptions | None = None
+    enqueue: EnqueueOptions | None = field(default=None, name="placement")
 
 
 def options_of(message: Outgoing, now: float) -> str:
@@ -49,7 +49,7 @@ def messages_of(record: OutboxRecord, publisher: Publisher | None) -> list[Outgo
     if queue not in publisher.fan_out:
         return [Outgoing(queue, body, summary)]
     return [
-        Outgoing(own, _with_meta(body, {"queue": own, "subscriber": name}), replace(summary))
+        Outgoing(own, _with_meta(body, {"queue": own, "subscriber": name}), summary)
         for name, own in publisher.fan_out[queue].items()
     ]
 
@@ -61,12 +61,12 @@ def _restored(queue: str, body: bytes, written: str) -> Outgoing:
     except msgspec.DecodeError as error:
         raise InvalidPayloadError(f"the row's options cannot be read: {error}") from None
     age = max(0.0, time.time() - options.saved_at)
-    if placement := options.placement:
-        ttl = placement.ttl and max(placement.ttl - age, _ALREADY_EXPIRED)
+    if enqueue := options.enqueue:
+        ttl = enqueue.ttl and max(enqueue.ttl - age, _ALREADY_EXPIRED)
         # A relay does not wait for room, which would hold up the rows for other queues.
-        placement = replace(placement, ttl=ttl, timeout=0.0)
+        enqueue = replace(enqueue, ttl=ttl, timeout=0.0)
     delay = max(0.0, options.delay - age)
-    return Outgoing(queue, body, summarize(body), options.headers, options.key, delay, placement)
+    return Outgoing(queue, body, summarize(body), options.headers, options.key, delay, enqueue)
 
 
 def _with_meta(body: bytes, changes: Mapping[str, str]) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from babelqueue.core.messages import Outgoing
+from babelqueue.core.messages import NO_DUPLICATES, Outgoing
 from babelqueue.envelope.records import text_of
 from babelqueue.exceptions import BabelQueueError, DuplicateIdError, PublishError
 from babelqueue.outbox.rows import messages_of
@@ -36,6 +36,7 @@ class _Copy(Struct):
     record: OutboxRecord
     message: Outgoing
     error: str | None = None
+    duplicate_of: str | None = None
 
 
 class Sender:
@@ -44,7 +45,7 @@ class Sender:
     def __init__(self, transport: Transport, publisher: Publisher | None) -> None:
         self._transport = transport
         self._publisher = publisher
-        self._confirmed: list[Outgoing] = []
+        self._confirmed: list[_Copy] = []
         self._served: dict[str, set[str]] = {}
         """For a row that failed for some subscribers, the queues that need no second copy."""
 
@@ -56,7 +57,7 @@ class Sender:
                 copies += self._copies_of(record)
             except BabelQueueError as error:
                 unsent.append(Unsent([record], describe(error), is_refused=True))
-        # A placement may be refused, and would take its whole batch with it.
+        # A message with enqueue options may be refused, which would fail its whole batch.
         if any(copy.message.options for copy in copies):
             self._send_singly(copies)
         elif copies:
@@ -67,7 +68,8 @@ class Sender:
         """Fire the hooks for what was sent. Not part of `send`, which may be on another thread."""
         confirmed, self._confirmed = self._confirmed, []
         if confirmed and self._publisher:
-            self._publisher.announce(confirmed)
+            duplicates = {at: id for at, copy in enumerate(confirmed) if (id := copy.duplicate_of)}
+            self._publisher.announce([copy.message for copy in confirmed], duplicates)
 
     def _copies_of(self, record: OutboxRecord) -> list[_Copy]:
         messages = messages_of(record, self._publisher)
@@ -100,9 +102,9 @@ class Sender:
                 continue
             copy.error = None
             try:
-                self._transport.send([copy.message])
+                copy.duplicate_of = (self._transport.send([copy.message]) or NO_DUPLICATES).get(0)
             except DuplicateIdError as error:
-                copy.message.is_repeat = True
+                copy.duplicate_of = copy.message.summary.id
                 log.error("outbox row %r was dropped: %s", copy.record.id, error)
             except Exception as error:
                 copy.error = failing[queue] = describe(error)
@@ -111,7 +113,7 @@ class Sender:
         failed = {copy.record.id: (copy.record, copy.error) for copy in copies if copy.error}
         for copy in copies:
             if not copy.error:
-                self._confirmed.append(copy.message)
+                self._confirmed.append(copy)
                 if copy.record.id in failed:
                     self._served.setdefault(copy.record.id, set()).add(copy.message.queue)
                 else:

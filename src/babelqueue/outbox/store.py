@@ -26,7 +26,7 @@ class OutboxRecord:
     queue: str
     attempts: int = 0
     options: str = field(default="", repr=False)
-    """For a row that `publish` saved: its delay, key, headers and placement, as JSON."""
+    """For a row that `publish` saved: its delay, key, headers and enqueue options, as JSON."""
 
 
 @runtime_checkable

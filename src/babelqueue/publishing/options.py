@@ -21,7 +21,7 @@ class PublishOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     meta: Mapping[str, Any] | None
     priority: int | None
-    """Higher runs first. This and those below are for the embedded queue."""
+    """Higher runs first. This and the options below each need a feature of the broker."""
     ttl: float | timedelta | None
     dedupe_key: str | None
     id: str | None
@@ -34,8 +34,8 @@ DEFAULT_TIMEOUT = 30.0
 """Not for ever: a handler that publishes to its own full queue would wait for itself."""
 
 _KNOWN = PublishOptions.__optional_keys__
-_PLACING = ("priority", "ttl", "dedupe_key", "id", "on_conflict", "timeout")
-_MOST_PRIORITY = INT64_MAX >> 32
+_ENQUEUE_OPTIONS = ("priority", "ttl", "dedupe_key", "id", "on_conflict", "timeout")
+_MAX_PRIORITY = INT64_MAX >> 32
 
 
 def refuse_unknown(options: PublishOptions) -> None:
@@ -56,12 +56,12 @@ def key_bytes(key: str | bytes) -> bytes:
 
 
 def enqueue_options(options: PublishOptions, max_pending: int | None) -> EnqueueOptions | None:
-    if max_pending is None and all(options.get(name) is None for name in _PLACING):
+    if max_pending is None and all(options.get(name) is None for name in _ENQUEUE_OPTIONS):
         return None
     priority, ttl, timeout = options.get("priority"), options.get("ttl"), options.get("timeout")
     priority = 0 if priority is None else priority
     own_id, on_conflict = _text("id", options.get("id")), options.get("on_conflict")
-    if not isinstance(priority, int) or abs(priority) > _MOST_PRIORITY:
+    if not isinstance(priority, int) or abs(priority) > _MAX_PRIORITY:
         raise ConfigurationError(f"priority must be a 32-bit whole number, not {priority!r}")
     if ttl is not None and not seconds("ttl", ttl):
         raise ConfigurationError(

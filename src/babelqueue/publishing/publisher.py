@@ -2,39 +2,47 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
 from babelqueue.core.context import current_call
 from babelqueue.core.features import MAX_MESSAGE_BYTES, Feature
 from babelqueue.core.forks import reset_after_fork
-from babelqueue.core.messages import NO_HEADERS, EnqueueOptions, Outgoing
+from babelqueue.core.messages import NO_DUPLICATES, NO_HEADERS, Duplicates, EnqueueOptions, Outgoing
 from babelqueue.core.middleware import Chain, Draft
 from babelqueue.core.validation import check_count, check_headers, check_queue_name
 from babelqueue.envelope import writing
 from babelqueue.envelope.rules import SCHEMA_VERSION, SOURCE_LANG
 from babelqueue.envelope.summary import Summary
 from babelqueue.envelope.text import well_formed
-from babelqueue.exceptions import ConfigurationError, UnsupportedError, seconds
+from babelqueue.exceptions import ConfigurationError, seconds
 from babelqueue.publishing.options import PublishOptions, enqueue_options, key_bytes, refuse_unknown
-from babelqueue.publishing.transaction import current_transaction
 from babelqueue.transports.base import Transport
 
 if TYPE_CHECKING:
-    from babelqueue.publishing.courier import Courier
+    from babelqueue.publishing.async_batcher import AsyncBatcher
 
 Subscribers = Mapping[str, Sequence[str]]
 
 _publishers: "WeakValueDictionary[int, Publisher]" = WeakValueDictionary()
 
 
+class OpenTransaction(Protocol):
+    def applies_to(self, publisher: "Publisher") -> bool: ...
+    def keep(self, publisher: "Publisher", messages: Sequence[Outgoing]) -> Duplicates | None: ...
+
+
+current_transaction: ContextVar[OpenTransaction | None] = ContextVar("transaction", default=None)
+
+
 def publisher_of(transport: Transport) -> "Publisher | None":
-    """That of the first app which was made on `transport`, while it lives."""
+    """The publisher of the first app that was made on `transport`, while that app lives."""
     return _publishers.get(id(transport))
 
 
 class Publisher:
-    """One app's way out."""
+    """Sends an app's messages through its transactions and middleware to its transport."""
 
     def __init__(
         self,
@@ -48,12 +56,10 @@ class Publisher:
         self.queue = queue
         self.max_pending = None if max_pending is None else check_count("max_pending", max_pending)
         self.middlewares = middlewares
-        self.room = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
-        """Up to here a message is encoded, so that its transport can say by how much it is over."""
-        if max_pending and Feature.BACKPRESSURE not in transport.traits.features:
-            raise UnsupportedError(
-                f"max_pending needs the embedded queue, not {transport.traits.name}"
-            )
+        self.encoding_limit = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
+        """Encoding stops here. It may exceed the broker's limit, so that errors can give sizes."""
+        if max_pending:
+            transport.traits.require(Feature.BACKPRESSURE, "max_pending")
         self.fan_out: dict[str, dict[str, str]] = {}
         """For a queue with subscribers, each one's name and own queue."""
         for topic, names in subscribers.items():
@@ -62,46 +68,51 @@ class Publisher:
             self.fan_out[topic] = {
                 name: transport.subscriber_queue(topic, check_queue_name(name)) for name in names
             }
-        self._courier: Courier | None = None
-        reset_after_fork(self._forget_courier)
+        self._batcher: AsyncBatcher | None = None
+        reset_after_fork(self._forget_batcher)
         _publishers.setdefault(id(transport), self)
 
-    def send(self, messages: Sequence[Outgoing]) -> None:
-        """Now, or with the open transaction."""
+    def send(self, messages: Sequence[Outgoing]) -> Duplicates:
+        """Send now, or when the open transaction commits."""
         transaction = current_transaction.get()
-        if transaction is not None and transaction.keep(self, messages):
-            return
+        if transaction is not None and (expected := transaction.keep(self, messages)) is not None:
+            return expected
         for defer in self.middlewares.defer:
             if defer(messages):
-                return
+                return NO_DUPLICATES
         try:
-            self.transport.send(messages)
+            duplicates = self.transport.send(messages) or NO_DUPLICATES
         except BaseException as error:
-            self.announce(messages, error)
+            self.announce(messages, NO_DUPLICATES, error)
             raise
-        self.announce(messages)
+        self.announce(messages, duplicates)
+        return duplicates
 
-    async def send_async(self, messages: Sequence[Outgoing]) -> None:
+    async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates:
         transaction = current_transaction.get()
-        if transaction is not None and transaction.decides_for(self):
+        if transaction is not None and transaction.applies_to(self):
             from babelqueue.core.threads import in_thread, short_calls
 
-            # It may ask the file about a dedupe_key.
-            await in_thread(short_calls, self.send, messages)
-            return
-        if not self._courier:
-            from babelqueue.publishing.courier import Courier  # asyncio is slow to import
+            # In a thread, because the transaction may ask the broker about a dedupe_key.
+            return await in_thread(short_calls, self.send, messages)
+        if not self._batcher:
+            from babelqueue.publishing.async_batcher import AsyncBatcher  # asyncio imports slowly
 
-            self._courier = Courier(self)
-        await self._courier.send(messages)
+            self._batcher = AsyncBatcher(self.transport, self.middlewares)
+        return await self._batcher.send(messages)
 
-    def announce(self, messages: Sequence[Outgoing], error: BaseException | None = None) -> None:
+    def announce(
+        self,
+        messages: Sequence[Outgoing],
+        duplicates: Duplicates,
+        error: BaseException | None = None,
+    ) -> None:
         """Tell the middleware how a send ended."""
         for published in self.middlewares.published:
-            published(messages, error)
+            published(messages, duplicates, error)
 
-    def _forget_courier(self) -> None:
-        self._courier = None
+    def _forget_batcher(self) -> None:
+        self._batcher = None
 
 
 class Publication:
@@ -119,7 +130,7 @@ class Publication:
         self._urn = urn
         self._queue = queue
         if options or publisher.max_pending:
-            self._adopt(options)
+            self._apply_options(options)
         if not self._trace_id and (call := current_call.get()):
             self._trace_id = well_formed(call.envelope.trace_id)
 
@@ -150,7 +161,7 @@ class Publication:
 
     def _message(self, envelope: dict[str, Any], draft: Draft) -> Outgoing:
         urn, trace_id, meta = envelope["job"], envelope["trace_id"], envelope["meta"]
-        body = writing.serialise(envelope, self.publisher.room, not draft.meta)
+        body = writing.serialise(envelope, self.publisher.encoding_limit, not draft.meta)
         summary = Summary(
             urn, trace_id, meta["id"], SOURCE_LANG, SCHEMA_VERSION, meta["created_at"], 0
         )
@@ -160,7 +171,7 @@ class Publication:
         self.publisher.transport.check(message)
         return message
 
-    def _adopt(self, options: PublishOptions) -> None:
+    def _apply_options(self, options: PublishOptions) -> None:
         refuse_unknown(options)
         queue, delay = options.get("queue"), options.get("delay")
         key, headers = options.get("key"), options.get("headers")

@@ -5,29 +5,21 @@ They wait in memory until the block ends, so no lock is held while the caller's 
 
 import threading
 from collections.abc import Sequence
-from contextvars import ContextVar
-from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
+from typing import cast
 
 from babelqueue.core.context import current_call
 from babelqueue.core.features import Feature
-from babelqueue.core.messages import Action, Outgoing, Settlement
-from babelqueue.exceptions import BabelQueueError, ConfigurationError, UnsupportedError
-
-if TYPE_CHECKING:
-    from babelqueue.publishing.publisher import Publisher
-
-current_transaction: "ContextVar[Transaction | None]" = ContextVar("transaction", default=None)
+from babelqueue.core.messages import Duplicates, Outgoing
+from babelqueue.exceptions import BabelQueueError, ConfigurationError, LeaseLostError
+from babelqueue.publishing.publisher import Publisher, current_transaction
 
 
 class Transaction:
-    def __init__(self, publisher: "Publisher", ack: bool) -> None:
+    def __init__(self, publisher: Publisher, ack: bool) -> None:
         transport = publisher.transport
-        if Feature.ATOMIC_BATCHES not in transport.traits.features:
-            raise UnsupportedError(
-                f"transactions need the embedded queue; on {transport.traits.name}, use an outbox"
-            )
+        transport.traits.require(Feature.ATOMIC_BATCHES, "a transaction")
+        if ack:
+            transport.traits.require(Feature.PUBLISH_WITH_ACK, "a transaction with ack=True")
         self._publisher = publisher
         self._acknowledging = call = current_call.get() if ack else None
         if ack and not (call and call.session.transport is transport):
@@ -38,7 +30,7 @@ class Transaction:
         self._dedupe: dict[tuple[str, str], str] = {}
 
     def __enter__(self) -> None:
-        self._outer = current_transaction.get()
+        self._outer = cast("Transaction | None", current_transaction.get())
         if self._acknowledging and self._outer:
             raise ConfigurationError("only the outermost transaction can have ack=True")
         self._token = current_transaction.set(self)
@@ -65,19 +57,23 @@ class Transaction:
             self._has_failed = True
             raise
 
-    def decides_for(self, publisher: "Publisher") -> bool:
-        """False if what `publisher` sends now is sure to pass this block and those around it."""
+    def applies_to(self, publisher: Publisher) -> bool:
+        """Whether this block, or one around it, would keep or refuse what `publisher` sends."""
         if publisher is self._publisher and (self._is_open or self._has_failed):
             return True
-        return self._outer is not None and self._outer.decides_for(publisher)
+        return self._outer is not None and self._outer.applies_to(publisher)
 
-    def keep(self, publisher: "Publisher", messages: Sequence[Outgoing]) -> bool:
-        """False if no open transaction is that publisher's. A task may outlive the block."""
+    def keep(self, publisher: Publisher, messages: Sequence[Outgoing]) -> Duplicates | None:
+        """Hold the messages for the commit, and return the duplicates that it can foresee.
+
+        None if `publisher` has no open transaction, as in a task that outlives the block.
+        """
         with self._lock:
             if self._accepts(publisher):
-                self._messages += map(self._copy_to_keep, messages)
-                return True
-        return self._outer is not None and self._outer.keep(publisher, messages)
+                earlier = [self._expected_original(message) for message in messages]
+                self._messages += messages
+                return {position: id for position, id in enumerate(earlier) if id}
+        return self._outer.keep(publisher, messages) if self._outer else None
 
     def adopt(self, inner: "Transaction") -> bool:
         with self._lock:
@@ -87,17 +83,16 @@ class Transaction:
                 return True
         return self._outer is not None and self._outer.adopt(inner)
 
-    def _copy_to_keep(self, message: Outgoing) -> Outgoing:
-        """Only the commit knows what is a repeat, but `publish` must return an id now."""
+    def _expected_original(self, message: Outgoing) -> str | None:
+        """Only the commit knows what is a duplicate, but `publish` must return an id now."""
         if not message.options or message.options.dedupe_key is None:
-            return message
-        kept = replace(message, summary=replace(message.summary))
+            return None
         key = message.queue, message.options.dedupe_key
         earlier = self._kept_with(key) or self._publisher.transport.duplicate_of(*key)
         if self._acknowledging and earlier == self._acknowledging.envelope.meta.get("id"):
-            earlier = None  # the ack frees its key
-        self._dedupe[key] = message.summary.id = earlier or message.summary.id
-        return kept
+            earlier = None  # The ack frees its key.
+        self._dedupe[key] = earlier or message.summary.id
+        return earlier
 
     def _kept_with(self, key: tuple[str, str]) -> str | None:
         outer = self._outer
@@ -105,7 +100,7 @@ class Transaction:
             return outer._kept_with(key)
         return self._dedupe.get(key)
 
-    def _accepts(self, publisher: "Publisher") -> bool:
+    def _accepts(self, publisher: Publisher) -> bool:
         if publisher is not self._publisher:
             return False
         if self._has_failed:
@@ -131,7 +126,10 @@ class Transaction:
 
     def _commit(self) -> None:
         if call := self._acknowledging:
-            call.settle_now(Settlement(Action.ACK, call.delivery, also=self._messages))
-            self._publisher.announce(self._messages)
+            if call.is_settled:
+                raise LeaseLostError("the message was settled already")
+            duplicates = call.session.ack_and_send(call.delivery, self._messages)
+            call.is_settled = True
+            self._publisher.announce(self._messages, duplicates)
         elif self._messages and not (self._outer and self._outer.adopt(self)):
             self._publisher.send(self._messages)

@@ -8,13 +8,11 @@ from itertools import islice
 from typing import Any
 
 from babelqueue.app import BabelQueue, Queues
-from babelqueue.backends.sqlite.schema import DELAYED
 from babelqueue.core.context import Call
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.threads import in_thread, long_calls
 from babelqueue.core.validation import check_count
 from babelqueue.exceptions import ConfigurationError, Retry, seconds
-from babelqueue.transports.sqlite import SqliteTransport
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.event_loops import outcome_of, run_call
 
@@ -80,7 +78,7 @@ class _Drain:
     ) -> None:
         names = [queues] if isinstance(queues, str) else queues or [app.queue]
         self._dispatchers = {name: app.dispatcher(name, app.routes) for name in names}
-        self._transport = app.transport
+        self._storage = app.transport.storage
         self._raise_errors = raise_errors
         self._timeout = seconds("timeout", timeout)
         self.count = 0
@@ -110,10 +108,11 @@ class _Drain:
                 dispatcher.session.release_everything()
 
     def _next(self) -> _Begun | None:
-        if not isinstance(self._transport, SqliteTransport):
+        if not self._storage:
             return self._reserve(0) or self._reserve(self._timeout)
         while not (found := self._reserve(0)):
-            if not _make_next_due(self._transport, list(self._dispatchers)):
+            # One at a time, so that delayed messages run in the order in which they fall due.
+            if not self._storage.end_next_delay(list(self._dispatchers)):
                 return None
         return found
 
@@ -123,13 +122,3 @@ class _Drain:
                 self.count += 1
                 return dispatcher, dispatcher.begin(delivery)
         return None
-
-
-def _make_next_due(transport: SqliteTransport, queues: list[str]) -> bool:
-    """One at a time, so that delayed messages run in the order in which they would fall due."""
-    statement = f"""
-        UPDATE messages SET rank = 0 WHERE seq = (
-            SELECT seq FROM messages WHERE queue IN ({",".join("?" * len(queues))})
-            AND state = {DELAYED} ORDER BY rank, seq LIMIT 1)
-    """
-    return bool(transport._database.write(lambda db: db.execute(statement, queues).rowcount))

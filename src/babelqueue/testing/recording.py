@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from babelqueue.app import BabelQueue
-from babelqueue.core.messages import Outgoing
+from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.core.middleware import Middleware
 from babelqueue.envelope import writing
 
@@ -63,9 +63,13 @@ class _Recorder(Middleware):
     def __init__(self) -> None:
         self.recording = Recording()
 
-    def published(self, messages: Sequence[Outgoing], error: BaseException | None) -> None:
+    def published(
+        self, messages: Sequence[Outgoing], duplicates: Duplicates, error: BaseException | None
+    ) -> None:
         if error is None:
-            self.recording.extend([_published(each) for each in messages if not each.is_repeat])
+            self.recording.extend(
+                [_published(each) for at, each in enumerate(messages) if at not in duplicates]
+            )
 
 
 def _published(message: Outgoing) -> Published:

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 from msgspec import Struct
 
-from babelqueue.core.messages import Delivery, Outgoing
+from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 
-if TYPE_CHECKING:
-    from babelqueue.transports.base import Transport
+
+class Destination(Protocol):
+    """The part of a `Transport` that `Scan.forward` needs."""
+
+    def send(self, messages: Sequence[Outgoing]) -> Duplicates | None: ...
 
 
 class Counts(Struct, frozen=True):
@@ -48,9 +51,11 @@ class Scan(ABC):
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         """Delete some of the latest batch for good."""
 
-    def forward(self, copies: Mapping[Delivery, Outgoing], transport: "Transport") -> None:
+    def forward(
+        self, copies: Mapping[Delivery, Outgoing], transport: Destination
+    ) -> Duplicates | None:
         """As `send`, for copies of the latest batch. Override it to keep what `Delivery` hides."""
-        transport.send(list(copies.values()))
+        return transport.send(list(copies.values()))
 
     def close(self) -> None:  # noqa: B027
         """Give back whatever the pass holds. Never raises."""

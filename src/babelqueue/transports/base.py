@@ -7,11 +7,13 @@ from typing import Self
 
 from babelqueue import exceptions
 from babelqueue.backends import Backend
-from babelqueue.core.features import Feature, Traits
+from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.features import MAX_MESSAGE_BYTES, Feature, Traits
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import (
     NO_HEADERS,
     Action,
+    Duplicates,
     Outgoing,
     ReceivedMessage,
     Settlement,
@@ -26,8 +28,18 @@ from babelqueue.exceptions import (
 from babelqueue.transports.admin import Admin
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.session import RawReceipt, Session
+from babelqueue.transports.storage import Storage
 
-__all__ = ["Consumer", "Traits", "Transport"]
+__all__ = ["BATCH_BYTES", "MAX_MESSAGE_BYTES", "Consumer", "Feature", "Traits", "Transport"]
+
+# A field of `EnqueueOptions`, what users call it, and the feature that it needs.
+_OPTION_FEATURES = [
+    ("priority", "priority", Feature.PRIORITY),
+    ("ttl", "ttl", Feature.EXPIRY),
+    ("dedupe_key", "dedupe_key", Feature.DEDUPE),
+    ("own_id", "id", Feature.OWN_IDS),
+    ("max_pending", "max_pending", Feature.BACKPRESSURE),
+]
 
 
 class Transport(ABC):
@@ -37,14 +49,19 @@ class Transport(ABC):
     admin: Admin
     backend: Backend | None = None
     """Set by a transport whose server can also be the app's state store."""
+    storage: Storage | None = None
+    """Set by a transport that has `Feature.BROWSING`."""
 
     def __init__(self) -> None:
         self._forget_raw_sessions()
         reset_after_fork(self._forget_raw_sessions)
 
     @abstractmethod
-    def send(self, messages: Sequence[Outgoing]) -> None:
-        """Return once the broker has them all, or raise `PublishError` naming the unconfirmed."""
+    def send(self, messages: Sequence[Outgoing]) -> Duplicates | None:
+        """Return once the broker has them all, or raise `PublishError` naming the unconfirmed.
+
+        It must not change the messages. None means that there were no duplicates.
+        """
 
     @abstractmethod
     def open(self, queue: str) -> Consumer: ...
@@ -74,12 +91,12 @@ class Transport(ABC):
             )
         if message.headers and not traits.headers:
             raise UnsupportedError(f"{traits.name} has no room for headers; use meta instead")
-        if message.key is not None and Feature.ORDERED_KEYS not in traits.features:
-            raise UnsupportedError(f"{traits.name} cannot order messages by key; leave key out")
-        if message.options and Feature.PRIORITY not in traits.features:
-            raise UnsupportedError(
-                f"priority, ttl, dedupe_key and id need the embedded queue, not {traits.name}"
-            )
+        if message.key is not None:
+            traits.require(Feature.ORDERED_KEYS, "key")
+        if options := message.options:
+            for field, name, feature in _OPTION_FEATURES:
+                if getattr(options, field):
+                    traits.require(feature, name)
         if message.delay > traits.max_delay:
             raise UnsupportedError(
                 f"{traits.name} can delay a message by at most {traits.max_delay:g} s, "
@@ -107,7 +124,7 @@ class Transport(ABC):
         self._send_raw(queue, body, seconds)
 
     def pop(self, queue: str, timeout: float = 1.0) -> ReceivedMessage | None:
-        """Reserve one message. Its lease is not renewed, so `ack` it before that lapses."""
+        """Reserve one message. Its lease is not renewed, so `ack` it before that expires."""
         session = self._raw_sessions.get(check_queue_name(queue))
         session = session or self._raw_sessions.setdefault(queue, Session(self, queue))
         if not (delivery := session.reserve_one(timeout)):

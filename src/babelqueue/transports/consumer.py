@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from babelqueue.core.messages import Delivery, Failure, Settlement
+from babelqueue.core.messages import Delivery, Duplicates, Failure, Outgoing, Settlement
 from babelqueue.exceptions import UnsupportedError
 
 
@@ -51,6 +51,10 @@ class Consumer(ABC):
     @abstractmethod
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
         """Apply each settlement. A stale receipt changes nothing and fails as `LeaseLostError`."""
+
+    def ack_and_send(self, delivery: Delivery, messages: Sequence[Outgoing]) -> Duplicates:
+        """Commit both, or raise and do neither. For `Feature.PUBLISH_WITH_ACK`."""
+        raise UnsupportedError("this transport cannot commit new messages with an ack")
 
     def flush(self) -> None:  # noqa: B027
         """For a consumer that tells its broker of settlements later: do so now, or raise."""

@@ -6,13 +6,13 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
 from babelqueue.core.backoff import ErrorBackoff
 from babelqueue.core.features import Traits
-from babelqueue.core.messages import Action, Delivery, Failure, Settlement
+from babelqueue.core.messages import Action, Delivery, Duplicates, Failure, Outgoing, Settlement
 from babelqueue.exceptions import BabelQueueError, ConsumerLostError, LeaseLostError
 from babelqueue.transports.consumer import Consumer
 
@@ -124,13 +124,18 @@ class Session:
     def settle_now(self, settlement: Settlement, flush: bool = True) -> None:
         """Try once, and raise unless the broker takes it."""
         with self._locked():
-            if not self.consumer or settlement.delivery not in self.held:
-                raise LeaseLostError(f"the message is no longer leased from {self.queue!r}")
-            for failure in self.consumer.settle([settlement]):
+            consumer = self._holder_of(settlement.delivery)
+            for failure in consumer.settle([settlement]):
                 raise failure.error
             del self.held[settlement.delivery]
             if flush:
-                self.consumer.flush()
+                consumer.flush()
+
+    def ack_and_send(self, delivery: Delivery, messages: Sequence[Outgoing]) -> Duplicates:
+        with self._locked():
+            duplicates = self._holder_of(delivery).ack_and_send(delivery, messages)
+            del self.held[delivery]
+            return duplicates
 
     def renew(self) -> bool:
         """Extend the leases if it is time to. False if any has been lost since the last call."""
@@ -173,6 +178,11 @@ class Session:
             raise
         finally:
             self._lock.release()
+
+    def _holder_of(self, delivery: Delivery) -> Consumer:
+        if not self.consumer or delivery not in self.held:
+            raise LeaseLostError(f"the message is no longer leased from {self.queue!r}")
+        return self.consumer
 
     def _drop_consumer(self) -> None:
         """Receipts die with their consumer, so everything held is forgotten."""

@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.database import Database
 from babelqueue.core.forks import reset_after_fork
-from babelqueue.core.messages import Outgoing
+from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing, duplicates_among
 from babelqueue.exceptions import BabelQueueError, QueueFull
 
 
@@ -18,20 +18,21 @@ class _Follower:
     def __init__(self, messages: Sequence[Outgoing]) -> None:
         self.messages = messages
         self.committed = False
+        self.duplicates = NO_DUPLICATES
         self.turn = threading.Lock()
         self.turn.acquire()
 
 
 class Committer:
     def __init__(
-        self, database: Database, insert: Callable[[Sequence[Outgoing], Connection], object]
+        self, database: Database, insert: Callable[[Sequence[Outgoing], Connection], Duplicates]
     ) -> None:
         self._database = database
         self._insert = insert
         self._start_afresh()
         reset_after_fork(self._start_afresh)
 
-    def commit(self, messages: Sequence[Outgoing]) -> None:
+    def commit(self, messages: Sequence[Outgoing]) -> Duplicates:
         """All or none."""
         database, started = self._database, time.monotonic()
         while True:
@@ -51,27 +52,31 @@ class Committer:
         self._followers: list[_Follower] = []
         self._has_leader = False
 
-    def _commit_together(self, messages: Sequence[Outgoing], since: float) -> None:
+    def _commit_together(self, messages: Sequence[Outgoing], since: float) -> Duplicates:
         with self._lock:
             me = _Follower(messages) if self._has_leader else None
             if me:
                 self._followers.append(me)
             self._has_leader = True
         if me and self._is_committed_by_another(me):
-            return
+            return me.duplicates
         with self._lock:
             group, self._followers = self._followers, []
         try:
             if group:
                 # The error may be anybody's. Each then tries alone, and gets an outcome of its own.
                 with suppress(BabelQueueError):
-                    self._write([*messages, *(m for each in group for m in each.messages)], since)
+                    joined = [*messages, *(m for each in group for m in each.messages)]
+                    duplicates, start = self._write(joined, since), len(messages)
                     for follower in group:
+                        count = len(follower.messages)
+                        follower.duplicates = duplicates_among(duplicates, start, count)
+                        start += count
                         follower.committed = True
                         follower.turn.release()
                     group = []
-                    return
-            self._write(messages, since)
+                    return duplicates_among(duplicates, 0, len(messages))
+            return self._write(messages, since)
         finally:
             with self._lock:
                 self._followers[:0] = group
@@ -96,17 +101,16 @@ class Committer:
             else:
                 self._has_leader = False
 
-    def _write(self, messages: Sequence[Outgoing], since: float) -> None:
+    def _write(self, messages: Sequence[Outgoing], since: float) -> Duplicates:
         if len(messages) == 1 and messages[0].key is None and not messages[0].options:
-            self._database.run(partial(self._insert, messages), writes=True, since=since)
-        else:
-            self._database.write(partial(self._insert, messages), since=since)
+            return self._database.run(partial(self._insert, messages), writes=True, since=since)
+        return self._database.write(partial(self._insert, messages), since=since)
 
 
 def _patience_for_room(messages: Sequence[Outgoing]) -> float:
     sizes = Counter(message.queue for message in messages)
     return min(
-        placement.timeout if sizes[message.queue] <= placement.max_pending else 0
+        options.timeout if sizes[message.queue] <= options.max_pending else 0
         for message in messages
-        if (placement := message.options) and placement.max_pending
+        if (options := message.options) and options.max_pending
     )

@@ -20,7 +20,7 @@ from babelqueue.exceptions import TransportError
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
-    from babelqueue.transports.sqlite.storage import Storage
+    from babelqueue.transports.storage import Storage
 
 _EXIT_STATUS = {"healthy": 0, "degraded": 3, "unhealthy": FAILURE}
 """From best to worst."""

@@ -14,7 +14,7 @@ from babelqueue.exceptions import MessageNotFoundError, UnsupportedError
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
     from babelqueue.core.messages import Delivery
-    from babelqueue.transports.sqlite.inspection import StoredMessage
+    from babelqueue.transports.storage import StoredMessage
 
 _STORED = ("priority", "last_error", "holder")
 _STORED_TIMES = ("due_at", "expires_at", "leased_until")

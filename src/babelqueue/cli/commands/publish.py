@@ -79,10 +79,11 @@ def publish(
         builder = FromEnvelopes(app, chosen) if raw else FromPayloads(app, urn or "", chosen)
         if text is not None:
             message = builder.make(text)
-            app.transport.send([message])
-            outcome = {"queue": queue, "published": int(not message.is_repeat)}
+            earlier = (app.transport.send([message]) or {}).get(0)
+            id = earlier or message.summary.id
+            outcome = {"queue": queue, "published": int(not earlier)}
             with output.optional():
-                output.report(as_json, outcome | {"id": message.summary.id}, message.summary.id)
+                output.report(as_json, outcome | {"id": id}, id)
             return
         source = file or cast(io.BufferedIOBase, sys.stdin.buffer)
         sent = send_file(app.transport, builder, source)

@@ -11,7 +11,7 @@ from babelqueue.core.features import MAX_MESSAGE_BYTES
 from babelqueue.envelope.members import JSON_SPACE
 from babelqueue.envelope.rules import MAX_DEPTH
 from babelqueue.exceptions import InvalidPayloadError
-from babelqueue.publishing.stream import BATCH_ITEMS
+from babelqueue.publishing.bulk import BATCH_ITEMS
 
 _READ_BYTES = BATCH_BYTES
 _SPACE = re.compile(f"[{JSON_SPACE}]*")

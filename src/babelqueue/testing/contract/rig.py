@@ -2,16 +2,27 @@
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import pytest
 
-from babelqueue.core.messages import NO_HEADERS, Action, Delivery, Outgoing, Settlement
+from babelqueue.core.features import Feature
+from babelqueue.core.messages import (
+    NO_HEADERS,
+    Action,
+    Delivery,
+    EnqueueOptions,
+    Outgoing,
+    Settlement,
+)
 from babelqueue.envelope import writing
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import LeaseLostError
 from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
+
+Test = TypeVar("Test", bound=Callable[..., object])
 
 PATIENCE = 30.0
 """Seconds to wait for something that must happen."""
@@ -50,7 +61,7 @@ def bodies(deliveries: Iterable[Delivery]) -> list[bytes]:
 
 
 def ids(messages: Iterable[Delivery]) -> list[str]:
-    """For comparing across a lapse, which some brokers count in the body."""
+    """For comparing across a lease expiry, which some brokers count in the body."""
     return sorted(summarize(message.body).id for message in messages)
 
 
@@ -96,6 +107,21 @@ class Rig:
         delay: float = 0.0,
     ) -> Outgoing:
         return Outgoing(self.queue, body, summarize(body), headers, key, delay)
+
+    def message(self, **options: Any) -> Outgoing:
+        """A new envelope with these `EnqueueOptions`."""
+        made = writing.make("urn:test:contract", {}, self.queue, None, None, time.time())
+        if own_id := options.get("own_id"):
+            made["meta"]["id"] = own_id
+        message = self.outgoing(writing.serialise(made))
+        message.options = EnqueueOptions(**options) if options else None
+        return message
+
+    def enqueue(self, **options: Any) -> Outgoing:
+        """Send a new message, which must not be a duplicate."""
+        message = self.message(**options)
+        assert not self.transport.send([message])
+        return message
 
     def send(self, *sent: bytes) -> None:
         self.transport.send([self.outgoing(body) for body in sent])
@@ -153,6 +179,10 @@ class Rig:
         assert self.consumer.reserve(10, QUIET) == []
         self.assert_counts()
 
+    def assert_holds_only(self, *messages: Outgoing) -> None:
+        self.assert_same(bodies(self.take(len(messages))), [each.body for each in messages])
+        assert self.consumer.reserve(10, 0) == []
+
     def assert_waited(self, since: float, delay: float, until: float | None = None) -> None:
         waited = (until or time.monotonic()) - since
         assert waited >= delay - self.quirks.delay_step - _CLOCK_ROUNDING
@@ -164,6 +194,21 @@ class Rig:
 def require(supported: bool, feature: str) -> None:
     if not supported:
         pytest.skip(f"this transport has no {feature}")
+
+
+def needs(*features: Feature) -> Callable[[Test], Test]:
+    """Run a test only on transports that claim all of these."""
+
+    def mark(test: Test) -> Test:
+        vars(test)["features"] = features
+        return test
+
+    return mark
+
+
+def require_features(request: pytest.FixtureRequest, transport: Transport) -> None:
+    for feature in getattr(request.function, "features", ()):
+        require(feature in transport.traits.features, feature)
 
 
 class Fixtures(Quirks):
@@ -180,8 +225,11 @@ class Fixtures(Quirks):
         return self
 
     @pytest.fixture
-    def rig(self, transport: Transport, queue: str, quirks: Quirks) -> Iterator[Rig]:
+    def rig(
+        self, request: pytest.FixtureRequest, transport: Transport, queue: str, quirks: Quirks
+    ) -> Iterator[Rig]:
         with transport:
+            require_features(request, transport)
             rig = Rig(transport, queue, quirks)
             yield rig
             rig.close()

@@ -15,13 +15,12 @@ import pika
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.admin import Scan
+from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.amqp import projection
 from babelqueue.transports.amqp.errors import BrokerError, working_on
 from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.peeks import MAX_PEEKED, Peeks, digest_of
 from babelqueue.transports.amqp.publisher import Publisher
-from babelqueue.transports.base import Transport
 
 _BATCH_MESSAGES = 250
 _BATCH_SECONDS = 0.5
@@ -116,7 +115,7 @@ class AmqpScan(Scan):
             for delivery in deliveries:
                 self._kept.pop(delivery, None)
 
-    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
+    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Destination) -> None:
         """With the properties, and the headers that are not text."""
         parcels = [projection.successor(*pair) for pair in copies.items()]
         for (delivery, copy), parcel in zip(copies.items(), parcels, strict=True):

@@ -9,8 +9,7 @@ from confluent_kafka.admin import AdminClient
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import Transport
+from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.kafka.errors import FORBIDDEN, REBALANCING, explain, working_on
 from babelqueue.transports.kafka.projection import (
     GROUP_HEADER,
@@ -73,7 +72,7 @@ class KafkaScan(Scan):
         if errors := self._writer.write([note]):
             raise TransportError(explain("write to", note.topic, errors[0]))
 
-    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
+    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Destination) -> None:
         self._ensure_removals_topic()  # Or copies could go out whose removal cannot be noted.
         for delivery, copy in copies.items():
             mark = delivery.receipt[1]

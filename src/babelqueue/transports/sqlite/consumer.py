@@ -7,16 +7,17 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
+from typing import Any
 
 from babelqueue.backends.sqlite.database import POLL, Database
 from babelqueue.backends.sqlite.schema import DELAYED, LEASED, READY
-from babelqueue.core.batching import BATCH_BYTES
-from babelqueue.core.messages import Action, Delivery, Failure, Settlement
+from babelqueue.core.batching import take_batch
+from babelqueue.core.messages import Action, Delivery, Duplicates, Failure, Outgoing, Settlement
 from babelqueue.exceptions import BabelQueueError, BusyError, LeaseLostError, TransportError
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite import clock, settling
-from babelqueue.transports.sqlite.inserting import decode_headers
-from babelqueue.transports.sqlite.presence import Presence
+from babelqueue.transports.sqlite.heartbeat import Heartbeat
+from babelqueue.transports.sqlite.inserting import decode_headers, insert
 from babelqueue.transports.sqlite.settling import LISTED, seqs_of, stale_among
 
 _CONTENTION_LASTS = 0.1
@@ -47,7 +48,7 @@ class SqliteConsumer(Consumer):
         self._queue = queue
         self._lease = lease
         self._keep_finished = keep_finished
-        self._presence = Presence(queue, lease)
+        self._heartbeat = Heartbeat(queue, lease)
         self._linger_until = 0.0
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
@@ -58,7 +59,7 @@ class SqliteConsumer(Consumer):
                 return []
         while True:
             writes = database.writes
-            due_in = min(database.run(self._next_due) - time.time(), self._presence.due_in())
+            due_in = min(database.run(self._next_due) - time.time(), self._heartbeat.due_in())
             if due_in <= 0:
                 reserved = database.write(partial(self._claim, limit))
                 if reserved is None:
@@ -76,7 +77,7 @@ class SqliteConsumer(Consumer):
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
         def extend(connection: Connection) -> list[Delivery]:
-            self._presence.announce(connection)
+            self._heartbeat.announce(connection)
             lost = stale_among(connection, held)
             kept = seqs_of(delivery for delivery in held if delivery not in lost)
             until = time.time() + self._lease
@@ -87,10 +88,7 @@ class SqliteConsumer(Consumer):
 
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
         # A transaction for each action: on a full disk, acks must still be able to free space.
-        groups = [
-            [each for each in batch if each.action is action and not each.also] for action in Action
-        ]
-        groups += [[each] for each in batch if each.also]
+        groups = [[each for each in batch if each.action is action] for action in Action]
         failures = []
         for alike in filter(None, groups):
             try:
@@ -106,10 +104,19 @@ class SqliteConsumer(Consumer):
                 failures += [Failure(each, lost) for each in alike if each.delivery in stale]
         return failures
 
+    def ack_and_send(self, delivery: Delivery, messages: Sequence[Outgoing]) -> Duplicates:
+        def commit(connection: Connection) -> Duplicates:
+            ack = [Settlement(Action.ACK, delivery)]
+            if settling.apply(self._queue, ack, self._keep_finished, connection):
+                raise self._lost()
+            return insert(messages, connection)
+
+        return self._database.write(commit)
+
     def close(self) -> None:
-        if self._presence.is_announced:
+        if self._heartbeat.is_announced:
             with contextlib.suppress(BabelQueueError):
-                self._database.run(self._presence.leave, writes=True, patience=0.5)
+                self._database.run(self._heartbeat.leave, writes=True, patience=0.5)
 
     def write_receipt(self, delivery: Delivery) -> str:
         return _RECEIPT.pack(*delivery.receipt).hex()
@@ -134,30 +141,28 @@ class SqliteConsumer(Consumer):
 
     def _claim(self, limit: int, connection: Connection) -> list[Delivery] | None:
         """None if there is more to expire first."""
-        now, lease = time.time(), self._presence.next_lease()
-        if self._presence.due_in() <= 0:
-            self._presence.announce(connection)
+        now, lease = time.time(), self._heartbeat.next_lease()
+        if self._heartbeat.due_in() <= 0:
+            self._heartbeat.announce(connection)
         clock.make_ready(connection, self._queue, now)
         if expired := clock.expire(connection, self._queue, now):
             if expired == clock.STEP:
                 return None
             clock.make_ready(connection, self._queue, now)
-        reserved, size = [], 0
-        rows = connection.execute(_NEXT_READY, (self._queue, limit))
-        for seq, body, written_headers, key, lapses, expires_at in rows:
-            headers = decode_headers(written_headers)
-            reserved.append(
-                Delivery(body, (seq, lease), headers, key, lapses, expires_at=expires_at)
-            )
-            size += len(body)
-            if size >= BATCH_BYTES:
-                break
-        rows.close()
+        with contextlib.closing(connection.execute(_NEXT_READY, (self._queue, limit))) as rows:
+            reserved = [
+                Delivery(body, (seq, lease), decode_headers(headers), key, lapses, expires_at=until)
+                for seq, body, headers, key, lapses, until in take_batch(rows, _body_size)
+            ]
         connection.execute(
             f"UPDATE messages SET state = {LEASED}, rank = ?, lease = ? WHERE {LISTED}",
             (now + self._lease, lease, seqs_of(reserved)),
         )
         return reserved
+
+
+def _body_size(row: Any) -> int:
+    return len(row[1])
 
 
 def _refusal(settlement: Settlement, error: BabelQueueError) -> BabelQueueError:

@@ -1,4 +1,4 @@
-"""Adds messages to the table, under the rules of their placement."""
+"""Adds messages to the table, as their enqueue options say."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,13 @@ from sqlite3 import Connection
 import msgspec
 
 from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
-from babelqueue.core.messages import NO_HEADERS, EnqueueOptions, Outgoing
+from babelqueue.core.messages import NO_DUPLICATES, NO_HEADERS, Duplicates, EnqueueOptions, Outgoing
 from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import DuplicateIdError, QueueFull
 from babelqueue.transports.sqlite import clock
 
-_UNPLACED = EnqueueOptions()
+_NO_OPTIONS = EnqueueOptions()
 # The blank lease is as long as all that a claim adds to the row. SQLite changes a row of the same
 # size in place; otherwise it would write the whole body again.
 _PLAIN_ROW = f"(?1, ?, {READY}, 0, x'{'00' * 17}', ?)"
@@ -44,17 +44,17 @@ _TRIGGERS = {
 }
 
 
-def insert(messages: Sequence[Outgoing], connection: Connection) -> None:
-    """Needs a transaction, unless it is one message with neither a key nor a placement."""
+def insert(messages: Sequence[Outgoing], connection: Connection) -> Duplicates:
+    """Needs a transaction, unless it is one message with neither a key nor options."""
     now = time.time()
     if not any(m.delay or m.headers or m.options or m.key is not None for m in messages):
         _insert_plain(connection, messages, now)
-        return
+        return NO_DUPLICATES
     limits = {m.queue: m.options.max_pending for m in messages if m.options}
-    repeats, grown = [], set()
-    for message in messages:
+    duplicates, grown = {}, set()
+    for position, message in enumerate(messages):
         if message.options and (earlier := _earlier_id(connection, message, message.options)):
-            repeats.append((message, earlier))
+            duplicates[position] = earlier
         else:
             _insert_one(connection, message, now)
             grown.add(message.queue)
@@ -62,8 +62,7 @@ def insert(messages: Sequence[Outgoing], connection: Connection) -> None:
         while (limit := limits.get(queue)) and _pending(connection, queue) > limit:
             if not clock.expire(connection, queue, now):
                 raise QueueFull(f"{queue!r} has no room: its max_pending is {limit:,}")
-    for message, earlier in repeats:
-        message.summary.id, message.is_repeat = earlier, True
+    return duplicates
 
 
 def duplicate_of(connection: Connection, queue: str, dedupe_key: str) -> str | None:
@@ -88,25 +87,25 @@ def to_json(value: object) -> str:
     return msgspec.json.encode(value, enc_hook=as_base).decode()
 
 
-def _earlier_id(connection: Connection, message: Outgoing, placement: EnqueueOptions) -> str | None:
-    """The id of the message that stands in for this one, if there is one."""
-    queue, own_id, earlier = message.queue, placement.own_id, None
+def _earlier_id(connection: Connection, message: Outgoing, options: EnqueueOptions) -> str | None:
+    """The id of the message that this one duplicates, if there is one."""
+    queue, own_id, earlier = message.queue, options.own_id, None
     same_id = "FROM messages WHERE queue = ? AND own_id = ?"
     conflicts = own_id and connection.execute(f"SELECT 1 {same_id}", (queue, own_id)).fetchone()
-    if conflicts and placement.on_conflict == "ignore":
+    if conflicts and options.on_conflict == "ignore":
         return own_id
-    if conflicts and placement.on_conflict == "raise":
+    if conflicts and options.on_conflict == "raise":
         raise DuplicateIdError(
             f"{queue!r} already has a message with the id {own_id!r}; "
             "pass on_conflict='ignore' or 'replace' if that is expected"
         )
-    if placement.dedupe_key is not None:
+    if options.dedupe_key is not None:
         connection.execute(
             "UPDATE messages INDEXED BY by_dedupe_key SET dedupe_key = NULL"
             f" WHERE queue = :queue AND dedupe_key = :key AND {clock.PAST_ITS_TTL}",
-            {"queue": queue, "key": placement.dedupe_key, "now": time.time()},
+            {"queue": queue, "key": options.dedupe_key, "now": time.time()},
         )
-        earlier = duplicate_of(connection, queue, placement.dedupe_key)
+        earlier = duplicate_of(connection, queue, options.dedupe_key)
     if conflicts and earlier in (None, own_id):
         gone = connection.execute(f"DELETE {same_id} RETURNING key", (queue, own_id)).fetchall()
         clock.unblock(connection, queue, [key for (key,) in gone])
@@ -131,8 +130,8 @@ def _insert_plain_rows(count: int) -> str:
 
 
 def _insert_one(connection: Connection, message: Outgoing, now: float) -> None:
-    placement, due = message.options or _UNPLACED, now + message.delay if message.delay else 0
-    state, rank = (DELAYED, due) if due else (READY, -placement.priority)
+    options, due = message.options or _NO_OPTIONS, now + message.delay if message.delay else 0
+    state, rank = (DELAYED, due) if due else (READY, -options.priority)
     if message.key is not None:
         ahead = "SELECT 1 FROM messages WHERE queue = ? AND key = ? LIMIT 1"
         if connection.execute(ahead, (message.queue, message.key)).fetchone():
@@ -140,9 +139,9 @@ def _insert_one(connection: Connection, message: Outgoing, now: float) -> None:
     connection.execute(
         _INSERT,
         (
-            *(message.queue, state, rank, placement.priority, now),
-            placement.ttl and now + placement.ttl,
-            *(placement.own_id, placement.dedupe_key, message.key),
+            *(message.queue, state, rank, options.priority, now),
+            options.ttl and now + options.ttl,
+            *(options.own_id, options.dedupe_key, message.key),
             *(encode_headers(message.headers), message.body),
         ),
     )

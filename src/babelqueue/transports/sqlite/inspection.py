@@ -1,22 +1,20 @@
-"""Looks at single messages and workers, which only the embedded queue can show."""
+"""The half of the embedded queue's `Storage` that deals with single messages and workers."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
-from msgspec import Struct
-
 from babelqueue.backends.sqlite.database import Database
-from babelqueue.backends.sqlite.schema import HOLDER_SHIFT
+from babelqueue.backends.sqlite.schema import DELAYED, HOLDER_SHIFT
 from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import well_formed
-from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
+from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.admin import STATE_NAME
 from babelqueue.transports.sqlite.inserting import decode_headers, to_json
-
-STATES = ("ready", "delayed", "in_flight", "expired", "finished")
+from babelqueue.transports.storage import STATES, Storage, StoredMessage, WorkerInfo
 
 _STATE = f"iif({clock.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
 _SELECT = f"""
@@ -24,51 +22,23 @@ _SELECT = f"""
            (SELECT name FROM workers WHERE id = lease >> {HOLDER_SHIFT}), headers, body
     FROM messages
 """
+_END_NEXT_DELAY = f"""
+    UPDATE messages SET rank = 0 WHERE seq = (
+        SELECT seq FROM messages WHERE queue IN (SELECT value FROM json_each(?))
+        AND state = {DELAYED} ORDER BY rank, seq LIMIT 1)
+"""
 
 
-class StoredMessage(Struct, frozen=True, kw_only=True):
-    """Times are Unix seconds."""
-
-    position: int
-    """Pass it as `after` to get the next page."""
-    id: str
-    urn: str
-    queue: str
-    state: str
-    attempts: int
-    priority: int
-    last_error: str | None
-    enqueued_at: float
-    due_at: float | None
-    expires_at: float | None
-    died_at: float | None
-    leased_until: float | None
-    holder: str | None
-    """The worker's host and process id."""
-    headers: dict[str, str]
-    body: bytes
-
-    def __repr__(self) -> str:
-        return f"<StoredMessage {self.id!r}, {self.state} on {self.queue!r}>"
-
-
-class WorkerInfo(Struct, frozen=True):
-    name: str
-    """Its host and process id."""
-    queue: str
-    started_at: float
-    seen_at: float
-    alive: bool
-    """False once it has been silent for longer than its lease."""
-
-
-class Inspection:
+class Inspection(Storage):
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.is_in_memory = database.path is None
+
+    def check_exists(self) -> None:
+        if (path := self._database.path) and not os.path.exists(path):
+            raise TransportError(f"there is no queue file {path}")
 
     def queues(self) -> list[str]:
-        """Those that hold a message, dead-letter queues included."""
-
         def names(connection: Connection) -> Iterator[str]:
             name, query = "", "SELECT min(queue) FROM messages WHERE queue > ?"
             while name := connection.execute(query, (name,)).fetchone()[0]:
@@ -79,7 +49,6 @@ class Inspection:
     def messages(
         self, queue: str, state: str | None = None, *, after: int = 0, limit: int = 100
     ) -> list[StoredMessage]:
-        """One page, in order of arrival."""
         if state is not None and state not in STATES:
             raise ConfigurationError(f"state must be one of {', '.join(STATES)}, not {state!r}")
         if type(limit) is not int or limit < 1:
@@ -96,8 +65,6 @@ class Inspection:
         return self._database.read(lambda connection: _find(connection, queue, id))
 
     def delete(self, queue: str, id: str) -> None:
-        """In any state. A worker that holds the message loses its lease."""
-
         def delete(connection: Connection) -> int:
             gone = connection.execute(
                 "DELETE FROM messages WHERE seq = ? AND enqueued_at = ? RETURNING queue, key",
@@ -111,6 +78,10 @@ class Inspection:
         found = self.inspect(queue, id)
         if not self._database.write(delete):
             raise _not_found(queue, id)
+
+    def end_next_delay(self, queues: Sequence[str]) -> bool:
+        names = (to_json(list(queues)),)
+        return bool(self._database.write(lambda db: db.execute(_END_NEXT_DELAY, names).rowcount))
 
     def workers(self) -> list[WorkerInfo]:
         query = "SELECT name, queue, started_at, seen_at, stale_at FROM workers ORDER BY started_at"

@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping
 from sqlite3 import Connection
 
+from msgspec.structs import replace
+
 from babelqueue.core.messages import Delivery, EnqueueOptions, Outgoing
 from babelqueue.transports.sqlite.inserting import to_json
 
@@ -16,7 +18,7 @@ SET_NAMES_ASIDE = ", ".join(
     for name in ("own_id", "dedupe_key")
 )
 
-_PLACED = """
+_WITH_OPTIONS = """
     SELECT seq, enqueued_at, priority, own_id, dedupe_key FROM messages
     WHERE seq IN (SELECT value FROM json_each(?))
         AND (priority != 0 OR own_id IS NOT NULL OR dedupe_key IS NOT NULL)
@@ -25,19 +27,24 @@ _HAS_ID = "SELECT 1 FROM messages WHERE queue = ? AND own_id = ?"
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def restore_placements(copies: Mapping[Delivery, Outgoing], connection: Connection) -> None:
-    """For a scan's deliveries. A copy whose id or dedupe key is in use will be a repeat."""
-    rows = connection.execute(_PLACED, (to_json([each.receipt[1] for each in copies]),))
-    placed = {(seq, enqueued_at): rest for seq, enqueued_at, *rest in rows}
+def with_original_options(
+    copies: Mapping[Delivery, Outgoing], connection: Connection
+) -> list[Outgoing]:
+    """For a scan's deliveries. A copy whose id or dedupe key is in use will be a duplicate."""
+    rows = connection.execute(_WITH_OPTIONS, (to_json([each.receipt[1] for each in copies]),))
+    stored = {(seq, enqueued_at): rest for seq, enqueued_at, *rest in rows}
     claimed: set[tuple[str, str | None]] = set()
+    restored = []
     for delivery, copy in copies.items():
-        priority, own_id, dedupe_key = placed.get(tuple(delivery.receipt[1:]), (0, None, None))
+        priority, own_id, dedupe_key = stored.get(tuple(delivery.receipt[1:]), (0, None, None))
         own_id = _name(own_id) or _presumed_own_id(connection, copy, claimed)
         claimed.add((copy.queue, own_id))
-        if priority or own_id or dedupe_key:
-            copy.options = EnqueueOptions(
-                priority=priority, own_id=own_id, dedupe_key=_name(dedupe_key), on_conflict="ignore"
-            )
+        options = EnqueueOptions(
+            priority=priority, own_id=own_id, dedupe_key=_name(dedupe_key), on_conflict="ignore"
+        )
+        has_options = priority or own_id or dedupe_key
+        restored.append(replace(copy, options=options) if has_options else copy)
+    return restored
 
 
 def _name(stored: str | bytes | None) -> str | None:

@@ -2,20 +2,19 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.database import Database
 from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
-from babelqueue.core.batching import BATCH_BYTES
-from babelqueue.core.messages import Delivery, Outgoing
-from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import Transport
+from babelqueue.core.batching import take_batch
+from babelqueue.core.messages import Delivery, Duplicates, Outgoing
+from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.inserting import decode_headers
-from babelqueue.transports.sqlite.redriving import restore_placements
+from babelqueue.transports.sqlite.redriving import with_original_options
 
 _WAITING = f"state IN ({READY}, {DELAYED}, {BEHIND})"
 _NEWEST = f"SELECT max(seq) FROM messages WHERE queue = ? AND {_WAITING}"
@@ -60,9 +59,10 @@ class SqliteScan(Scan):
 
         self._database.write(delete)
 
-    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
-        self._database.run(partial(restore_placements, copies))
-        super().forward(copies, transport)
+    def forward(
+        self, copies: Mapping[Delivery, Outgoing], transport: Destination
+    ) -> Duplicates | None:
+        return transport.send(self._database.run(partial(with_original_options, copies)))
 
     def _page(self, state: int, rank: float, seq: int, connection: Connection) -> list[Delivery]:
         arguments = {
@@ -74,15 +74,15 @@ class SqliteScan(Scan):
             "newest": self._newest,
             "now": self._began,
         }
-        batch, size = [], 0
-        for query in (_REST_OF_THE_RANK, _LATER_RANKS):
-            with closing(connection.execute(query, arguments)) as rows:
-                for *receipt, body, headers, key, lapses in rows:
-                    batch.append(Delivery(body, receipt, decode_headers(headers), key, lapses))
-                    size += len(body)
-                    if size >= BATCH_BYTES or len(batch) == clock.STEP:
-                        return batch
-        return batch
+
+        def deliveries() -> Generator[Delivery, None, None]:
+            for query in (_REST_OF_THE_RANK, _LATER_RANKS):
+                with closing(connection.execute(query, arguments)) as rows:
+                    for *receipt, body, headers, key, lapses in rows:
+                        yield Delivery(body, receipt, decode_headers(headers), key, lapses)
+
+        with closing(deliveries()) as found:
+            return take_batch(found, lambda delivery: len(delivery.body), clock.STEP)
 
 
 def purge(database: Database, queue: str) -> int:

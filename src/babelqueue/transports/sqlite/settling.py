@@ -8,7 +8,7 @@ from sqlite3 import Connection
 from babelqueue.backends.sqlite.schema import DELAYED, FINISHED, READY
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.transports.sqlite import clock
-from babelqueue.transports.sqlite.inserting import encode_headers, insert, to_json
+from babelqueue.transports.sqlite.inserting import encode_headers, to_json
 from babelqueue.transports.sqlite.redriving import SET_NAMES_ASIDE
 
 LISTED = "seq IN (SELECT value FROM json_each(?))"
@@ -59,8 +59,6 @@ def apply(
         connection.executemany(statement, [_values(each, now) for each in ours])
     if action in (Action.ACK, Action.DEAD_LETTER):
         clock.unblock(connection, queue, [each.delivery.key for each in ours])
-    if ours and ours[0].also:
-        insert(ours[0].also, connection)
     return stale
 
 

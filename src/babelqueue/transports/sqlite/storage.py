@@ -10,48 +10,23 @@ from datetime import timedelta
 from functools import partial
 from sqlite3 import Connection
 
-from msgspec import Struct
-
 from babelqueue.backends.sqlite.schema import EXPIRED, FINISHED, LEASED
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.transports.sqlite import clock
 from babelqueue.transports.sqlite.inserting import to_json
 from babelqueue.transports.sqlite.inspection import Inspection
+from babelqueue.transports.storage import KEEP_EXPIRED, Durability, Maintenance
 
 _LAPSED = f"state = {LEASED} AND rank <= :now"
 _EXPIRING = f"expires_at <= :now AND (state != {LEASED} OR rank <= :now)"
 _PAGES_A_STEP = 2_000
 
 
-class Maintenance(Struct, frozen=True, kw_only=True):
-    """How many of each `maintain` dealt with, or would in a dry run."""
-
-    reclaimed: int
-    expired: int
-    removed_finished: int
-    removed_expired: int
-    removed_dead: int
-    removed_workers: int
-    removed_retries: int
-    removed_claims: int
-    freed_bytes: int
-    """In a dry run, only the space that is unused already."""
-
-
-class Durability(Struct, frozen=True):
-    journal_mode: str
-    synchronous: str
-
-    @property
-    def survives_power_loss(self) -> bool:
-        return self.journal_mode == "wal" and self.synchronous in ("full", "extra")
-
-
-class Storage(Inspection):
+class SqliteStorage(Inspection):
     def maintain(
         self,
         *,
-        keep_expired: float | timedelta = timedelta(days=7),
+        keep_expired: float | timedelta = KEEP_EXPIRED,
         keep_dead: float | timedelta | None = None,
         keep_retries: float | timedelta | None = None,
         dry_run: bool = False,
@@ -108,7 +83,6 @@ class Storage(Inspection):
         )
 
     def backup(self, path: str | os.PathLike[str]) -> None:
-        """Copy the queue while it stays in use. The copy appears whole or not at all."""
         target = os.path.abspath(path)
         if os.path.lexists(target):
             raise ConfigurationError(f"{target} exists already; choose a new name for the backup")
@@ -128,7 +102,6 @@ class Storage(Inspection):
             raise TransportError(f"cannot write the backup {target}: {error.strerror}") from error
 
     def check_integrity(self) -> list[str]:
-        """The problems that SQLite finds; none in a sound file."""
         rows = self._database.read(lambda db: db.execute("PRAGMA integrity_check").fetchall())
         return [problem for (problem,) in rows if problem != "ok"]
 

@@ -6,14 +6,14 @@ from babelqueue.backends import Backend
 from babelqueue.backends.sqlite.committing import Committer
 from babelqueue.backends.sqlite.options import Options
 from babelqueue.core.features import Feature, Traits
-from babelqueue.core.messages import Action, Outgoing
+from babelqueue.core.messages import Action, Duplicates, Outgoing
 from babelqueue.exceptions import BusyError, PublishError, TransportError
 from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite.admin import SqliteAdmin
 from babelqueue.transports.sqlite.consumer import SqliteConsumer
 from babelqueue.transports.sqlite.inserting import duplicate_of, insert
-from babelqueue.transports.sqlite.storage import Storage
+from babelqueue.transports.sqlite.storage import SqliteStorage
 
 
 class SqliteTransport(Transport):
@@ -26,7 +26,7 @@ class SqliteTransport(Transport):
         self._committer = Committer(self._database, insert)
         self.backend = Backend("sqlite", (self._database,))
         self.admin = SqliteAdmin(self._database)
-        self.storage = Storage(self._database)
+        self.storage = SqliteStorage(self._database)
         self.traits = Traits(
             name="the embedded queue",
             system="sqlite",
@@ -35,10 +35,9 @@ class SqliteTransport(Transport):
             unrecorded_poison=Action.DEAD_LETTER,
         )
 
-    def send(self, messages: Sequence[Outgoing]) -> None:
-        """All or none."""
+    def send(self, messages: Sequence[Outgoing]) -> Duplicates:
         try:
-            self._committer.commit(messages)
+            return self._committer.commit(messages)
         except BusyError:
             raise
         except TransportError as error:

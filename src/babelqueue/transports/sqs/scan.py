@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from babelqueue.core.messages import Delivery, Outgoing
-from babelqueue.transports.admin import Scan
-from babelqueue.transports.base import Transport
+from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.sqs import batches, projection
 from babelqueue.transports.sqs.leases import Leases, Receipt
 from babelqueue.transports.sqs.projection import Message
@@ -61,7 +60,7 @@ class SqsScan(Scan):
         if errors:
             raise errors[min(errors)]
 
-    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Transport) -> None:
+    def forward(self, copies: Mapping[Delivery, Outgoing], transport: Destination) -> None:
         self._sender.forward(copies)
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from babelqueue.core.features import Traits
+from babelqueue.core.features import Feature, Traits
 from babelqueue.core.messages import NO_HEADERS, Action, Outgoing
 from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import ConfigurationError
@@ -71,7 +71,7 @@ class SqsTransport(Transport):
             renew_every=settings.visibility_timeout / 4,
             max_message_bytes=projection.MAX_BYTES - _USUAL_ATTRIBUTE_BYTES,
             max_delay=0 if settings.fifo else MAX_DELAY,
-            keys=settings.fifo,
+            features=frozenset({Feature.ORDERED_KEYS} if settings.fifo else ()),
             counts_receives=True,
             unrecorded_poison=Action.LEAVE,
             unrecorded_version=Action.LEAVE,

@@ -1,3 +1,5 @@
+"""`app.transaction`, wherever a transport has the features for it."""
+
 import asyncio
 import contextlib
 import math
@@ -6,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from babelqueue import BabelQueue
+from babelqueue.core.features import Feature
 from babelqueue.exceptions import (
     BabelQueueError,
     ConfigurationError,
@@ -14,19 +16,35 @@ from babelqueue.exceptions import (
     InvalidPayloadError,
     LeaseLostError,
 )
+from babelqueue.testing.contract.rig import needs
+
+transactions = partial(needs, Feature.ATOMIC_BATCHES, Feature.BROWSING)
 
 
-def ids_in(app, queue="default"):
-    return [message.id for message in app.storage.messages(queue)]
+@pytest.fixture
+def app(stage):
+    return stage.publisher
 
 
-def test_publishes_to_several_queues_appear_together(app):
+@pytest.fixture
+def other(stage):
+    """A second queue."""
+    return stage.dead.queue
+
+
+def ids_in(app, queue=None):
+    return [message.id for message in app.storage.messages(queue or app.queue)]
+
+
+@transactions()
+def test_publishes_to_several_queues_appear_together(app, other):
     with app.transaction():
-        first, second = app.publish("urn:x", {}), app.publish_many("urn:x", [{}], queue="b")
-        assert app.storage.queues() == []
-    assert (ids_in(app), ids_in(app, "b")) == ([first], second)
+        first, second = app.publish("urn:x", {}), app.publish_many("urn:x", [{}], queue=other)
+        assert ids_in(app) == ids_in(app, other) == []
+    assert (ids_in(app), ids_in(app, other)) == ([first], second)
 
 
+@transactions(Feature.DEDUPE)
 def test_raising_leaves_nothing_and_an_inner_block_undoes_only_its_own(app):
     with app.transaction():
         kept = [app.publish("urn:x", {})]
@@ -43,17 +61,19 @@ def test_raising_leaves_nothing_and_an_inner_block_undoes_only_its_own(app):
     assert ids_in(app) == kept
 
 
-def test_a_conflict_undoes_the_whole_transaction_or_fan_out(url):
-    app = BabelQueue(url, subscribers={"orders": ["billing", "email"]})
-    app.publish("urn:x", {}, id="a", queue="orders.email")
+@transactions(Feature.OWN_IDS)
+def test_a_conflict_undoes_the_whole_transaction_or_fan_out(stage, queue):
+    app = stage.app(subscribers={f"{queue}-t": ["billing", "email"]})
+    app.publish("urn:x", {}, id="a", queue=f"{queue}-t.email")
     with pytest.raises(DuplicateIdError), app.transaction():
         app.publish("urn:x", {})
-        app.publish("urn:x", {}, id="a", queue="orders.email")
+        app.publish("urn:x", {}, id="a", queue=f"{queue}-t.email")
     with pytest.raises(DuplicateIdError):
-        app.publish("urn:x", {}, id="a", queue="orders")
-    assert app.storage.queues() == ["orders.email"]
+        app.publish("urn:x", {}, id="a", queue=f"{queue}-t")
+    assert [name for name in app.storage.queues() if queue in name] == [f"{queue}-t.email"]
 
 
+@transactions(Feature.OWN_IDS)
 def test_overlapping_transactions_are_separate(app):
     async def publish(name, both_are_open):
         async with app.transaction():
@@ -72,6 +92,7 @@ def test_overlapping_transactions_are_separate(app):
     assert ids_in(app) == ["kept"]
 
 
+@transactions()
 def test_a_task_that_outlives_the_block_still_publishes(app):
     async def main():
         async with app.transaction():
@@ -81,14 +102,15 @@ def test_a_task_that_outlives_the_block_still_publishes(app):
     assert [asyncio.run(main())] == ids_in(app)
 
 
-def test_a_handler_commits_its_publishes_with_its_ack(app):
+@transactions(Feature.PUBLISH_WITH_ACK, Feature.OWN_IDS)
+def test_a_handler_commits_its_publishes_with_its_ack(app, other):
     @app.handler("urn:x")
     def handle(data, meta, envelope):
         with app.transaction(ack=True):
-            app.publish("urn:next", {}, queue="next", id=f"attempt {envelope['attempts']}")
+            app.publish("urn:next", {}, queue=other, id=f"attempt {envelope['attempts']}")
             if not envelope["attempts"]:
                 raise ConnectionError
-        seen.append((ids_in(app), ids_in(app, "next")))
+        seen.append((ids_in(app), ids_in(app, other)))
         raise RuntimeError("too late to be retried")
 
     seen = []
@@ -97,19 +119,22 @@ def test_a_handler_commits_its_publishes_with_its_ack(app):
     assert seen == [([], ["attempt 1"])]
 
 
+@transactions(Feature.PUBLISH_WITH_ACK)
 def test_a_worker_that_lost_its_lease_publishes_nothing(app):
     message_id = app.publish("urn:x", {})
     with app.receive(), pytest.raises(LeaseLostError), app.transaction(ack=True):
         app.publish("urn:next", {})
-        app.storage.delete("default", message_id)
-    assert app.storage.queues() == []
+        app.storage.delete(app.queue, message_id)
+    assert ids_in(app) == []
 
 
+@transactions(Feature.PUBLISH_WITH_ACK)
 def test_there_must_be_a_message_to_acknowledge(app):
     with pytest.raises(ConfigurationError, match="ack=True"):
         app.transaction(ack=True)
 
 
+@transactions(Feature.PUBLISH_WITH_ACK, Feature.DEDUPE)
 def test_a_handler_can_reschedule_itself_under_its_own_dedupe_key(app):
     ids = [app.publish("urn:x", {}, dedupe_key="k")]
 
@@ -124,6 +149,7 @@ def test_a_handler_can_reschedule_itself_under_its_own_dedupe_key(app):
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
+@transactions()
 def test_publishes_under_way_in_a_block_that_raised_are_refused(app, is_nested):
     async def publish(data):
         async with app.transaction() if is_nested else contextlib.nullcontext():
@@ -150,6 +176,7 @@ async def after(event, publish):
     await publish({})
 
 
+@transactions(Feature.OWN_IDS)
 def test_a_task_that_outlives_a_refused_commit_publishes_nothing(app):
     taken = app.publish("urn:x", {}, id="a")
 
@@ -168,6 +195,7 @@ def test_a_task_that_outlives_a_refused_commit_publishes_nothing(app):
 
 
 @pytest.mark.parametrize("in_transaction", [True, False])
+@transactions()
 def test_a_cancelled_apublish_many_stops(app, in_transaction):
     reached, resumed, ended = threading.Event(), threading.Event(), threading.Event()
 

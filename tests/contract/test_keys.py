@@ -1,10 +1,12 @@
 from collections import defaultdict
 
-from babelqueue import BabelQueue
+from babelqueue.core.features import Feature
+from babelqueue.testing.contract.rig import needs
 
 
-def test_messages_with_one_key_run_in_order_through_retries_and_dead_letters():
-    app = BabelQueue("memory://", concurrency=8, max_attempts=2, retry_backoff=0.01)
+@needs(Feature.STRICT_KEY_ORDER)
+def test_messages_with_one_key_run_in_order_through_retries_and_dead_letters(stage):
+    app = stage.app(concurrency=8, max_attempts=2, retry_backoff=0.01)
     seen = defaultdict(list)
 
     @app.handler("urn:x")
@@ -17,11 +19,3 @@ def test_messages_with_one_key_run_in_order_through_retries_and_dead_letters():
         app.publish_many("urn:x", ({"key": key, "n": n} for n in range(5)), key=key)
     app.consume(max_messages=21, timeout=30)
     assert seen == {key: [0, 1, 1, 2, 3, 3, 4] for key in ("a", "b", "")}
-
-
-def test_a_key_that_is_waiting_holds_up_no_other(app):
-    app.publish("urn:x", {}, key="a", delay=60)
-    app.publish("urn:x", {}, key="a")
-    free = app.publish("urn:x", {}, key="b")
-    assert free in app.transport.pop("default", 0).body
-    assert app.transport.pop("default", 0) is None

@@ -20,7 +20,7 @@ _SHORTEN_LEASES = f"""
 """
 
 
-class Presence:
+class Heartbeat:
     def __init__(self, queue: str, lease: float) -> None:
         self._id = int.from_bytes(os.urandom(5)) >> 1
         self._queue = queue

@@ -11,22 +11,22 @@ from babelqueue.publishing.publisher import Publication
 BATCH_ITEMS = 1_000
 
 
-class Stream:
+class BulkPublish:
     def __init__(self, publication: Publication, payloads: object) -> None:
-        placement = publication.options
+        options = publication.options
         if isinstance(payloads, Mapping | str | bytes):
             raise ConfigurationError(
                 "publish_many takes an iterable of payloads; use publish for one"
             )
-        if placement and (placement.own_id or placement.dedupe_key):
+        if options and (options.own_id or options.dedupe_key):
             raise ConfigurationError(
                 "id and dedupe_key name one message; call publish for each, inside a transaction"
             )
         self._publication = publication
         self._batch_items = BATCH_ITEMS
-        if placement and placement.max_pending:
+        if options and options.max_pending:
             # A batch waits until all of it fits, which must not need the queue to run dry.
-            self._batch_items = min(BATCH_ITEMS, placement.max_pending // 10 + 1)
+            self._batch_items = min(BATCH_ITEMS, options.max_pending // 10 + 1)
         self._ids: list[str] = []
         self._batch: list[Outgoing] = []
         self._items = self._bytes = 0
@@ -85,7 +85,7 @@ class Stream:
         self._ids += [message.summary.id for message in batch[::copies]]
 
     def _note_progress(self, error: Exception) -> None:
-        """Say how far the stream got, so that the caller can resume it."""
+        """Say how far it got, so that the caller can resume it."""
         position, sent = len(self._ids) + self._items, len(self._ids)
         progress = f"at item {position:,}; the first {sent:,} were published"
         # Through vars(), since the caller's iterable may raise a frozen exception.
