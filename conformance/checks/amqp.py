@@ -1,11 +1,11 @@
-"""Checks of the RabbitMQ transport's projection. None opens a connection."""
+"""Checks of the RabbitMQ transport's mapping. None opens a connection."""
 
 from typing import Any
 
 from pika import BasicProperties
 
 from babelqueue.pika_transport import PikaTransport
-from babelqueue.transports.amqp.projection import Parcel, delivery_of, parcel_of, successor
+from babelqueue.transports.amqp.mapping import AmqpMessage, delivery_of, message_of, updated_copy
 from conformance.case import Case, compare
 from conformance.checks.watching import Watched
 from conformance.checks.worker import QUEUE, work_on, worker_of
@@ -30,21 +30,21 @@ def deliver(case: Case) -> None:
     memory = Watched()
     memory.imitate(PikaTransport("amqp://broker.invalid"), delivery)
     seen = work_on(delivery.body, memory, **worker_of(case))
-    copies = [successor(delivery, each.copy) for each in memory.settlements if each.copy]
+    copies = [updated_copy(delivery, each.copy) for each in memory.settlements if each.copy]
     case.observe(**seen, written=list(map(_described, copies)))
 
 
 def _published(body: bytes, headers: dict[str, str]) -> dict[str, Any]:
     with Watched() as memory:
         memory.publish(QUEUE, body, headers=headers)
-        return _described(parcel_of(memory.sent[0]))
+        return _described(message_of(memory.sent[0]))
 
 
-def _described(parcel: Parcel) -> dict[str, Any]:
-    properties = {k: v for k, v in vars(parcel.properties).items() if v is not None}
+def _described(message: AmqpMessage) -> dict[str, Any]:
+    properties = {k: v for k, v in vars(message.properties).items() if v is not None}
     return {
-        "routing_key": parcel.queue,
-        "body": parcel.body,
+        "routing_key": message.queue,
+        "body": message.body,
         "headers": properties.pop("headers", {}),
         "properties": properties,
     }

@@ -93,7 +93,7 @@ class ReceiveCounts:
 
     def correct(self, reserved: Sequence[Delivery]) -> None:
         """Lower `lapses` by the receives that are explained."""
-        if not (repeated := [each for each in reserved if each.min_attempts]):
+        if not (repeated := [each for each in reserved if each.lapses]):
             return
         stored = None
         try:

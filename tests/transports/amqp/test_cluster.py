@@ -10,7 +10,8 @@ from tests.servers.rabbitmq_cluster import rabbitmq_cluster
 from tests.support import wait_until
 
 
-@pytest.mark.timeout(300)  # Three nodes start, and one of them twice.
+# Longer than all of its own waits together: three starts of 120 s each, and about 300 s more.
+@pytest.mark.timeout(720)
 def test_a_queue_whose_node_is_away_is_an_outage_and_later_delays_are_on_time(tmp_path):
     with (
         rabbitmq_cluster(tmp_path) as (first, _, home),

@@ -171,7 +171,7 @@ def test_a_holder_that_was_cut_off_writes_no_copy(stage, proxy):
     rig = stage.rig_on(stage.enter_context(PikaTransport(f"{proxy.url}?socket_timeout=2")))
     assert rig.consumer.reserve(5, 0.05) == []
     stage.rig.close()
-    wait_until(lambda: rig.consumer._feed.arrivals or stage.publisher.stats().ready)
+    wait_until(lambda: rig.consumer._subscription.arrivals or stage.publisher.stats().ready)
     proxy.silence()
     proxy.restore()
     with pytest.raises(ConsumerLostError):
@@ -248,10 +248,14 @@ def test_the_greater_of_the_two_counts_of_attempts_is_taken(stage, channel, in_b
 
 def test_a_consumer_timeout_that_arrives_as_a_cancel_is_a_lapse(stage):
     (held,) = stage.rig.hold(1)
-    feed = stage.rig.consumer._feed
+    subscription = stage.rig.consumer._subscription
     # As RabbitMQ sends it from 4.3 on, leaving the channel open.
-    cancel = Method(feed.raw.channel_number, Basic.Cancel(feed._subscription, nowait=True))
-    feed.link.ask(lambda reply: reply(feed.link.connection._process_frame(cancel)))
+    cancel = Method(
+        subscription.raw.channel_number, Basic.Cancel(subscription._consumer_tag, nowait=True)
+    )
+    subscription.connection.ask(
+        lambda reply: reply(subscription.connection.raw._process_frame(cancel))
+    )
     with pytest.raises(ConsumerLostError, match="consumer_timeout"):
         stage.rig.ack(held)
     stage.rig.close()

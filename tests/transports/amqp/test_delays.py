@@ -11,7 +11,7 @@ from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import PublishError
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.transports.amqp.delays import LEVELS, MAX_DELAY, STEP_MS, levels_of
-from babelqueue.transports.amqp.projection import Parcel
+from babelqueue.transports.amqp.mapping import AmqpMessage
 from tests.contract.brokers.amqp import QUORUM
 from tests.contract.stage import fail
 from tests.support import wait_until
@@ -48,7 +48,7 @@ def test_a_delay_queue_that_was_deleted_is_declared_again_and_not_skipped(stage)
 def test_every_publisher_waits_for_a_new_delay_queue_until_one_has_sealed_it(stage, monkeypatch):
     waits = []
     creator = stage.transport._publisher.topology()
-    creator.route(Parcel(stage.queue, b"", BasicProperties(), delay=0.1))
+    creator.route(AmqpMessage(stage.queue, b"", BasicProperties(), delay=0.1))
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=waits.append)
     monkeypatch.setattr("babelqueue.transports.amqp.delays.time", clock)
     for must_wait in (True, False):

@@ -11,7 +11,7 @@ from babelqueue.exceptions import ConfigurationError, PublishError
 from babelqueue.pika_transport import PikaTransport
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.transports.admin import Resource
-from babelqueue.transports.amqp.projection import Parcel
+from babelqueue.transports.amqp.mapping import AmqpMessage
 from tests.contract.stage import URN
 from tests.servers.rabbitmq import RabbitMqServer
 from tests.support import wait_until
@@ -44,8 +44,8 @@ def test_a_queue_that_cannot_be_declared_fails_only_its_own_messages(stage):
 
 
 def test_a_large_message_that_closes_the_channel_fails_alone(stage):
-    small = Parcel(stage.queue, b"small", BasicProperties())
-    refused = Parcel(stage.queue, b"x" * 2**20, BasicProperties(user_id="someone else"))
+    small = AmqpMessage(stage.queue, b"small", BasicProperties())
+    refused = AmqpMessage(stage.queue, b"x" * 2**20, BasicProperties(user_id="someone else"))
     assert list(stage.transport._publisher.publish([small, refused, small])) == [1]
     assert bodies(stage.rig.take(2)) == [b"small"] * 2
 

@@ -8,7 +8,7 @@ from babelqueue.exceptions import PublishError
 from babelqueue.redrive import redrive
 from babelqueue.replay import HEADER_REPLAY_BYPASS
 from babelqueue.testing.contract.rig import envelope
-from babelqueue.transports.sqs.projection import MAX_BYTES
+from babelqueue.transports.sqs.mapping import MAX_BYTES
 from tests.contract.stage import fail
 from tests.contract.test_redrive import record
 

@@ -98,7 +98,7 @@ def test_nothing_is_hidden_past_twelve_hours(stage, spied, spy, caplog):
     retried, old, too_old = rig.hold(3)
     for delivery, age in ((old, 43_150), (too_old, 43_199)):
         delivery.receipt.received_at -= age
-        delivery.receipt.lapses_at = time.monotonic() + 10
+        delivery.receipt.expires_at = time.monotonic() + 10
     assert rig.consumer.renew([old, too_old]) == []
     rig.settle(Settlement(Action.RELEASE, retried, delay=86_400))
     renewal, delay = (entry["VisibilityTimeout"] for entry in spy.entries(HIDE))
@@ -167,7 +167,7 @@ def test_a_refused_retry_is_kept_and_names_the_permission_while_others_flow(
 def test_a_refused_renewal_does_not_stop_the_consumer(stage, spied, spy, caplog):
     rig = stage.rig_on(spied.transport)
     (held,) = rig.hold(1)
-    held.receipt.lapses_at = time.monotonic() + 30
+    held.receipt.expires_at = time.monotonic() + 30
     spy.denied = {HIDE}
     assert rig.consumer.renew([held]) == []
     assert "could not renew" in caplog.text

@@ -14,9 +14,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from babelqueue.transports.amqp.connections import Channel, Connection
 from babelqueue.transports.amqp.errors import BrokerError
-from babelqueue.transports.amqp.links import Channel, Link
-from babelqueue.transports.amqp.projection import DELAY_HEADER, SHORT_STRING_BYTES, Parcel
+from babelqueue.transports.amqp.mapping import DELAY_HEADER, SHORT_STRING_BYTES, AmqpMessage
 from babelqueue.transports.amqp.topology import Topology
 
 STEP_MS = 100
@@ -65,32 +65,32 @@ def _bit(level: int, is_set: bool) -> dict[Any, str]:
 class Router(Topology):
     """Declares what a message will pass on the way to its queue."""
 
-    def __init__(self, link: Link) -> None:
-        super().__init__(link)
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
         self._unsaved: dict[str, float] = {}
         """The seals that are still to be declared, and when."""
         self._check_at: dict[str, float] = {}
         """For each queue, when to see again to the delay queues that lead to it."""
 
-    def route(self, parcel: Parcel) -> str:
-        """Declare what `parcel` will pass, add the headers that steer it, and name its exchange."""
-        queue = parcel.queue
-        if not parcel.delay:
+    def route(self, message: AmqpMessage) -> str:
+        """Declare the queues on its way, add the headers that steer it, and name its exchange."""
+        queue = message.queue
+        if not message.delay:
             self.ensure_queue(queue)
             return ""
         self._once(self._declare_destination, queue)
         if time.monotonic() >= self._check_at.get(queue, 0):
             self._renew(queue)
             self._check_at[queue] = time.monotonic() + _CHECK_SECONDS
-        levels = levels_of(parcel.delay)
+        levels = levels_of(message.delay)
         self._once(self._declare_due_queue, queue)
         for level in levels:
             self._once(self._declare_level, level)
-        headers = parcel.properties.headers = dict(parcel.properties.headers or {})
+        headers = message.properties.headers = dict(message.properties.headers or {})
         for level in range(levels[-1] + 1):
             headers.update(_bit(level, level in levels))
         headers[_DESTINATION_HEADER] = queue
-        parcel.properties.expiration = None  # It would end the wait early.
+        message.properties.expiration = None  # It would end the wait early.
         return _name(levels[-1])
 
     def wait_until_saved(self) -> None:
@@ -127,14 +127,14 @@ class Router(Topology):
         try:
             found = self.call("queue_declare", _RENEWED, durable=True, arguments=arguments)
         except BrokerError:
-            if self._link.error:
+            if self._connection.error:
                 raise
             return True  # Its node is down, which must not stop delays.
         return bool(found.message_count)
 
     def _read(self, queue: str) -> None:
         # A requeued message still expires at its own time.
-        with Channel(self._link) as channel:
+        with Channel(self._connection) as channel:
             if channel.get(queue):
                 channel.requeue_all()
 

@@ -12,12 +12,12 @@ from typing import Any
 from pika import BasicProperties
 
 from babelqueue.core.messages import Delivery
+from babelqueue.transports.amqp.connections import Channel, Connection
 from babelqueue.transports.amqp.delays import STEP_MS, due_queue_of
 from babelqueue.transports.amqp.errors import BrokerError
-from babelqueue.transports.amqp.feed import PREFETCH_BYTES
-from babelqueue.transports.amqp.links import Channel, Link
-from babelqueue.transports.amqp.projection import Parcel, delivery_of, replica
+from babelqueue.transports.amqp.mapping import AmqpMessage, copy_of, delivery_of
 from babelqueue.transports.amqp.publisher import Publisher
+from babelqueue.transports.amqp.subscription import PREFETCH_BYTES
 from babelqueue.transports.amqp.topology import Topology
 
 log = logging.getLogger("babelqueue.rabbitmq")
@@ -33,15 +33,15 @@ _STRANDED = "babelqueue.delay.stranded"
 _PROBE = "babelqueue.delay.probe"
 
 
-class _Subscription(Channel):
+class _Source(Channel):
     """Beyond `max_bytes` of waiting messages, it leaves the rest to the queue's dead-lettering."""
 
-    def __init__(self, link: Link, news: threading.Event, max_bytes: float) -> None:
-        self._news = news
+    def __init__(self, connection: Connection, changed: threading.Event, max_bytes: float) -> None:
+        self._changed = changed
         self._max_bytes = max_bytes
         self._arrivals: deque[tuple[str, Delivery]] = deque()
         self._received_bytes = self._taken_bytes = 0
-        super().__init__(link)
+        super().__init__(connection)
 
     def start(self, queue: str, prefetch: int) -> None:
         self.call("basic_qos", prefetch_count=prefetch)
@@ -67,7 +67,7 @@ class _Subscription(Channel):
 
     def fail(self, error: BrokerError) -> None:
         super().fail(error)
-        self._news.set()
+        self._changed.set()
 
     def _on_message(self, _channel: object, method: Any, properties: Any, body: bytes) -> None:
         if self._received_bytes - self._taken_bytes > self._max_bytes:
@@ -76,17 +76,17 @@ class _Subscription(Channel):
         self._received_bytes += len(body)
         delivery = delivery_of(method.delivery_tag, False, properties, body)
         self._arrivals.append((method.routing_key, delivery))
-        self._news.set()
+        self._changed.set()
 
 
 class Forwarder:
     """Works beside one consumer, on that consumer's connection."""
 
-    def __init__(self, link: Link, publisher: Publisher, queue: str) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, publisher: Publisher, queue: str) -> None:
+        self._connection = connection
         self._publisher = publisher
         self._queue = queue
-        self._topology = Topology(link)
+        self._topology = Topology(connection)
         self._is_stopping = False
         self._threads: dict[threading.Thread, threading.Event] = {}
         if self._topology.ready_count(due_queue_of(queue)) is not None:
@@ -97,66 +97,66 @@ class Forwarder:
     def stop(self) -> None:
         """Returns once no message is both copied and unacknowledged."""
         self._is_stopping = True
-        for thread, news in self._threads.items():
-            news.set()
+        for thread, changed in self._threads.items():
+            changed.set()
             thread.join()
 
     def _start(self, job: Callable[[threading.Event], None]) -> None:
         def run() -> None:
             try:
-                job(news)
+                job(changed)
             except BrokerError as error:
-                if not self._link.error:  # The consumer reports that.
+                if not self._connection.error:  # The consumer reports that.
                     log.warning("stopped forwarding due messages for %r: %s", self._queue, error)
 
-        news = threading.Event()
+        changed = threading.Event()
         thread = threading.Thread(target=run, name="babelqueue-amqp-forwarder", daemon=True)
-        self._threads[thread] = news
+        self._threads[thread] = changed
         thread.start()
 
     def _next_batch(
-        self, source: _Subscription, news: threading.Event, until: float | None = None
+        self, source: _Source, changed: threading.Event, until: float | None = None
     ) -> list[tuple[str, Delivery]]:
         """Empty once it is time to end."""
         while True:
-            news.clear()
+            changed.clear()
             left = None if until is None else until - time.monotonic()
             if self._is_stopping or (left is not None and left <= 0):
                 return []
             if batch := source.take():
                 return batch
-            news.wait(left)
+            changed.wait(left)
 
-    def _bypass_due_queue(self, news: threading.Event) -> None:
+    def _bypass_due_queue(self, changed: threading.Event) -> None:
         """An outage stalls the due queue and ends consumers, so each new one covers a stall."""
         until = time.monotonic() + _STALL_SECONDS
-        with _Subscription(self._link, news, PREFETCH_BYTES) as source:
+        with _Source(self._connection, changed, PREFETCH_BYTES) as source:
             source.start(due_queue_of(self._queue), _DUE_PREFETCH)
-            while batch := self._next_batch(source, news, until):
+            while batch := self._next_batch(source, changed, until):
                 due = [delivery for _, delivery in batch]
-                copies = [replica(delivery, self._queue) for delivery in due]
+                copies = [copy_of(delivery, self._queue) for delivery in due]
                 problems = self._publisher.publish(copies, before_each_attempt=source.round_trip)
                 copied = [delivery for at, delivery in enumerate(due) if at not in problems]
                 source.finish(copied, [due[at] for at in problems])
 
-    def _rescue_stranded(self, news: threading.Event) -> None:
+    def _rescue_stranded(self, changed: threading.Event) -> None:
         """The first version's delay queues find a message's queue by its routing key.
 
         A policy's `dead-letter-routing-key` replaces that. A probe shows what with, and a binding
         for that key collects the messages.
         """
         self._declare_probe()
-        with _Subscription(self._link, news, math.inf) as source:
+        with _Source(self._connection, changed, math.inf) as source:
             source.start(_STRANDED, _STRANDED_PREFETCH)
-            self._publisher.publish([Parcel(_PROBE, b"", BasicProperties())])
-            while batch := self._next_batch(source, news):
+            self._publisher.publish([AmqpMessage(_PROBE, b"", BasicProperties())])
+            while batch := self._next_batch(source, changed):
                 for key, delivery in batch:
                     queue = _first_routing_key(delivery)
                     if queue == _PROBE:
                         self._topology.call("queue_bind", _STRANDED, _V1_DUE_EXCHANGE, key)
                     elif queue:
                         # With a delay, so that a full queue holds up no other.
-                        copy = replica(delivery, queue, STEP_MS / 1000)
+                        copy = copy_of(delivery, queue, STEP_MS / 1000)
                         for problem in self._publisher.publish([copy], source.round_trip).values():
                             raise problem
                     if queue:

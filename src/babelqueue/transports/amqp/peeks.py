@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from pika import BasicProperties
 
 from babelqueue.core.messages import Delivery
+from babelqueue.transports.amqp.connections import Channel, Connection
 from babelqueue.transports.amqp.errors import BrokerError
-from babelqueue.transports.amqp.links import Channel, Link
-from babelqueue.transports.amqp.projection import PERSISTENT, Parcel
+from babelqueue.transports.amqp.mapping import PERSISTENT, AmqpMessage
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.topology import Topology
 
@@ -30,16 +30,16 @@ def digest_of(delivery: Delivery) -> bytes:
 
 
 class Peeks:
-    def __init__(self, link: Link, publisher: Publisher, queue: str) -> None:
-        self._link = link
-        self._topology = Topology(link)
+    def __init__(self, connection: Connection, publisher: Publisher, queue: str) -> None:
+        self._connection = connection
+        self._topology = Topology(connection)
         self._publisher = publisher
         self._name = f"babelqueue.peeked.{hashlib.sha256(queue.encode()).hexdigest()[:32]}"
 
     def add(self, digests: Sequence[bytes]) -> None:
         with suppress(BrokerError):
             is_new = self._topology.ready_count(self._name) is None
-            self._topology.declare_notes(self._name)
+            self._topology.declare_internal_queue(self._name)
             with self._record(wait=0 if is_new else _HELD_SECONDS) as peeked:
                 peeked.update(digests)
 
@@ -60,7 +60,7 @@ class Peeks:
     def _record(self, wait: float) -> Iterator[Counter[bytes]]:
         """Holds the record, and writes it back if it was changed."""
         deadline = time.monotonic() + wait
-        with Channel(self._link) as channel:
+        with Channel(self._connection) as channel:
             # Scans that create the record at the same moment each leave one.
             while not (parts := list(iter(lambda: channel.get(self._name), None))):
                 if time.monotonic() >= deadline:
@@ -74,7 +74,7 @@ class Peeks:
             if not parts and not after:
                 self._topology.delete_queue(self._name)  # so that nobody waits for it again
             elif after != before:
-                record = Parcel(self._name, after, BasicProperties(delivery_mode=PERSISTENT))
+                record = AmqpMessage(self._name, after, BasicProperties(delivery_mode=PERSISTENT))
                 for problem in self._publisher.attempt({0: record}).values():
                     raise problem
                 channel.tell(lambda: channel.raw.basic_ack(0, multiple=True))

@@ -9,105 +9,98 @@ from typing import Any
 import pika
 from pika.spec import Basic
 
-from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.batching import BATCH_BYTES, batches_within
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import PublishError
+from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.delays import Router
 from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, UnroutableError
-from babelqueue.transports.amqp.links import Channel, Link, Reply
-from babelqueue.transports.amqp.projection import Parcel
+from babelqueue.transports.amqp.mapping import AmqpMessage
 
 Problems = dict[int, BrokerError]
 """Why each message, by its position, is not confirmed."""
 
-_FLIGHT_MESSAGES = 1_000
+_BATCH_MESSAGES = 1_000
 
 
-class _Flight:
+class _Batch:
     """Messages that are written together, and what the broker has said of them.
 
-    The timeout is for one flight, so that a batch may be of any size. A large message flies alone,
-    since the broker ends the whole flight if it is too large.
+    The timeout is for one batch, so that a call may have any number. A large message goes alone,
+    since the broker ends the whole batch if it is too large.
     """
 
     reply: Reply
 
-    def __init__(self) -> None:
-        self.routed: dict[int, tuple[str, Parcel]] = {}
-        self.bytes = 0
+    def __init__(self, routed: dict[int, tuple[str, AmqpMessage]]) -> None:
+        self.routed = routed
+        """Each message and its exchange, by position."""
         self.answered: set[int] = set()
         self.problems: Problems = {}
 
-    def has_room_for(self, parcel: Parcel) -> bool:
-        return len(self.routed) < _FLIGHT_MESSAGES and self.bytes + len(parcel.body) <= BATCH_BYTES
 
-
-def _plan(parcels: dict[int, Parcel], topology: Router) -> tuple[list[_Flight], Problems]:
-    """The flights, and the messages whose way could not be declared."""
-    flights: list[_Flight] = []
+def _plan(messages: dict[int, AmqpMessage], router: Router) -> tuple[list[_Batch], Problems]:
+    """The batches, and the messages whose queues could not be declared."""
+    routed: dict[int, tuple[str, AmqpMessage]] = {}
     problems: Problems = {}
     refusals: dict[tuple[str, bool], BrokerError] = {}
-    for position, parcel in parcels.items():
-        way = parcel.queue, bool(parcel.delay)
-        if way in refusals:
-            problems[position] = refusals[way]
+    for position, message in messages.items():
+        route = message.queue, bool(message.delay)
+        if route in refusals:
+            problems[position] = refusals[route]
             continue
         try:
-            exchange = topology.route(parcel)
+            routed[position] = router.route(message), message
         except BrokerError as error:
-            problems[position] = refusals[way] = error
-            continue
-        if not flights or not flights[-1].has_room_for(parcel):
-            flights.append(_Flight())
-        flights[-1].routed[position] = exchange, parcel
-        flights[-1].bytes += len(parcel.body)
-    topology.wait_until_saved()
-    return flights, problems
+            problems[position] = refusals[route] = error
+    router.wait_until_saved()
+    cut = batches_within(routed, lambda at: len(messages[at].body), _BATCH_MESSAGES, BATCH_BYTES)
+    return [_Batch({at: routed[at] for at in positions}) for positions in cut], problems
 
 
 class _ConfirmingChannel(Channel):
-    def __init__(self, link: Link) -> None:
-        super().__init__(link)
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
         self._published = 0
-        self._unconfirmed: dict[int, tuple[_Flight, int]] = {}
+        self._unconfirmed: dict[int, tuple[_Batch, int]] = {}
         self.tell(lambda: self.raw.add_on_return_callback(self._on_return))
         self.call("confirm_delivery", self._on_confirm)
 
-    def fly(self, flight: _Flight) -> Problems:
+    def publish(self, batch: _Batch) -> Problems:
         try:
-            self.ask(lambda reply: self._write(flight, reply))
+            self.ask(lambda reply: self._write(batch, reply))
         except BrokerError as error:
-            return dict.fromkeys(flight.routed.keys() - flight.answered, error) | flight.problems
-        return flight.problems
+            return dict.fromkeys(batch.routed.keys() - batch.answered, error) | batch.problems
+        return batch.problems
 
-    def _write(self, flight: _Flight, reply: Reply) -> None:
-        flight.reply = reply
-        for position, (exchange, parcel) in flight.routed.items():
-            self.raw.basic_publish(exchange, parcel.queue, parcel.body, parcel.properties, True)
+    def _write(self, batch: _Batch, reply: Reply) -> None:
+        batch.reply = reply
+        for position, (exchange, message) in batch.routed.items():
+            self.raw.basic_publish(exchange, message.queue, message.body, message.properties, True)
             self._published += 1
-            self._unconfirmed[self._published] = flight, position
+            self._unconfirmed[self._published] = batch, position
 
     def _on_return(self, _channel: object, method: Any, _properties: object, body: bytes) -> None:
         # A return has no number, and is followed by a confirmation as if all were well.
-        for flight, position in self._unconfirmed.values():
-            parcel = flight.routed[position][1]
-            if parcel.body == body and parcel.queue == method.routing_key:
-                flight.problems[position] = UnroutableError("the queue was deleted")
+        for batch, position in self._unconfirmed.values():
+            message = batch.routed[position][1]
+            if message.body == body and message.queue == method.routing_key:
+                batch.problems[position] = UnroutableError("the queue was deleted")
 
     def _on_confirm(self, frame: Any) -> None:
         method, last = frame.method, frame.method.delivery_tag
         tags = list(takewhile(last.__ge__, self._unconfirmed)) if method.multiple else [last]
         refused = isinstance(method, Basic.Nack)
         for tag in tags:
-            flight, position = self._unconfirmed.pop(tag)
+            batch, position = self._unconfirmed.pop(tag)
             if refused:
-                flight.problems[position] = BrokerError(
+                batch.problems[position] = BrokerError(
                     "RabbitMQ refused the message; if the queue is full, consume from it or raise "
                     "its length limit, and otherwise check that its node is up"
                 )
-            flight.answered.add(position)
-            if len(flight.answered) == len(flight.routed):
-                flight.reply(None)
+            batch.answered.add(position)
+            if len(batch.answered) == len(batch.routed):
+                batch.reply(None)
 
 
 class Publisher:
@@ -121,21 +114,23 @@ class Publisher:
         self._forget()
         reset_after_fork(self._forget)
 
-    def send(self, parcels: Sequence[Parcel]) -> None:
+    def send(self, messages: Sequence[AmqpMessage]) -> None:
         """As `publish`, but raises unless all are confirmed."""
-        if parcels and (problems := self.publish(parcels)):
+        if messages and (problems := self.publish(messages)):
             first = min(problems)
-            why = f"could not publish to {parcels[first].queue!r}: {problems[first]}"
+            why = f"could not publish to {messages[first].queue!r}: {problems[first]}"
             raise PublishError(why, sorted(problems))
 
     def publish(
-        self, parcels: Sequence[Parcel], before_each_attempt: Callable[[], None] = lambda: None
+        self,
+        messages: Sequence[AmqpMessage],
+        before_each_attempt: Callable[[], None] = lambda: None,
     ) -> Problems:
         """Tries once more where the connection had ended, or the queue had gone, unnoticed."""
         before_each_attempt()
-        problems = self.attempt(dict(enumerate(parcels)))
+        problems = self.attempt(dict(enumerate(messages)))
         again = {
-            position: parcels[position]
+            position: messages[position]
             for position in sorted(problems)
             if isinstance(problems[position], DisconnectedError | UnroutableError)
         }
@@ -144,19 +139,19 @@ class Publisher:
         before_each_attempt()
         return {at: why for at, why in problems.items() if at not in again} | self.attempt(again)
 
-    def attempt(self, parcels: dict[int, Parcel]) -> Problems:
+    def attempt(self, messages: dict[int, AmqpMessage]) -> Problems:
         """Tries once."""
         try:
             channel, topology = self._connect()
         except BrokerError as error:
-            return dict.fromkeys(parcels, error)
-        flights, problems = _plan(parcels, topology)
-        for flight in flights:
-            if channel.error and not channel.link.error:
-                # The broker closed it over one flight, which must not stop the others.
+            return dict.fromkeys(messages, error)
+        batches, problems = _plan(messages, topology)
+        for batch in batches:
+            if channel.error and not channel.connection.error:
+                # The broker closed it over one batch, which must not stop the others.
                 with suppress(BrokerError):
                     channel = self._connect()[0]
-            problems |= channel.fly(flight)
+            problems |= channel.publish(batch)
         if problems:
             topology.forget()
         return problems
@@ -168,12 +163,12 @@ class Publisher:
         with self._lock:
             session, self._session = self._session, None
         if session:
-            session[0].link.close()
+            session[0].connection.close()
 
     def __del__(self) -> None:
         # The connection's thread would otherwise keep it open for good.
         if self._session:
-            self._session[0].link.hang_up()
+            self._session[0].connection.hang_up()
 
     def _connect(self) -> tuple[_ConfirmingChannel, Router]:
         failure = self._failure
@@ -181,11 +176,14 @@ class Publisher:
             if self._failure and self._failure is not failure:
                 raise self._failure  # Threads in line share one timeout.
             try:
-                if self._session is None or self._session[0].link.error:
-                    link = Link(self._parameters)
-                    self._session = _ConfirmingChannel(link), Router(link)
+                if self._session is None or self._session[0].connection.error:
+                    connection = Connection(self._parameters)
+                    self._session = _ConfirmingChannel(connection), Router(connection)
                 elif self._session[0].error:
-                    self._session = _ConfirmingChannel(self._session[0].link), self._session[1]
+                    self._session = (
+                        _ConfirmingChannel(self._session[0].connection),
+                        self._session[1],
+                    )
             except BrokerError as error:
                 self._failure = error
                 raise

@@ -16,9 +16,9 @@ from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.admin import Destination, Scan
-from babelqueue.transports.amqp import projection
+from babelqueue.transports.amqp import mapping
+from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.errors import BrokerError, working_on
-from babelqueue.transports.amqp.links import Channel, Link, Reply
 from babelqueue.transports.amqp.peeks import MAX_PEEKED, Peeks, digest_of
 from babelqueue.transports.amqp.publisher import Publisher
 
@@ -36,8 +36,8 @@ class _Holder(Channel):
 
     _reply: Reply
 
-    def __init__(self, link: Link, queue: str) -> None:
-        super().__init__(link)
+    def __init__(self, connection: Connection, queue: str) -> None:
+        super().__init__(connection)
         self.held = 0
         self.left = 0
         """How many were ready behind the last message that it got."""
@@ -75,7 +75,7 @@ class _Holder(Channel):
 
     def _on_message(self, _channel: object, method: Any, properties: Any, body: bytes) -> None:
         tag, is_marked = method.delivery_tag, method.redelivered
-        self._batch.append(projection.delivery_of(tag, is_marked, properties, body))
+        self._batch.append(mapping.delivery_of(tag, is_marked, properties, body))
         self._bytes += len(body)
         self.left = method.message_count
         has_room = len(self._batch) < self._wanted and self._bytes < BATCH_BYTES
@@ -98,7 +98,7 @@ class AmqpScan(Scan):
         self._kept: dict[Delivery, None] = {}
         """What has not been removed from the latest batch, in order."""
         self._peeked: list[bytes] = []
-        self._link = Link(parameters)
+        self._connection = Connection(parameters)
 
     def __iter__(self) -> Iterator[list[Delivery]]:
         # Counted by the first get. A plain count overtakes messages that are being given back.
@@ -117,17 +117,17 @@ class AmqpScan(Scan):
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Destination) -> None:
         """With the properties, and the headers that are not text."""
-        parcels = [projection.successor(*pair) for pair in copies.items()]
-        for (delivery, copy), parcel in zip(copies.items(), parcels, strict=True):
+        messages = [mapping.updated_copy(*pair) for pair in copies.items()]
+        for (delivery, copy), message in zip(copies.items(), messages, strict=True):
             for name in delivery.headers.keys() - copy.headers.keys():
-                (parcel.properties.headers or {}).pop(name, None)
-        self._publisher.send(parcels)
+                (message.properties.headers or {}).pop(name, None)
+        self._publisher.send(messages)
 
     def purge(self) -> int:
         if not self._exists:
             return 0
         with working_on("purge", self._queue):
-            return int(Channel(self._link).call("queue_purge", self._queue).message_count)
+            return int(Channel(self._connection).call("queue_purge", self._queue).message_count)
 
     def close(self) -> None:
         with suppress(TransportError):
@@ -136,12 +136,12 @@ class AmqpScan(Scan):
                 self._next_batch()
                 self._put_back()
         if self._peeked:
-            Peeks(self._link, self._publisher, self._queue).add(self._peeked)
+            Peeks(self._connection, self._publisher, self._queue).add(self._peeked)
         with suppress(BrokerError):
             # Newest first, so that the broker finds each one's place at the head.
             while self._holders:
                 self._holders.pop().give_back()
-        self._link.close()
+        self._connection.close()
 
     def _next_batch(self) -> list[Delivery]:
         self._put_back()
@@ -155,10 +155,12 @@ class AmqpScan(Scan):
         self._is_quorum = self._is_quorum or any(map(_was_returned, kept))
         if not self._is_quorum:
             if len(self._peeked) < MAX_PEEKED:
-                self._peeked += [digest_of(each) for each in kept if not each.receipt.needs_copy]
+                self._peeked += [
+                    digest_of(each) for each in kept if not each.receipt.is_redelivered
+                ]
         elif kept:
             problems = self._publisher.publish(
-                [projection.unchanged(delivery, self._queue) for delivery in kept]
+                [mapping.copy_with_death_record(delivery, self._queue) for delivery in kept]
             )
             # What has no copy, as in a full queue, is held until the end and given back.
             self.remove([delivery for at, delivery in enumerate(kept) if at not in problems])
@@ -167,11 +169,11 @@ class AmqpScan(Scan):
     def _take(self, count: int) -> list[Delivery]:
         with working_on("scan", self._queue):
             if not self._holders or self._holders[-1].held >= _HELD_BY_A_CHANNEL:
-                self._holders.append(_Holder(self._link, self._queue))
+                self._holders.append(_Holder(self._connection, self._queue))
             batch = self._holders[-1].take(count)
         self._kept = dict.fromkeys(batch)
         return batch
 
 
 def _was_returned(delivery: Delivery) -> bool:
-    return projection.RETURNS_HEADER in (delivery.receipt.properties.headers or {})
+    return mapping.RETURNS_HEADER in (delivery.receipt.properties.headers or {})

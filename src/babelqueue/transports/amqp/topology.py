@@ -9,9 +9,9 @@ from typing import Any
 
 from pika.channel import Channel as RawChannel
 
+from babelqueue.transports.amqp.connections import Channel, Connection
 from babelqueue.transports.amqp.errors import BrokerError
-from babelqueue.transports.amqp.links import Channel, Link
-from babelqueue.transports.amqp.projection import SHORT_STRING_BYTES
+from babelqueue.transports.amqp.mapping import SHORT_STRING_BYTES
 
 _MISSING = "NOT_FOUND - no "
 """The same code with any other text is an outage, such as "home node is down"."""
@@ -20,7 +20,7 @@ _MISMATCH = re.compile(
     r"inequivalent arg '(?P<name>x-[\w-]+)'.* but current is (?:the value )?'(?P<value>.*?)'"
     r"(?: of type '(?P<type>\w+)')?$"
 )
-_NOTES_EXPIRY_MS = 7 * 24 * 3600 * 1000
+_INTERNAL_QUEUE_EXPIRY_MS = 7 * 24 * 3600 * 1000
 
 _asking: weakref.WeakSet[Any] = weakref.WeakSet()
 """pika's channels on which a refusal is the answer to a question, and no cause for its warning."""
@@ -37,8 +37,8 @@ logging.getLogger("pika.channel").addFilter(_is_worth_logging)
 class Topology:
     """Declares each thing once for a connection. Thread-safe."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._lock = threading.Lock()
         self._channel: Channel | None = None
         self._declared: set[tuple[object, ...]] = set()
@@ -86,12 +86,12 @@ class Topology:
         if self.ready_count(queue) is None:
             self.call("queue_declare", queue, durable=True)
 
-    def declare_notes(self, name: str) -> int:
+    def declare_internal_queue(self, name: str) -> int:
         """Declare a queue for our own bookkeeping, and return how many messages it has.
 
         It expires, in case nobody lives to delete it.
         """
-        arguments = {"x-queue-type": "classic", "x-expires": _NOTES_EXPIRY_MS}
+        arguments = {"x-queue-type": "classic", "x-expires": _INTERNAL_QUEUE_EXPIRY_MS}
         found = self.call("queue_declare", name, durable=True, arguments=arguments)
         self._declared.add((self.declare_queue.__name__, name))
         return int(found.message_count)
@@ -126,7 +126,7 @@ class Topology:
         # A refusal closes the channel, so nothing else uses it meanwhile.
         with self._lock:
             if self._channel is None or self._channel.error:
-                self._channel = Channel(self._link)
+                self._channel = Channel(self._connection)
                 _asking.add(self._channel.raw)
             return action(self._channel)
 

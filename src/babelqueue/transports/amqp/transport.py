@@ -8,7 +8,7 @@ from babelqueue.core.features import Traits
 from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.admin import Admin, Counts, Resource
-from babelqueue.transports.amqp import projection
+from babelqueue.transports.amqp import mapping
 from babelqueue.transports.amqp.consumer import AmqpConsumer
 from babelqueue.transports.amqp.delays import MAX_DELAY
 from babelqueue.transports.amqp.errors import working_on
@@ -38,10 +38,10 @@ class PikaTransport(Transport):
         super().check(message)
         _check_name(message.queue)
         if message.headers:
-            projection.check_headers(message.headers)
+            mapping.check_headers(message.headers)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
-        self._publisher.send([projection.parcel_of(each) for each in messages])
+        self._publisher.send([mapping.message_of(each) for each in messages])
 
     def open(self, queue: str) -> Consumer:
         with working_on("consume", queue):

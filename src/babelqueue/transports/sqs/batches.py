@@ -1,11 +1,12 @@
-"""Batch requests: cut to SQS's limits, sent side by side, and answered entry by entry."""
+"""Batch requests: cut to SQS's limits, sent in parallel, and answered entry by entry."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
+from babelqueue.core.batching import batches_within
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.sqs.projection import MAX_BYTES, Entry, size_of
+from babelqueue.transports.sqs.mapping import MAX_BYTES, Entry, size_of
 from babelqueue.transports.sqs.service import RefusedError, Service
 
 MAX_ENTRIES = 10
@@ -25,7 +26,7 @@ def apply(
     in_order: bool = False,
 ) -> Errors:
     """The error of each entry that SQS did not confirm, under the entry's number."""
-    batches = list(_cut(entries))
+    batches = list(batches_within(entries, lambda at: size_of(entries[at]), MAX_ENTRIES, MAX_BYTES))
     waiting = iter(batches)
     unconfirmed = set(entries)
     errors: Errors = {}
@@ -56,28 +57,14 @@ def apply(
         except Exception as error:
             halts.append(error)  # the other batches would each wait to fail in the same way
 
-    _side_by_side(work, 1 if in_order else min(len(batches), PARALLEL_REQUESTS))
+    _in_parallel(work, 1 if in_order else min(len(batches), PARALLEL_REQUESTS))
     cause = halts[0] if halts else TransportError(f"SQS left part of {operation} unanswered")
     if not isinstance(cause, TransportError):
         raise cause
     return {at: errors.get(at, cause) for at in sorted(unconfirmed)}
 
 
-def _cut(entries: Mapping[int, Entry]) -> Iterator[list[int]]:
-    batch: list[int] = []
-    total = 0
-    for at, entry in entries.items():
-        size = size_of(entry)
-        if batch and (len(batch) == MAX_ENTRIES or total + size > MAX_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(at)
-        total += size
-    if batch:
-        yield batch
-
-
-def _side_by_side(work: Callable[[], None], count: int) -> None:
+def _in_parallel(work: Callable[[], None], count: int) -> None:
     # Not an executor, which refuses work once the main thread has ended.
     threads = [threading.Thread(target=work, daemon=True) for _ in range(count - 1)]
     for thread in threads:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from babelqueue.core.messages import Delivery
 from babelqueue.transports.sqs import batches
 from babelqueue.transports.sqs.batches import Errors
-from babelqueue.transports.sqs.projection import Message
+from babelqueue.transports.sqs.mapping import Message
 from babelqueue.transports.sqs.service import RefusedError, Service
 from babelqueue.transports.sqs.settings import MAX_VISIBILITY
 
@@ -23,14 +23,14 @@ class Receipt(Struct):
     message: Message
     """Without its body."""
     received_at: float
-    lapses_at: float
+    expires_at: float
     """SQS may act on a stale receipt, or pretend to, so we keep the time ourselves."""
 
     def is_held(self) -> bool:
-        return time.monotonic() < self.lapses_at
+        return time.monotonic() < self.expires_at
 
     def void(self) -> None:
-        self.lapses_at = 0.0
+        self.expires_at = 0.0
 
     def longest_visibility(self) -> int:
         """SQS hides a message for at most 12 hours from when it was received."""
@@ -39,7 +39,7 @@ class Receipt(Struct):
     def written(self) -> str:
         """With Unix times, which mean the same to another process."""
         offset = time.time() - time.monotonic()
-        times = f"{int(self.received_at + offset)}:{int(self.lapses_at + offset)}"
+        times = f"{int(self.received_at + offset)}:{int(self.expires_at + offset)}"
         return f"{times}:{self.message['ReceiptHandle']}"
 
     @classmethod
@@ -65,19 +65,19 @@ class Leases:
         terms: dict[int, tuple[Receipt, int]] = {}
         for at, delivery in enumerate(deliveries):
             seconds = min(self.seconds, delivery.receipt.longest_visibility())
-            if seconds and now + seconds > delivery.receipt.lapses_at:
+            if seconds and now + seconds > delivery.receipt.expires_at:
                 terms[at] = delivery.receipt, seconds
         errors = self.hide(terms)
         for at, (receipt, seconds) in terms.items():
             if at not in errors:
-                receipt.lapses_at = now + seconds
+                receipt.expires_at = now + seconds
             elif is_stale(errors[at]):
                 receipt.void()
                 del errors[at]
         return errors
 
     def give_back(self, deliveries: Sequence[Delivery]) -> None:
-        """Where this fails, the message comes back when its lease lapses."""
+        """Where this fails, the message comes back when its lease expires."""
         self.hide({at: (d.receipt, 0) for at, d in enumerate(deliveries) if d.receipt.is_held()})
 
     def hide(self, terms: Mapping[int, tuple[Receipt, int]]) -> Errors:

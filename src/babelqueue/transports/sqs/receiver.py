@@ -5,23 +5,22 @@ Each receive counts as an attempt, so a message that is fetched and not run lose
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.batching import BATCH_BYTES, take_batch
 from babelqueue.core.messages import Delivery
-from babelqueue.transports.sqs import projection
+from babelqueue.transports.sqs import mapping
 from babelqueue.transports.sqs.batches import MAX_ENTRIES, PARALLEL_REQUESTS
 from babelqueue.transports.sqs.leases import Leases, Receipt
 from babelqueue.transports.sqs.service import Service
-from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS, Suspects
 
 BRIEF_POLL = 1
 """Seconds. `close` waits for a poll this short; polls grow longer while the queue stays empty."""
-CLAIM = 5
-"""The first lease of what a longer poll finds, and so the delay if its process has exited."""
-GRACE = 1.0
+LONG_POLL_LEASE = 5
+"""Seconds. A longer poll leases for only this long, since its process may exit before it ends."""
+UNTAKEN_SECONDS = 1.0
 """A message that nobody takes for this long goes back to the other workers."""
 _SHORT_POLL_PAUSE = 0.2
 
@@ -32,15 +31,14 @@ class Poll(Struct, eq=False):
 
 
 class Receiver:
-    def __init__(self, service: Service, queue: str, leases: Leases, suspects: Suspects) -> None:
+    def __init__(self, service: Service, queue: str, leases: Leases) -> None:
         self._service = service
         self._queue = queue
         self._leases = leases
-        self._suspects = suspects
-        # A FIFO batch brings a group's followers too, and each retry of their leader would add
-        # to their receive counts. SQS holds back for free what we have not received.
+        # A FIFO batch can have several messages of one group. Each retry of the first would give
+        # the others back, and so use their attempts.
         self._poll_size = 1 if service.settings.fifo else MAX_ENTRIES
-        self._ration = self._poll_size
+        self._max_incoming = self._poll_size
         """How many messages may be on their way. It grows while polls come back full."""
         self._changed = threading.Condition()
         self._ready: list[Delivery] = []
@@ -66,19 +64,8 @@ class Receiver:
                     return []
                 # Until SQS has answered once, nothing says that the queue is empty.
                 self._changed.wait(left if self._has_answered else None)
-            if not taken[0].lapses:
-                self._start_polls(limit - len(taken), whole_only=True)
-                return taken
-            bystanders = self._withdraw(self._ready)
-        # If the suspect kills the worker, these must not come back beside it again.
-        self._leases.give_back(bystanders)
-        return taken
-
-    def park(self, suspect: Delivery) -> None:
-        """Keep a message for the next `take`, however long the worker needs to empty its lanes."""
-        with self._changed:
-            self._ready.insert(0, suspect)
-        _start(lambda: self._renew_while_parked(suspect))
+            self._start_polls(limit - len(taken), whole_only=True)
+            return taken
 
     def close(self) -> None:
         with self._changed:
@@ -91,16 +78,8 @@ class Receiver:
             )
 
     def _pop(self, limit: int) -> list[Delivery]:
-        """A suspect leaves alone, since the worker would release whatever came with it."""
         self._ready = [delivery for delivery in self._ready if delivery.receipt.is_held()]
-        taken: list[Delivery] = []
-        size = 0
-        for delivery in self._ready[:limit]:
-            if taken and (size >= BATCH_BYTES or delivery.lapses or taken[0].lapses):
-                break
-            taken.append(delivery)
-            size += len(delivery.body)
-        return self._withdraw(taken)
+        return self._withdraw(take_batch(self._ready, lambda each: len(each.body), limit))
 
     def _withdraw(self, deliveries: Sequence[Delivery]) -> list[Delivery]:
         """Remove and return those of `deliveries` that are still here."""
@@ -111,13 +90,13 @@ class Receiver:
         return found
 
     def _start_polls(self, limit: int, whole_only: bool = False) -> None:
-        room = min(limit, self._ration) - len(self._ready) - sum(p.size for p in self._polls)
+        room = min(limit, self._max_incoming) - len(self._ready) - sum(p.size for p in self._polls)
         while room >= (self._poll_size if self._polls or whole_only else 1):
             self._start_poll(Poll(min(room, self._poll_size), self._next_wait()))
             room -= self._poll_size
 
     def _start_poll(self, poll: Poll) -> None:
-        _start(lambda: self._run(poll))
+        threading.Thread(target=self._run, args=[poll], name="babelqueue-sqs", daemon=True).start()
         self._polls.append(poll)
 
     def _next_wait(self) -> int:
@@ -141,7 +120,8 @@ class Receiver:
             if is_wanted:
                 self._ready += found
                 self._end(poll)
-                self._wait_until_taken(found, min(GRACE, self._leases.seconds / 3))
+                ours, timeout = set(found), min(UNTAKEN_SECONDS, self._leases.seconds / 3)
+                self._changed.wait_for(lambda: ours.isdisjoint(self._ready), timeout)
                 found = self._withdraw(found)
         self._leases.give_back(found)
         if not is_wanted:
@@ -154,17 +134,16 @@ class Receiver:
 
     def _receive(self, poll: Poll) -> list[Delivery]:
         lease = self._leases.seconds
-        term = min(lease, CLAIM) if poll.wait > BRIEF_POLL else lease
+        term = min(lease, LONG_POLL_LEASE) if poll.wait > BRIEF_POLL else lease
         messages = self._service.receive(self._queue, poll.size, poll.wait, term)
         now = time.monotonic()
         found = []
         for message in messages:
             self._found_at = now
-            delivery = projection.delivery_of(message, Receipt(message, now, now + term))
+            delivery = mapping.delivery_of(message, Receipt(message, now, now + term))
             found.append(delivery)
             del message["Body"]  # the delivery has it, and it can be large
-            if self._suspects.accuse(message):
-                delivery.lapses = PRESUMED_DEATHS
+            delivery.lapses = mapping.most_lease_expiries(message, lease, time.time())
         if term < lease and not self._is_closed:
             errors = self._leases.extend(found)
             if errors and len(errors) == len(found):
@@ -176,26 +155,11 @@ class Receiver:
 
     def _adapt(self, poll: Poll, found: Sequence[Delivery]) -> None:
         if not found:
-            self._ration = min(self._ration, self._poll_size)
+            self._max_incoming = min(self._max_incoming, self._poll_size)
             return
         affordable = BATCH_BYTES // max(len(delivery.body) + 1 for delivery in found)
-        ration = self._ration + len(found)
+        incoming = self._max_incoming + len(found)
         if len(found) < poll.size:
-            ration = max(self._ration - self._poll_size, self._poll_size)
-        ration = min(ration, affordable, PARALLEL_REQUESTS * self._poll_size)
-        self._ration = 1 if any(delivery.lapses for delivery in found) else max(ration, 1)
-
-    def _wait_until_taken(self, deliveries: Sequence[Delivery], timeout: float) -> bool:
-        waiting = set(deliveries)
-        return self._changed.wait_for(lambda: waiting.isdisjoint(self._ready), timeout)
-
-    def _renew_while_parked(self, suspect: Delivery) -> None:
-        while suspect.receipt.is_held():
-            with self._changed:
-                if self._wait_until_taken([suspect], self._leases.seconds / 4):
-                    return
-            self._leases.extend([suspect])
-
-
-def _start(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, name="babelqueue-sqs", daemon=True).start()
+            incoming = max(self._max_incoming - self._poll_size, self._poll_size)
+        incoming = min(incoming, affordable, PARALLEL_REQUESTS * self._poll_size)
+        self._max_incoming = max(incoming, 1)

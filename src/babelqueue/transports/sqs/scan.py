@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.transports.admin import Destination, Scan
-from babelqueue.transports.sqs import batches, projection
+from babelqueue.transports.sqs import batches, mapping
 from babelqueue.transports.sqs.leases import Leases, Receipt
-from babelqueue.transports.sqs.projection import Message
+from babelqueue.transports.sqs.mapping import Message
 from babelqueue.transports.sqs.sender import Sender
 from babelqueue.transports.sqs.service import RefusedError, Service
 
@@ -78,7 +78,7 @@ class SqsScan(Scan):
         receipt = self._kept[message["MessageId"]] = Receipt(names, now, now + HIDDEN_SECONDS)
         if is_seen or int(message["Attributes"]["SentTimestamp"]) > self._began_ms:
             return None
-        return projection.delivery_of(message, replace(receipt, message=message))
+        return mapping.delivery_of(message, replace(receipt, message=message))
 
     def _count_visible(self) -> int:
         """0 if SQS will not say, since a scan needs no permission to count."""

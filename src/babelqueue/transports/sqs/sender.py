@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from babelqueue.core.messages import Delivery, Outgoing, Settlement
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import PublishError, TransportError
-from babelqueue.transports.sqs import batches, projection
+from babelqueue.transports.sqs import batches, mapping
 from babelqueue.transports.sqs.batches import Errors
-from babelqueue.transports.sqs.projection import Entry, Message
+from babelqueue.transports.sqs.mapping import Entry, Message
 from babelqueue.transports.sqs.service import RefusedError, Service
 from babelqueue.transports.sqs.settings import FIFO_ID
 
@@ -25,7 +25,7 @@ class Sender:
         """The id at SQS of each envelope that was received lately."""
 
     def send(self, messages: Sequence[Outgoing]) -> None:
-        entries = {at: projection.entry_of(message) for at, message in enumerate(messages)}
+        entries = {at: mapping.entry_of(message) for at, message in enumerate(messages)}
         if self._settings.fifo:
             for at, message in enumerate(messages):
                 entries[at] |= self._fifo_ids(message, self._deduplication_id(message))
@@ -37,8 +37,8 @@ class Sender:
         refused: Errors = {}
         for at, (delivery, copy) in enumerate(copies.items()):
             original = delivery.receipt.message
-            entry = projection.forwarded_entry(copy, original)
-            if len(entry.get("MessageAttributes", ())) > projection.MAX_ATTRIBUTES:
+            entry = mapping.forwarded_entry(copy, original)
+            if len(entry.get("MessageAttributes", ())) > mapping.MAX_ATTRIBUTES:
                 refused[at] = TransportError(
                     f"the message {copy.summary.id!r} uses all ten of SQS's attributes, so it has "
                     "no room for the header that marks a replay; leave bypass out"
@@ -54,7 +54,7 @@ class Sender:
         copies = {at: each.copy for at, each in settlements.items() if each.copy}
         originals = {at: _original(settlements[at].delivery) for at in copies}
         forms = {
-            at: projection.dead_letter_entries(copy, originals[at], settlements[at].error)
+            at: mapping.dead_letter_entries(copy, originals[at], settlements[at].error)
             for at, copy in copies.items()
         }
         errors: Errors = {}
@@ -73,7 +73,7 @@ class Sender:
         """If one of these is published again, SQS must not swallow it as a repeat of itself."""
         for delivery in deliveries:
             message = delivery.receipt.message
-            if envelope_id := projection.stated_id(message) or summarize(delivery.body).id:
+            if envelope_id := mapping.stated_id(message) or summarize(delivery.body).id:
                 self._origins[_fitted(envelope_id)] = message["MessageId"]
         while len(self._origins) > _REMEMBERED_ORIGINS:
             self._origins.popitem(last=False)

@@ -9,7 +9,7 @@ from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
-from babelqueue.transports.sqs import projection
+from babelqueue.transports.sqs import mapping
 from babelqueue.transports.sqs.admin import SqsAdmin
 from babelqueue.transports.sqs.consumer import SqsConsumer
 from babelqueue.transports.sqs.sender import Sender
@@ -69,7 +69,7 @@ class SqsTransport(Transport):
             name="SQS (FIFO)" if settings.fifo else "SQS (without fifo=1)",
             system="aws_sqs",
             renew_every=settings.visibility_timeout / 4,
-            max_message_bytes=projection.MAX_BYTES - _USUAL_ATTRIBUTE_BYTES,
+            max_message_bytes=mapping.MAX_BYTES - _USUAL_ATTRIBUTE_BYTES,
             max_delay=0 if settings.fifo else MAX_DELAY,
             features=frozenset({Feature.ORDERED_KEYS} if settings.fifo else ()),
             counts_receives=True,
@@ -88,7 +88,7 @@ class SqsTransport(Transport):
         self._settings.name_of(message.queue)
         if message.key is not None:
             check_group("key", message.key.decode("latin-1"))
-        projection.check(message)
+        mapping.check(message)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         self._sender.send(messages)

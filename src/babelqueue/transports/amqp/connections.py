@@ -45,8 +45,8 @@ class _Answer:
 class _Requests:
     """Requests to the driver, which fail when their connection or channel does."""
 
-    def __init__(self, link: "Link") -> None:
-        self.link = link
+    def __init__(self, connection: "Connection") -> None:
+        self.connection = connection
         self.error: BrokerError | None = None
         self._awaited: set[_Answer] = set()
 
@@ -56,7 +56,7 @@ class _Requests:
         self._awaited.add(answer)  # Before the check, so that no failure falls between the two.
         try:
             self.check()
-            self.link.complete(lambda: self.error or start(answer.give), answer)
+            self.connection.complete(lambda: self.error or start(answer.give), answer)
         finally:
             self._awaited.discard(answer)
         if isinstance(answer.value, BrokerError):
@@ -65,7 +65,7 @@ class _Requests:
 
     def tell(self, action: Callable[[], object]) -> None:
         """Have the driver run `action`, unless this has failed by then."""
-        self.link.schedule(lambda: self.error or action())
+        self.connection.schedule(lambda: self.error or action())
 
     def check(self) -> None:
         if self.error:
@@ -80,7 +80,7 @@ class _Requests:
         self.fail(explain(error))
 
 
-class Link(_Requests):
+class Connection(_Requests):
     """An open connection. Heartbeats flow whatever the other threads do.
 
     If it `listens` for what the broker pushes, its own thread never stops driving.
@@ -92,17 +92,17 @@ class Link(_Requests):
         self._timeout = cast(float, parameters.socket_timeout)
         self._listens = listens
         self._alarm: str | None = None
-        self._is_held_up = self._has_ended = False
+        self._is_blocked = self._has_ended = False
         self._driving = threading.Lock()
         self._ending = threading.RLock()  # A destructor may hang up from any thread, at any time.
         # Looked up now, since gevent may have replaced the class after this module was imported.
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._actions: deque[Callable[[], object]] = deque()
         self._underway: set[_Answer] = set()
-        self.connection = pika.SelectConnection(parameters, None, self._on_close, self._on_close)
-        self.connection.add_on_connection_blocked_callback(self._on_alarm)
-        self.connection.add_on_connection_unblocked_callback(self._on_alarm)
-        self._loop = self.connection.ioloop
+        self.raw = pika.SelectConnection(parameters, None, self._on_close, self._on_close)
+        self.raw.add_on_connection_blocked_callback(self._on_alarm)
+        self.raw.add_on_connection_unblocked_callback(self._on_alarm)
+        self._loop = self.raw.ioloop
         self._loop.activate_poller()
         self._tick()
         threading.Thread(target=self._run, name="babelqueue-amqp", daemon=True).start()
@@ -110,7 +110,7 @@ class Link(_Requests):
 
     def complete(self, action: Callable[[], object], answer: _Answer) -> None:
         """Run `action` and wait for `answer`, or raise after the timeout."""
-        if self._is_held_up:
+        if self._is_blocked:
             raise self._give_up()
         drives = not self._has_work() and self._driving.acquire(timeout=_HANDOVER)
         try:
@@ -135,8 +135,8 @@ class Link(_Requests):
             if not self._has_ended:
                 self._actions.append(action)
                 self._loop.add_callback_threadsafe(self._perform)
-        if not self._listens and self._bell.empty():
-            self._bell.put(None)
+        if not self._listens and self._wakeups.empty():
+            self._wakeups.put(None)
 
     def close(self) -> None:
         self.hang_up()
@@ -157,7 +157,7 @@ class Link(_Requests):
         silence = f"RabbitMQ did not answer within {self._timeout:g} s"
         if alarm := self._alarm:
             # It takes what it was sent once the alarm ends, so each new try would add a copy.
-            self._is_held_up = True
+            self._is_blocked = True
             self.tell(self._forget_ended_alarm)
             return BrokerError(f"{silence}, and blocks publishers: {alarm}")
         error = BrokerError(silence)
@@ -171,27 +171,27 @@ class Link(_Requests):
 
     def _forget_ended_alarm(self) -> None:
         if not self._alarm:
-            self._is_held_up = False
+            self._is_blocked = False
 
     def _await_opening(self, reply: Reply) -> None:
-        if self.connection.is_open:
+        if self.raw.is_open:
             reply(None)
         else:
-            self.connection.add_on_open_callback(reply)
+            self.raw.add_on_open_callback(reply)
 
     def _hang_up(self) -> None:
         if self._alarm:
             self._abort(DisconnectedError("the connection was closed"))
-        elif self.connection.is_open:
-            self.connection.close()
+        elif self.raw.is_open:
+            self.raw.close()
 
     def _abort(self, error: BrokerError) -> None:
         self.fail(error)
-        if self.connection.is_open or self.connection.is_closing:
+        if self.raw.is_open or self.raw.is_closing:
             # `close` would wait for the broker's answer, and pika has no public way not to.
-            self.connection._terminate_stream(error)
-        elif not self.connection.is_closed:
-            self.connection.close()
+            self.raw._terminate_stream(error)
+        elif not self.raw.is_closed:
+            self.raw.close()
 
     def _abort_after(self, error: BaseException) -> None:
         # Its text may quote a message.
@@ -208,7 +208,7 @@ class Link(_Requests):
 
     def _drive(self, goes_on: Callable[[], object]) -> None:
         try:
-            while goes_on() and not self.connection.is_closed:
+            while goes_on() and not self.raw.is_closed:
                 self._loop.poll()
                 self._loop.process_timeouts()
         except BaseException as error:  # such as Ctrl-C, which may leave half a frame
@@ -219,21 +219,21 @@ class Link(_Requests):
         self._loop.call_later(_TICK, self._tick)
 
     def _has_work(self) -> bool:
-        if self._listens or not self.connection.is_open:
+        if self._listens or not self.raw.is_open:
             return True
         return not all(answer.is_given for answer in self._underway.copy())
 
-    def _catch_up(self) -> None:
+    def _drive_while_needed(self) -> None:
         turned = _Answer()
         self._loop.call_later(0, lambda: turned.give(None))
         self._drive(lambda: not turned.is_given or self._has_work())
 
     def _run(self) -> None:
-        while not self.connection.is_closed:
+        while not self.raw.is_closed:
             with suppress(queue.Empty):
-                self._bell.get(timeout=0 if self._listens else _TICK)
+                self._wakeups.get(timeout=0 if self._listens else _TICK)
             with self._driving, suppress(Exception):
-                self._catch_up()
+                self._drive_while_needed()
         with self._driving, self._ending:
             self._has_ended = True
             self._loop.close()
@@ -244,10 +244,10 @@ class Channel(_Requests):
 
     raw: Any
 
-    def __init__(self, link: Link) -> None:
-        super().__init__(link)
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
         self._on_empty: Reply = lambda _: None
-        link.ask(self._open)
+        connection.ask(self._open)
 
     def __enter__(self) -> Self:
         return self
@@ -282,13 +282,15 @@ class Channel(_Requests):
         self.call("basic_qos")
 
     def fail(self, error: BrokerError) -> None:
-        self.link.channels.discard(self)
+        self.connection.channels.discard(self)
         if isinstance(error, DisconnectedError):
-            self.link.fail(error)  # First, so that nobody who wakes tries another channel on it.
+            self.connection.fail(
+                error
+            )  # First, so that nobody who wakes tries another channel on it.
         super().fail(error)
 
     def _open(self, reply: Reply) -> None:
-        self.link.channels.add(self)
-        self.raw = self.link.connection.channel(on_open_callback=reply)
+        self.connection.channels.add(self)
+        self.raw = self.connection.raw.channel(on_open_callback=reply)
         self.raw.add_on_close_callback(self._on_close)
         self.raw.add_callback(lambda frame: self._on_empty(frame), [Basic.GetEmpty], one_shot=False)

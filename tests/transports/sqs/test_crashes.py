@@ -2,12 +2,12 @@ import signal
 import time
 
 import pytest
+from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS, Suspects
+from babelqueue.transports.sqs.trials import TAGS
 
 from babelqueue.core.messages import SUSPECT_LAPSES, Action, Settlement
 from babelqueue.testing.contract.rig import PATIENCE
 from babelqueue.transports.sqs import SqsTransport
-from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS, Suspects
-from babelqueue.transports.sqs.trials import TAGS
 from babelqueue.worker.policy import FATAL_LAPSES
 from tests.contract.stage import URN, fail
 from tests.support import wait_until

@@ -10,7 +10,7 @@ from pika import BasicProperties
 from pika.data import encode_table
 from pika.exceptions import AMQPError
 
-from babelqueue.core.messages import NO_HEADERS, SUSPECT_LAPSES, Delivery, Outgoing
+from babelqueue.core.messages import NO_HEADERS, Delivery, Outgoing
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import UnsupportedError
@@ -29,10 +29,10 @@ PERSISTENT = 2
 _PROJECTED = frozenset({"x-schema-version", "x-source-lang", _ATTEMPTS_HEADER})
 _ROUTING = ("CC", "BCC")
 _DEATH_RECORD = ("x-death", "x-first-death-", "x-last-death-")
-_OF_ONE_JOURNEY = (LAPSES_HEADER, DELAY_HEADER, RETURNS_HEADER, "x-acquired-count", *_DEATH_RECORD)
+_NOT_COPIED = (LAPSES_HEADER, DELAY_HEADER, RETURNS_HEADER, "x-acquired-count", *_DEATH_RECORD)
 
 
-class Parcel(Struct, gc=False):
+class AmqpMessage(Struct, gc=False):
     """A message as it goes to the broker."""
 
     queue: str
@@ -44,13 +44,18 @@ class Parcel(Struct, gc=False):
 class Receipt(Struct, gc=False):
     tag: int
     properties: BasicProperties
-    needs_copy: bool
-    """A holder vanished, and a copy must count that, or start a quorum queue's count again."""
+    is_redelivered: bool
+
+    def lapses(self) -> int:
+        """The count in the header, plus one for the broker's redelivery mark."""
+        counted = (self.properties.headers or {}).get(LAPSES_HEADER)
+        counted = max(counted, 0) if isinstance(counted, int) else 0
+        return min(counted + self.is_redelivered, INT64_MAX)
 
 
 def check_headers(headers: Mapping[str, str]) -> None:
     for name in headers:
-        if not _travels(name):
+        if not _is_copied(name):
             raise UnsupportedError(f"the header {name!r} is reserved on RabbitMQ; rename it")
         if not _short(name):
             raise UnsupportedError(
@@ -62,9 +67,9 @@ def check_headers(headers: Mapping[str, str]) -> None:
         )
 
 
-def parcel_of(message: Outgoing) -> Parcel:
-    summary = message.summary
-    headers: dict[str, Any] = dict(message.headers)
+def message_of(outgoing: Outgoing) -> AmqpMessage:
+    summary = outgoing.summary
+    headers: dict[str, Any] = dict(outgoing.headers)
     for name, number in (
         ("x-schema-version", summary.schema_version),
         (_ATTEMPTS_HEADER, summary.attempts),
@@ -83,43 +88,43 @@ def parcel_of(message: Outgoing) -> Parcel:
         type=_short(summary.urn),
         app_id="babelqueue",
     )
-    return Parcel(message.queue, message.body, properties, message.delay)
+    return AmqpMessage(outgoing.queue, outgoing.body, properties, outgoing.delay)
 
 
-def successor(delivery: Delivery, message: Outgoing) -> Parcel:
+def updated_copy(delivery: Delivery, outgoing: Outgoing) -> AmqpMessage:
     """A retry or dead letter, which keeps what only the original's properties say."""
     original = delivery.receipt.properties
-    parcel = parcel_of(message)
-    properties = parcel.properties
+    message = message_of(outgoing)
+    properties = message.properties
     properties.headers = _portable({**(original.headers or {}), **(properties.headers or {})})
     for name in ("type", "correlation_id", "message_id", "priority", "reply_to"):
         setattr(properties, name, getattr(properties, name) or getattr(original, name))
-    return parcel
+    return message
 
 
-def replica(delivery: Delivery, queue: str, delay: float = 0.0) -> Parcel:
-    """The same message again, with its count of lapses."""
+def copy_of(delivery: Delivery, queue: str, delay: float = 0.0) -> AmqpMessage:
+    """The same message again, with its count of lease expiries."""
     properties = copy.copy(delivery.receipt.properties)
     properties.headers = _portable(properties.headers or {})
     properties.user_id = None  # The broker refuses any name but the publisher's own.
-    if delivery.lapses:
-        properties.headers[LAPSES_HEADER] = min(delivery.lapses, SUSPECT_LAPSES)
-    return Parcel(queue, delivery.body, properties, delay)
+    if lapses := delivery.receipt.lapses():
+        properties.headers[LAPSES_HEADER] = lapses
+    return AmqpMessage(queue, delivery.body, properties, delay)
 
 
-def unchanged(delivery: Delivery, queue: str) -> Parcel:
-    """As `replica`, with RabbitMQ's record of why it dead-lettered the message."""
-    parcel = replica(delivery, queue)
+def copy_with_death_record(delivery: Delivery, queue: str) -> AmqpMessage:
+    """As `copy_of`, with RabbitMQ's record of why it dead-lettered the message."""
+    message = copy_of(delivery, queue)
     for name, value in (delivery.receipt.properties.headers or {}).items():
         if str(name).startswith(_DEATH_RECORD):
-            parcel.properties.headers[name] = value  # type: ignore[index]
-    return parcel
+            message.properties.headers[name] = value  # type: ignore[index]
+    return message
 
 
 def clear_mark(delivery: Delivery) -> None:
-    """For a message that was redelivered though no holder of it vanished."""
-    delivery.receipt.needs_copy = False
-    delivery.lapses = min(_counted_lapses(delivery.receipt.properties.headers), SUSPECT_LAPSES)
+    """For a message that was redelivered without a lease expiry."""
+    delivery.receipt.is_redelivered = False
+    delivery.lapses = delivery.receipt.lapses()
 
 
 def delivery_of(tag: int, redelivered: bool, properties: BasicProperties, body: bytes) -> Delivery:
@@ -129,21 +134,13 @@ def delivery_of(tag: int, redelivered: bool, properties: BasicProperties, body: 
     attempts = _attempts_beyond_the_body(stated, body) if stated else None
     if not headers or headers.keys() <= _PROJECTED:
         return Delivery(body, receipt, NO_HEADERS, None, int(redelivered), attempts)
-    lapses = _counted_lapses(headers)
-    if lapses >= SUSPECT_LAPSES and RETURNS_HEADER not in headers:
-        receipt.needs_copy = False
     texts = {
         name: value
         for name, value in headers.items()
         if isinstance(name, str) and isinstance(value, str)
-        if name not in _PROJECTED and _travels(name)
+        if name not in _PROJECTED and _is_copied(name)
     }
-    return Delivery(body, receipt, texts, None, min(lapses + redelivered, SUSPECT_LAPSES), attempts)
-
-
-def _counted_lapses(headers: Mapping[Any, Any] | None) -> int:
-    counted = headers.get(LAPSES_HEADER) if headers else None
-    return max(counted, 0) if isinstance(counted, int) else 0
+    return Delivery(body, receipt, texts, None, receipt.lapses(), attempts)
 
 
 def _attempts_beyond_the_body(stated: object, body: bytes) -> int | None:
@@ -158,13 +155,13 @@ def _short(text: str) -> str | None:
     return text if 0 < len(text.encode()) <= SHORT_STRING_BYTES else None
 
 
-def _travels(name: object) -> bool:
-    return name not in _ROUTING and not str(name).startswith(_OF_ONE_JOURNEY)
+def _is_copied(name: object) -> bool:
+    return name not in _ROUTING and not str(name).startswith(_NOT_COPIED)
 
 
 def _portable(headers: Mapping[Any, Any]) -> dict[Any, Any]:
     """Without the largest headers if need be, so that a copy can always be written."""
-    sizes = {name: _size(name, value) for name, value in headers.items() if _travels(name)}
+    sizes = {name: _size(name, value) for name, value in headers.items() if _is_copied(name)}
     kept, room = {}, MAX_HEADER_BYTES + 1_000
     for name in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[name]

@@ -1,6 +1,6 @@
 import pytest
 
-from babelqueue.transports.sqs.projection import delivery_of
+from babelqueue.transports.sqs.mapping import delivery_of
 
 
 @pytest.mark.parametrize(("count", "attempts"), [("1", 0), ("9", 8), ("many", 0), (None, 0)])

@@ -142,9 +142,11 @@ def earlier_receives(message: Message) -> int:
     return max(_system_number(message, "ApproximateReceiveCount") - 1, 0)
 
 
-def first_received_at(message: Message) -> float:
-    """In Unix seconds, or 0 if SQS does not say."""
-    return _system_number(message, "ApproximateFirstReceiveTimestamp") / 1000
+def most_lease_expiries(message: Message, lease: int, now: float) -> int:
+    """An upper bound: SQS counts retries as receives too, but each expiry takes a whole lease."""
+    age = now - _system_number(message, "ApproximateFirstReceiveTimestamp") / 1000
+    # Rounded, in case our clock is behind SQS's.
+    return min(earlier_receives(message), max(round(age / lease), 0))
 
 
 def _check_body(body: bytes) -> None:

@@ -4,18 +4,18 @@ from pika import BasicProperties
 from babelqueue.core.messages import Outgoing
 from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import UnsupportedError
-from babelqueue.transports.amqp import projection
+from babelqueue.transports.amqp import mapping
 
 SUMMARY = Summary("urn:x", "trace", "id", "php", 1, 5, 0)
 
 
 def delivery(redelivered=False, **properties):
-    return projection.delivery_of(1, redelivered, BasicProperties(**properties), b"body")
+    return mapping.delivery_of(1, redelivered, BasicProperties(**properties), b"body")
 
 
 def test_the_envelope_is_repeated_in_properties_and_wins_over_headers():
     message = Outgoing("q", b"{}", SUMMARY, {"x-attempts": "9", "tenant": "a"})
-    properties = vars(projection.parcel_of(message).properties)
+    properties = vars(mapping.message_of(message).properties)
     assert {name: value for name, value in properties.items() if value is not None} == {
         "type": "urn:x",
         "correlation_id": "trace",
@@ -30,7 +30,7 @@ def test_the_envelope_is_repeated_in_properties_and_wins_over_headers():
 
 def test_what_a_property_cannot_hold_is_left_to_the_body():
     summary = Summary("ż" * 128, "t" * 256, "i" * 255, schema_version=2**64)
-    properties = projection.parcel_of(Outgoing("q", b"", summary)).properties
+    properties = mapping.message_of(Outgoing("q", b"", summary)).properties
     assert (properties.type, properties.correlation_id, properties.headers) == (None, None, {})
     assert properties.message_id == "i" * 255
 
@@ -46,21 +46,20 @@ def test_a_nonsensical_count_of_lapses_is_none(counted):
     assert delivery(headers={"bq-lapses": counted}).lapses == 0
 
 
-@pytest.mark.parametrize("counted", [2, 4, 2**63 - 1])
-def test_no_header_or_mark_makes_a_message_more_than_a_suspect(counted):
-    held = delivery(True, headers={"bq-lapses": counted})
-    assert (held.lapses, held.receipt.needs_copy) == (2, False)
+@pytest.mark.parametrize(("counted", "lapses"), [(2, 3), (40, 41), (2**63 - 1, 2**63 - 1)])
+def test_the_mark_adds_one_to_the_header_as_far_as_a_header_can_count(counted, lapses):
+    assert delivery(True, headers={"bq-lapses": counted}).lapses == lapses
 
 
 def test_a_copy_drops_what_would_misroute_it_or_be_refused():
     headers = {"CC": ["other"], "x-death": [{}], "big": "x" * 130_000, "x-schema-version": 2}
     held = delivery(headers=headers, user_id="someone", priority=3, expiration="5", type="urn:x")
-    replica = projection.replica(held, "q").properties
-    dead = projection.successor(held, Outgoing("q.dlq", b"", Summary(), held.headers)).properties
-    for copy in replica, dead:
+    copy_of = mapping.copy_of(held, "q").properties
+    dead = mapping.updated_copy(held, Outgoing("q.dlq", b"", Summary(), held.headers)).properties
+    for copy in copy_of, dead:
         assert copy.headers == {"x-schema-version": 2}
         assert (copy.user_id, copy.priority, copy.type) == (None, 3, "urn:x")
-    assert (replica.expiration, dead.expiration) == ("5", None)
+    assert (copy_of.expiration, dead.expiration) == ("5", None)
 
 
 @pytest.mark.parametrize(
@@ -68,4 +67,4 @@ def test_a_copy_drops_what_would_misroute_it_or_be_refused():
 )
 def test_headers_that_cannot_travel_are_refused(headers):
     with pytest.raises(UnsupportedError):
-        projection.check_headers(headers)
+        mapping.check_headers(headers)

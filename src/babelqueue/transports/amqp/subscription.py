@@ -7,43 +7,43 @@ from collections.abc import Sequence
 from typing import Any
 
 from babelqueue.core.messages import Delivery
+from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.errors import BrokerError
-from babelqueue.transports.amqp.links import Channel, Link, Reply
-from babelqueue.transports.amqp.projection import delivery_of
+from babelqueue.transports.amqp.mapping import delivery_of
 
 PREFETCH_BYTES = 4 * 2**20
 MAX_PREFETCH = 2_000
-_LANDING_SECONDS = 0.05
+_TRANSIT_SECONDS = 0.05
 """Long enough for messages that are on their way to arrive."""
 
 
-class Feed(Channel):
+class Subscription(Channel):
     """A prefetch count is fixed for a subscription, so changing it means subscribing again.
 
     A single-active-consumer queue would turn to another worker at that moment, while handlers still
     run here. So there the first subscription is kept until `stop`.
     """
 
-    def __init__(self, link: Link, queue: str, *, is_single_active: bool) -> None:
+    def __init__(self, connection: Connection, queue: str, *, is_single_active: bool) -> None:
         self.is_single_active = is_single_active
         self.arrivals: deque[Delivery] = deque()
-        self.news = threading.Event()
+        self.changed = threading.Event()
         """Set when a message arrives or the channel fails."""
         self._queue = queue
         self._wanted = self._prefetch = 0
         """The prefetch count to change to, and that of the current subscription."""
         self._is_running = False
         self._typical_bytes = 1.0
-        self._subscription: str | None = None
+        self._consumer_tag: str | None = None
         self._unacked: dict[int, str] = {}
         """Each delivery's tag, and the subscription that brought it."""
         self._outstanding = 0
         """How many of those the current subscription brought."""
         self._spare_bytes = 0.0
-        """How much more may arrive before the excess is shed."""
+        """How much more may arrive before the excess is requeued."""
         self._timer: object = None
         self._on_stopped: Reply | None = None
-        super().__init__(link)
+        super().__init__(connection)
         self.tell(lambda: self.raw.add_on_cancel_callback(self._on_cancel))
 
     def want(self, held: int, more: int, *, starved: bool) -> None:
@@ -82,12 +82,12 @@ class Feed(Channel):
 
     def fail(self, error: BrokerError) -> None:
         super().fail(error)
-        self.news.set()
+        self.changed.set()
 
     def _ack(self, tags: list[int], size: int, reply: Reply) -> None:
         self._spare_bytes += size
         self._adjust()
-        self._outstanding -= sum([self._unacked.pop(tag) == self._subscription for tag in tags])
+        self._outstanding -= sum([self._unacked.pop(tag) == self._consumer_tag for tag in tags])
         first_kept = next(iter(self._unacked), float("inf"))
         if leading := [tag for tag in tags if tag < first_kept]:
             self.raw.basic_ack(max(leading), multiple=True)
@@ -107,9 +107,7 @@ class Feed(Channel):
         if self._outstanding >= self._prefetch:
             self._resubscribe()
         elif self._timer is None:
-            self._timer = self.link.connection.ioloop.call_later(
-                _LANDING_SECONDS, self._resubscribe
-            )
+            self._timer = self.connection.raw.ioloop.call_later(_TRANSIT_SECONDS, self._resubscribe)
 
     def _top_up(self) -> None:
         """Held messages have used up the prefetch count. A new subscription starts from zero."""
@@ -118,7 +116,7 @@ class Feed(Channel):
 
     def _resubscribe(self) -> None:
         if self._timer is not None:
-            self.link.connection.ioloop.remove_timeout(self._timer)
+            self.connection.raw.ioloop.remove_timeout(self._timer)
             self._timer = None
         if self.error or not self.raw.is_open:
             return
@@ -128,14 +126,14 @@ class Feed(Channel):
         self._on_stopped = None
         if self._prefetch:
             self._spare_bytes = self._prefetch * self._typical_bytes + PREFETCH_BYTES
-            self._subscription = self.raw.basic_consume(self._queue, self._on_message)
+            self._consumer_tag = self.raw.basic_consume(self._queue, self._on_message)
 
     def _cancel(self) -> None:
-        if self._subscription:
-            self.raw.basic_cancel(self._subscription, callback=lambda _: None)
+        if self._consumer_tag:
+            self.raw.basic_cancel(self._consumer_tag, callback=lambda _: None)
             # pika would reject what is still on its way, which would look like a lapse.
-            self.raw._cancelled.discard(self._subscription)
-        self._subscription, self._outstanding, self._prefetch = None, 0, 0
+            self.raw._cancelled.discard(self._consumer_tag)
+        self._consumer_tag, self._outstanding, self._prefetch = None, 0, 0
 
     def _on_message(self, _channel: object, method: Any, properties: Any, body: bytes) -> None:
         tag = method.delivery_tag
@@ -143,15 +141,15 @@ class Feed(Channel):
         self._typical_bytes = max(len(body), self._typical_bytes * 0.9, 1)
         self._unacked[tag] = method.consumer_tag
         if self._spare_bytes < 0 and not delivery.lapses and not self.is_single_active:
-            self._shed(tag)
+            self._requeue_excess(tag)
         else:
             self._spare_bytes -= len(body)
-            self._outstanding += method.consumer_tag == self._subscription
+            self._outstanding += method.consumer_tag == self._consumer_tag
             self.arrivals.append(delivery)
-        if not self.news.is_set():
-            self.news.set()
+        if not self.changed.is_set():
+            self.changed.set()
 
-    def _shed(self, tag: int) -> None:
+    def _requeue_excess(self, tag: int) -> None:
         """Messages have grown far past the size that the prefetch count was chosen for.
 
         Requeueing costs one a lapse, once. Running out of memory would cost that and more.
