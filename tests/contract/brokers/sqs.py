@@ -25,6 +25,9 @@ class Sqs(Broker):
             "test_sigterm_finishes_the_running_job_and_frees_the_waiting_ones": (
                 "a standard queue has no order, so the waiting jobs may have run already"
             ),
+            "test_a_message_that_kills_its_worker_is_dead_lettered_alone": (
+                "the bound needs a state store; transports/sqs/test_crashes.py tests both ways"
+            ),
             "test_a_password_is_never_shown": "an SQS URL has no password",
         }
     )

@@ -1,129 +1,130 @@
-import signal
+"""SQS has one count for retries, releases and lease expiries, and only the last may isolate."""
+
 import time
 
 import pytest
-from babelqueue.transports.sqs.suspects import PRESUMED_DEATHS, Suspects
-from babelqueue.transports.sqs.trials import TAGS
 
-from babelqueue.core.messages import SUSPECT_LAPSES, Action, Settlement
+from babelqueue.core.context import current_call
 from babelqueue.testing.contract.rig import PATIENCE
-from babelqueue.transports.sqs import SqsTransport
-from babelqueue.worker.policy import FATAL_LAPSES
+from babelqueue.transports.sqs import mapping
+from babelqueue.worker.isolation import SUSPECT_LAPSES
 from tests.contract.stage import URN, fail
 from tests.support import wait_until
 
+pytestmark = [
+    pytest.mark.parametrize("fifo", [False, True], ids=["standard", "fifo"]),
+    pytest.mark.parametrize("has_store", [True, False], ids=["store", "no store"]),
+]
+
 
 @pytest.fixture
-def all_are_suspects(monkeypatch):
-    monkeypatch.setattr(Suspects, "accuse", lambda self, message: True)
+def state(has_store, tmp_path):
+    return f"sqlite:///{tmp_path}/shared.db" if has_store else None
+
+
+@pytest.fixture(autouse=True)
+def local_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "local"))
+    return tmp_path / "local"
 
 
 @pytest.fixture
-def tags(stage, broker):
-    url = broker.queue_url(stage.queue)
-    return lambda: broker.client.list_queue_tags(QueueUrl=url).get("Tags", {})
-
-
-def die_holding(stage):
-    """As if its worker had died and its lease had lapsed. Returns its lapses at the time."""
-    held = stage.rig.take_one()
-    stage.rig.close()
-    stage.broker.client.change_message_visibility(
-        QueueUrl=stage.broker.queue_url(stage.queue),
-        ReceiptHandle=held.receipt.message["ReceiptHandle"],
-        VisibilityTimeout=0,
+def a_day_later(monkeypatch):
+    """So that every earlier receive had the time to be a lease expiry."""
+    bound = mapping.most_lease_expiries
+    monkeypatch.setattr(
+        mapping, "most_lease_expiries", lambda each, lease, now: bound(each, lease, now + 86_400)
     )
-    return held.lapses
 
 
-@pytest.mark.parametrize("lease", [2])
-@pytest.mark.parametrize("fifo", [True])
-def test_a_killer_on_a_fifo_queue_is_dead_lettered_and_its_group_keeps_its_order(stage):
-    payloads = [{"n": n, "kills": n == 5} for n in range(10)]
-    stage.publisher.publish_many(URN, payloads)
-    for _ in range(FATAL_LAPSES):
-        assert stage.spawn("work", concurrency=4).wait(PATIENCE) == -signal.SIGKILL
-    rest = []
-    stage.work(lambda data: rest.append(data["n"]), concurrency=4)
-    wait_until(lambda: 9 in rest)
-    assert (stage.journal("finished"), rest) == ([0, 1, 2, 3, 4], [6, 7, 8, 9])
-    assert stage.dead_letter()["data"]["n"] == 5
+@pytest.fixture
+def requests(stage, spied, spy):
+    """The kinds of request that the stage's apps make from now on."""
+    stage.transport = spied.transport
+    return lambda: {name for name, _ in spy.calls}
 
 
-@pytest.mark.usefixtures("all_are_suspects")
-class TestOnTrial:
-    @pytest.fixture(autouse=True)
-    def one_message(self, stage):
-        stage.publish(1)
+WORKER_REQUESTS = {
+    "get_queue_url",
+    "receive_message",
+    "change_message_visibility_batch",
+    "delete_message_batch",
+    "send_message_batch",
+}
 
-    @pytest.mark.parametrize("server", ["sqs", "moto"])
-    def test_two_deaths_make_a_dead_letter_and_leave_only_the_users_tags(self, stage, broker, tags):
-        broker.client.tag_queue(QueueUrl=broker.queue_url(stage.queue), Tags={"team": "shop"})
-        assert SUSPECT_LAPSES <= die_holding(stage) < die_holding(stage) < FATAL_LAPSES
-        stop = stage.work(fail)
-        assert "died" in stage.dead_letter()["dead_letter"]["error"]
-        stop()
-        assert tags() == {"team": "shop"}
 
-    def test_retries_are_no_deaths(self, stage, tags):
-        stop = stage.work(fail, max_attempts=8)
-        block = stage.dead_letter()["dead_letter"]
-        stop()
-        assert (block["attempts"], block["error"], tags()) == (8, "the handler failed", {})
+@pytest.mark.usefixtures("a_day_later")
+def test_retries_that_move_between_workers_are_no_suspects(stage, state, local_files, requests):
+    seen = []
 
-    @pytest.mark.parametrize("delay", [0, 0.1], ids=["at once", "delayed"])
-    def test_a_release_keeps_the_count_and_a_retry_clears_it(self, stage, delay):
-        die_holding(stage)
-        stage.rig.settle(Settlement(Action.RELEASE, stage.rig.take_one(), delay=delay))
-        stage.rig.close()
-        held = stage.rig.take_one()
-        assert held.lapses == PRESUMED_DEATHS + 1
-        stage.rig.settle(stage.rig.settlement(Action.RETRY, held))
-        assert stage.rig.take_one().lapses == PRESUMED_DEATHS
+    def note_and_fail(data):
+        seen.append(current_call.get().delivery.lapses)
+        fail(data)
 
-    def test_a_receipt_that_is_handed_on_is_no_death(self, stage, tags):
-        stage.rig.consumer.write_receipt(stage.rig.take_one())
-        assert tags() == {}
+    stage.publish(1)
+    for _ in range(10):
+        with stage.app(note_and_fail, max_attempts=10, state=state) as app:
+            app.consume(max_messages=1)
+    block = stage.dead_letter()["dead_letter"]
+    assert (block["attempts"], block["error"]) == (10, "the handler failed")
+    assert seen == [0] * 10
+    assert not local_files.exists()
+    assert requests() <= WORKER_REQUESTS
 
-    def test_a_suspect_is_kept_until_its_death_is_struck_out(self, stage, spied, spy, tags):
-        rig = stage.rig_on(spied.transport)
-        retry = rig.settlement(Action.RETRY, rig.take_one())
-        spy.denied = {"untag_queue"}
-        (failure,) = rig.consumer.settle([retry])
-        assert "sqs:UntagQueue" in str(failure.error)
-        rig.assert_counts(in_flight=1)
-        spy.denied = set()
-        rig.settle(retry)
-        assert tags() == {}
 
-    @pytest.mark.parametrize("first_denied", ["list_queue_tags", "tag_queue"])
-    def test_without_permission_it_runs_alone_and_the_log_says_what_to_allow(
-        self, stage, spied, spy, caplog, first_denied
-    ):
-        spy.denied = {first_denied, "untag_queue"}
-        rig = stage.rig_on(spied.transport)
-        for _ in range(3):
-            held = rig.take_one()
-            assert SUSPECT_LAPSES <= held.lapses < FATAL_LAPSES
-            rig.settle(rig.settlement(Action.RETRY, held))
-        assert caplog.text.count("allow sqs:") == 1
-        assert len(spy.requests("list_queue_tags")) == 1
+@pytest.mark.usefixtures("a_day_later")
+def test_a_message_released_as_unknown_runs_once_it_has_a_handler(
+    stage, state, has_store, spy, requests, monkeypatch
+):
+    monkeypatch.setattr("babelqueue.worker.policy.MIN_RELEASE_DELAY", 0)
+    stage.publish(1)
+    stop = stage.work(on_unknown_urn="release", state=state)
+    wait_until(lambda: len(spy.entries("change_message_visibility_batch")) >= 20)
+    stop()
+    seen = []
+    stop = stage.work(lambda data: seen.append(current_call.get().delivery.lapses), state=state)
+    wait_until(lambda: seen)
+    stop()
+    assert seen[0] < SUSPECT_LAPSES or not has_store
+    stage.dead.assert_empty()
+    assert requests() <= WORKER_REQUESTS
 
-    def test_the_tags_of_other_trials_are_left_alone(self, stage, broker, tags):
-        others = dict.fromkeys(TAGS, f"another 2 {int(time.time())}")
-        broker.client.tag_queue(QueueUrl=broker.queue_url(stage.queue), Tags=others)
-        assert (die_holding(stage), tags()) == (PRESUMED_DEATHS, others)
 
-    def test_abandoned_tags_are_removed(self, stage, broker, tags):
-        others = dict.fromkeys(TAGS, f"another 2 {int(time.time()) - 86_400}")
-        broker.client.tag_queue(QueueUrl=broker.queue_url(stage.queue), Tags=others)
-        die_holding(stage)
-        assert [record.split()[1] for record in tags().values()] == ["1"]
+@pytest.mark.parametrize("lease", [1])
+def test_sigterm_and_then_sigkill_never_make_a_dead_letter(stage, state):
+    stage.publisher.publish(URN, {"n": 1, "gated": True})
+    for deploy in range(1, 7):  # One more than it takes to dead-letter a killer.
+        worker = stage.spawn("work", max_attempts=1, state=state)
+        wait_until(lambda deploy=deploy: len(stage.journal("started")) >= deploy)
+        worker.terminate()
+        time.sleep(0.5)  # the process manager's grace period
+        worker.kill()
+    stage.open_gate_of_spawned_workers()
+    stage.spawn("work", max_attempts=1, state=state)
+    wait_until(lambda: stage.journal("finished") == [1])
 
-    @pytest.mark.parametrize("lease", [1])
-    def test_a_suspect_keeps_its_attempts_while_it_waits_for_empty_lanes(self, stage, lease):
-        held = stage.rig.take_one()
-        stage.rig.settle(Settlement(Action.RELEASE, held))
-        with SqsTransport(stage.url) as rival:
-            assert rival.pop(stage.queue, 2 * lease) is None
-        assert stage.rig.take_one().min_attempts == held.min_attempts
+
+@pytest.mark.parametrize("lease", [1])
+def test_a_killer_is_the_only_dead_letter(stage, state, has_store, fifo, local_files):
+    concurrency, good = (1, 20) if fifo else (4, 200)
+    stage.publisher.publish_many(URN, [{"n": n, "kills": n == 10} for n in range(good + 1)])
+    # Without a store, the two retries that three attempts allow are not taken for expiries.
+    most_deaths = (5 if fifo else 6) + (0 if has_store else 2)
+    workers = []
+
+    def supervise_until_done():
+        if not workers or workers[-1].poll() is not None:
+            assert len(workers) <= most_deaths
+            workers.append(stage.spawn("work", concurrency=concurrency, state=state))
+        return stage.publisher.stats().dead and len(set(stage.journal("finished"))) == good
+
+    wait_until(supervise_until_done, timeout=90)
+    workers[-1].terminate()
+    assert workers[-1].wait(PATIENCE) == 0
+    record = stage.dead_letter()
+    assert (record["data"]["n"], "died" in record["dead_letter"]["error"]) == (10, True)
+    stage.dead.assert_empty()
+    assert local_files.exists() != has_store
+    print("DEATHS", len(workers) - 1)
+    if fifo:
+        assert stage.journal("finished") == sorted(stage.journal("finished"))
