@@ -76,7 +76,7 @@ def describe(delivery: Delivery) -> DeadLetter:
     """Never raises, whatever the body holds."""
     body, block = records.unpack(delivery.body)
     strict = read(body)
-    # An app may have been told to accept PHP's empty payload since, so that can be redriven.
+    # PHP's `[]` payload counts as readable, since the app may now be set to accept it.
     found = read(body, empty_array_as_object=True) if isinstance(strict, Poison) else strict
     members = found.as_dict() if isinstance(found, Envelope) else found.members or {}
     meta = members["meta"] if isinstance(members.get("meta"), dict) else {}
@@ -213,8 +213,8 @@ def _copy(
     try:
         body = reemit(letter.body, 0)
         key = delivery.key if Feature.ORDERED_KEYS in transport.traits.features else None
-        # With no summary, so that a broker saves no room for it. Another producer may have used
-        # that room for headers, and those come first.
+        # Checked with an empty summary, so that the broker reserves no room for its attributes:
+        # another producer may have filled that room with headers, which take precedence.
         transport.check(Outgoing(queue, body, Summary(), headers, key))
         return Outgoing(queue, body, summarize(body), headers, key)
     except (ValueError, RecursionError) as refusal:
@@ -228,7 +228,7 @@ def _move(
     items: Mapping[Delivery, RedriveItem],
     bypass: bool,
 ) -> Iterator[RedriveItem]:
-    """What was confirmed leaves and is reported even if the rest fails, so it is not sent twice."""
+    """Confirmed copies have their originals removed even if others fail, so none goes twice."""
     confirmed, failure, duplicates = list(copies), None, NO_DUPLICATES
     try:
         if copies:

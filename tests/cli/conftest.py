@@ -96,3 +96,13 @@ def broker(tmp_path):
     """The embedded queue that commands use when they are given no URL."""
     with transport_for(f"sqlite:///{tmp_path}/babelqueue.db") as transport:
         yield transport
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*command, stdout=subprocess.PIPE):
+        return subprocess.run(
+            command, cwd=tmp_path, text=True, stdout=stdout, stderr=subprocess.PIPE, timeout=60
+        )
+
+    return run

@@ -10,10 +10,11 @@ from babelqueue.cli.commands.config import config
 from babelqueue.cli.commands.dead import dead
 from babelqueue.cli.commands.exec import exec_
 from babelqueue.cli.commands.health import health
-from babelqueue.cli.commands.maintain import backup, maintain, purge
+from babelqueue.cli.commands.maintain import backup, maintain
 from babelqueue.cli.commands.peek import inspect, peek
 from babelqueue.cli.commands.pop import ack, pop, release
 from babelqueue.cli.commands.publish import publish
+from babelqueue.cli.commands.purge import purge
 from babelqueue.cli.commands.reinject import reinject
 from babelqueue.cli.commands.setup import setup
 from babelqueue.cli.commands.stats import size, stats

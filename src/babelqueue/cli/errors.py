@@ -44,6 +44,15 @@ def one_line(message: str) -> str:
 
 
 @contextmanager
+def with_remedy(kind: type[BabelQueueError], remedy: str) -> Iterator[None]:
+    """Add advice about flags to an error from `admin`, which does not know of them."""
+    try:
+        yield
+    except kind as error:
+        raise type(error)(f"{error}; {remedy}") from None
+
+
+@contextmanager
 def _reported() -> Iterator[None]:
     try:
         yield

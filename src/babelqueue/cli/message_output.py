@@ -1,24 +1,13 @@
-"""What commands say about a body."""
+"""Shows a message as fields, as JSON or as a row of a table."""
 
 import base64
+from collections.abc import Mapping
 from typing import Any
 
+from babelqueue.admin.text import clipped
 from babelqueue.cli import output
 from babelqueue.envelope.members import split
-from babelqueue.envelope.reading import Envelope, Poison, read
-from babelqueue.envelope.rules import SCHEMA_VERSION
 from babelqueue.envelope.summary import summarize
-from babelqueue.exceptions import InvalidPayloadError
-
-
-def readable(body: bytes) -> Envelope:
-    """Raises if a worker would keep the body from every handler."""
-    envelope = read(body)
-    if isinstance(envelope, Poison):
-        raise InvalidPayloadError(envelope.cause)
-    if (version := envelope.meta.get("schema_version")) not in (None, SCHEMA_VERSION):
-        raise InvalidPayloadError(f"schema version {version} is not supported")
-    return envelope
 
 
 def body_fields(body: bytes) -> dict[str, Any]:
@@ -29,7 +18,7 @@ def body_fields(body: bytes) -> dict[str, Any]:
         return {"body": base64.b64encode(body).decode(), "body_encoding": "base64"}
 
 
-def message_fields(body: bytes, headers: dict[str, str]) -> dict[str, Any]:
+def message_fields(body: bytes, headers: Mapping[str, str]) -> dict[str, Any]:
     summary = summarize(body)
     return {
         "id": summary.id,
@@ -37,7 +26,7 @@ def message_fields(body: bytes, headers: dict[str, str]) -> dict[str, Any]:
         "trace_id": summary.trace_id,
         "attempts": summary.attempts,
         "created_at": summary.created_at,
-        "headers": headers,
+        "headers": dict(headers),
     } | body_fields(body)
 
 
@@ -45,7 +34,7 @@ def row_of(body: bytes) -> list[output.Cell]:
     """Its id, URN, age and data."""
     it = summarize(body)
     urn = (it.urn, "cyan") if it.urn else ("poison", "red")
-    return [it.id or None, urn, output.age(it.created_at), output.clipped(_data_of(body), 80)]
+    return [it.id or None, urn, output.age(it.created_at), clipped(_data_of(body), 80)]
 
 
 def _data_of(body: bytes) -> str:

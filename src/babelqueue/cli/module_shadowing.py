@@ -13,7 +13,7 @@ from babelqueue.exceptions import ConfigurationError
 
 
 def refuse_if_hidden(name: str) -> None:
-    """For a top-level module that was imported, if Python took its own in place of the user's."""
+    """Raises if importing `name` gave Python's own module in place of the user's file."""
     if (path := _shadowing_file(name)) and not _is_in(
         path, getattr(sys.modules[name], "__file__", "")
     ):

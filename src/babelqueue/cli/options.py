@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 import click
 
+from babelqueue.admin.text import UNITS
 from babelqueue.cli import config_file
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -31,7 +30,7 @@ def count_option(
 
 
 def duration_option(*names: str, **settings: Any) -> Callable[[F], F]:
-    """The command gets seconds."""
+    """An option such as 90, 10m or 2h, which the command receives as seconds."""
     return click.option(*names, metavar="TIME", type=_seconds, show_default=True, **settings)
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from babelqueue.admin.text import duration, plural
 from babelqueue.cli.escaping import printable
-from babelqueue.cli.options import UNITS
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -36,7 +36,7 @@ def discard_closed_streams() -> None:
 
 @contextmanager
 def optional(failure: type[OSError] = OSError) -> Iterator[None]:
-    """For output about work that is done. If the command failed now, a script might repeat it."""
+    """Ignore a failure to print about finished work, which a script might otherwise repeat."""
     try:
         yield
     except failure as error:
@@ -117,7 +117,7 @@ def _plain(cell: Cell) -> str:
 
 
 def _echo(text: str) -> None:
-    """What the output's encoding lacks is spelt out."""
+    """Characters that the output's encoding lacks are written as escapes."""
     encoding = sys.stdout.encoding
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
@@ -148,7 +148,7 @@ def show_json(value: object) -> None:
 
 
 def show_json_array(values: Iterable[object]) -> None:
-    """Written as it comes, so that its length costs no memory."""
+    """Writes each value as it comes, so that a long array uses no memory."""
     import json
 
     opening = "["
@@ -164,6 +164,17 @@ def report(as_json: bool, outcome: object, sentence: str) -> None:
             show_json(outcome)
         else:
             say(sentence)
+
+
+def report_deletion(queue: str, count: int, noun: str, dry_run: bool, as_json: bool) -> None:
+    outcome = {"queue": queue, "messages": count, "dry_run": dry_run}
+    verb = "Would delete" if dry_run else "Deleted"
+    report(as_json, outcome, f"{verb} {plural(count, noun)} from {queue}")
+
+
+def warn_of(risks: Iterable[str]) -> None:
+    for risk in risks:
+        note(f"Warning: {risk}")
 
 
 def confirm(question: str) -> None:
@@ -195,24 +206,12 @@ def progress(
         yield lambda count: bar.advance(task, count)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def span(seconds: float | None) -> str | None:
-    """In the largest unit of which there are two: "90s", "14m", "3d"."""
-    if seconds is None:
-        return None
-    unit = next((unit for unit, size in UNITS.items() if seconds >= 2 * size), "s")
-    return f"{max(seconds, 0) // UNITS[unit]:.0f}{unit}"
-
-
 def age(milliseconds: int | None) -> str | None:
     from babelqueue.envelope.rules import INT64_MAX
 
     if milliseconds is None or abs(milliseconds) > INT64_MAX:
         return None
-    return span(time.time() - milliseconds / 1000)
+    return duration(time.time() - milliseconds / 1000)
 
 
 def moment(milliseconds: int | None) -> str | None:
@@ -224,7 +223,3 @@ def moment(milliseconds: int | None) -> str | None:
         return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
     except (ValueError, OverflowError, OSError):
         return str(milliseconds)
-
-
-def clipped(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 1]}…"

@@ -1,7 +1,8 @@
-"""What a container's first process owes to the others: reaping orphans."""
+"""Reaps orphaned processes when a worker is PID 1, as it is in a container with no init."""
 
 import os
 import signal
+import sys
 
 _FROM_THE_KERNEL = 0x80
 """Linux's SI_KERNEL."""
@@ -14,8 +15,8 @@ def run_under_an_init() -> None:
     """
     if os.getpid() != 1:
         return
-    passed_on = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-    awaited = passed_on | {signal.SIGCHLD}
+    forwarded = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+    awaited = forwarded | {signal.SIGCHLD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     if not (worker := os.fork()):
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -31,3 +32,21 @@ def run_under_an_init() -> None:
             if ended[0] == worker:
                 status = os.waitstatus_to_exitcode(ended[1])
                 os._exit(status if status >= 0 else 128 - status)
+
+
+def restart_under_an_init() -> None:
+    """If this is PID 1, become the init and run the same command again as its child.
+
+    For a process that has already loaded the user's code, whose threads a fork would leave behind.
+    """
+    if os.getpid() != 1:
+        return
+    # The script's absolute path, since the user's code may have changed the working folder.
+    script = getattr(sys.modules["__main__"], "__file__", sys.argv[0])
+    command = [script if word == sys.argv[0] else word for word in sys.orig_argv[1:]]
+    os.execv(sys.executable, [sys.executable, "-I", "-S", __file__, *command])
+
+
+if __name__ == "__main__":
+    run_under_an_init()
+    os.execv(sys.executable, [sys.executable, *sys.argv[1:]])

@@ -66,10 +66,7 @@ class Session:
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         with self._locked():
-            if not self.consumer:
-                self.consumer = self.transport.open(self.queue)
-                self.consumer.is_stopping = self._is_stopping
-            reserved = self.consumer.reserve(
+            reserved = self._open().reserve(
                 limit, min(wait, self.renew_every) if self.held else wait
             )
             if not self.held:
@@ -93,6 +90,21 @@ class Session:
                     self._waiting.release()
             if not left or is_cancelled():
                 return None
+
+    def has_lasting_receipts(self) -> bool:
+        with self._locked():
+            return self._open().has_lasting_receipts
+
+    def write_receipt(self, delivery: Delivery) -> str:
+        with self._locked():
+            return self._open().write_receipt(delivery)
+
+    def adopt_receipt(self, text: str) -> Delivery:
+        """Hold the message that another session wrote this receipt for, in order to settle it."""
+        with self._locked():
+            delivery = self._open().read_receipt(text)
+            self.held[delivery] = next(self._places)
+            return delivery
 
     def add(self, settlements: Iterable[Settlement]) -> None:
         """For the next `settle`, which tries until the broker takes them."""
@@ -182,6 +194,12 @@ class Session:
     def _holder_of(self, delivery: Delivery) -> Consumer:
         if not self.consumer or delivery not in self.held:
             raise LeaseLostError(f"the message is no longer leased from {self.queue!r}")
+        return self.consumer
+
+    def _open(self) -> Consumer:
+        if not self.consumer:
+            self.consumer = self.transport.open(self.queue)
+            self.consumer.is_stopping = self._is_stopping
         return self.consumer
 
     def _drop_consumer(self) -> None:

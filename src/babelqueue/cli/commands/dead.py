@@ -1,20 +1,27 @@
 """`babelqueue dead`."""
 
 import sys
-from collections import Counter
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from babelqueue.admin.text import plural
 from babelqueue.cli import options, output
-from babelqueue.cli.commands.maintain import report_deletion
-from babelqueue.cli.output import age
-from babelqueue.exceptions import MessageNotFoundError, TransportError
+from babelqueue.cli.connection import connect
+from babelqueue.cli.errors import with_remedy
 
 if TYPE_CHECKING:
-    from babelqueue.cli.dead_letters import Selection
+    from babelqueue.admin.dead_letters import DeadLetters, Selection
+    from babelqueue.redrive import DeadLetter
+
+
+_FIELDS = (
+    *("urn", "trace_id", "original_queue", "reason", "attempts", "failed_at"),
+    *("exception", "error", "traceback"),
+)
 
 
 def _not_blank(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
@@ -65,20 +72,16 @@ def list_(limit: int, as_json: bool, **choice: Any) -> None:
     Example:
       babelqueue dead list --queue orders --error timeout --newer-than 2h
     """
-    from babelqueue.cli.dead_letters import cause_of, fields_of, id_of, opened
+    from babelqueue.admin.dead_letters import cause_of, id_of
 
-    with (
-        opened(**choice) as letters,
-        closing(
-            letters.read(quietly=as_json or not 0 < limit < output.MOST_DRAWN_ROWS)
-        ) as selected,
-    ):
+    quietly = as_json or not 0 < limit < output.MOST_DRAWN_ROWS
+    with _opened(**choice) as letters, closing(_read(letters, quietly)) as selected:
         listed = islice(selected, limit or None)
         if as_json:
-            output.show_json_array(map(fields_of, listed))
+            output.show_json_array(map(_fields_of, listed))
             return
         rows = (
-            (id_of(it), (it.urn, "cyan"), age(it.failed_at), cause_of(it) or it.reason)
+            (id_of(it), (it.urn, "cyan"), output.age(it.failed_at), cause_of(it) or it.reason)
             for it in listed
         )
         headings = ["Id", "URN", "Age", "Error"]
@@ -98,19 +101,15 @@ def show(message_id: str | None, raw: bool, as_json: bool, **choice: Any) -> Non
     Example:
       babelqueue dead show --queue orders --reason poison --raw > body.bin
     """
-    from babelqueue.cli.dead_letters import fields_of, opened
     from babelqueue.cli.message_output import body_fields, show_message
 
     if raw and as_json:
         raise click.UsageError("give --raw or --json, not both")
     ids = () if message_id is None else [message_id]
-    with opened(ids=ids, **choice) as letters, closing(letters.read()) as selected:
-        letter = next(selected, None)
-    letters.selection.need_every_id(letters.queue)
-    if letter is None:
-        raise MessageNotFoundError(letters.none_match)
+    with _opened(ids=ids, **choice) as letters, output.progress("Reading") as advance:
+        letter = letters.first(advance)
     if not raw:
-        show_message(fields_of(letter) | body_fields(letter.body), as_json)
+        show_message(_fields_of(letter) | body_fields(letter.body), as_json)
     elif sys.stdout.isatty():
         output.say(letter.body.decode(errors="backslashreplace"))
     else:
@@ -126,15 +125,13 @@ def summary(as_json: bool, **choice: Any) -> None:
     Example:
       babelqueue dead summary --queue orders --newer-than 1d
     """
-    from babelqueue.cli.dead_letters import grouped, opened
-
-    with opened(**choice) as letters:
-        groups = grouped(letters.read())
+    with _opened(**choice) as letters, output.progress("Reading") as advance:
+        groups = letters.summary(advance)
     if as_json:
-        output.show_json(groups)
+        output.show_json([vars(group) for group in groups])
         return
     rows = (
-        (it["count"], (it["urn"], "cyan"), it["reason"], age(it["last_failed_at"]), it["error"])
+        (it.count, (it.urn, "cyan"), it.reason, output.age(it.last_failed_at), it.error)
         for it in groups
     )
     headings = ["Count", "URN", "Reason", "Last", "Error"]
@@ -144,14 +141,14 @@ def summary(as_json: bool, **choice: Any) -> None:
 @dead.command()
 @_changing
 @click.option("--to", metavar="QUEUE", help="Default: the queue where each one failed.")
-@options.count_option("--max", "most", help="Stop after this many.")
+@options.count_option("--max", "at_most", help="Stop after this many.")
 @click.option("--bypass", is_flag=True, help="Mark them as replays, for handlers to skip effects.")
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
 def redrive(
     everything: bool,
     dry_run: bool,
     to: str | None,
-    most: int | None,
+    at_most: int | None,
     bypass: bool,
     as_json: bool,
     **choice: Any,
@@ -164,46 +161,27 @@ def redrive(
     Example:
       babelqueue dead redrive --queue orders --error timeout --max 100 --dry-run
     """
-    from babelqueue.cli.dead_letters import opened
-    from babelqueue.redrive import NOT_SELECTED, UNREADABLE, iter_redrive
-
-    moved: Counter[str] = Counter()
-    left: Counter[str] = Counter()
-    with opened(**choice) as letters:
-        _need_a_choice(letters.selection, everything)
-        items = iter_redrive(
-            letters.app.transport,
-            letters.queue,
-            to_queue=to,
-            max=most or 0,
-            dry_run=dry_run,
-            where=letters.selection.matches,
-            bypass=bypass,
-        )
-        with closing(items), output.progress("Redriving", letters.size()) as advance:
-            try:
-                for item in items:
-                    advance(1)
-                    if item.redriven or (dry_run and item.to):
-                        moved[item.to] += 1
-                    elif item.why_skipped != NOT_SELECTED:
-                        left[item.why_skipped.partition(":")[0]] += 1
-            except TransportError as error:
-                raise TransportError(f"{error}; {moved.total():,} redriven before that") from None
+    with _opened(**choice) as letters:
+        _require_a_selection(letters.selection, everything)
+        with output.progress("Redriving", letters.queue_size()) as advance:
+            done = letters.redrive(
+                to_queue=to, at_most=at_most, bypass=bypass, dry_run=dry_run, on_progress=advance
+            )
+    moved, left = done.moved, done.left
     outcome = {"queue": letters.queue, "messages": moved.total(), "dry_run": dry_run}
     verb, count = "Would redrive" if dry_run else "Redrove", moved.total()
-    sentence = f"{verb} {output.plural(count, 'dead letter')} from {letters.queue}"
+    sentence = f"{verb} {plural(count, 'dead letter')} from {letters.queue}"
     destinations = f" to {', '.join(moved)}" if moved else ""
     with output.optional():
         output.report(as_json, outcome | {"to": moved, "left": left}, sentence + destinations)
         for why in () if as_json else left:
             output.say(f"Left {left[why]:,}: {why}")
-    if count != most:
-        letters.selection.need_every_id(letters.queue)
+    if count != at_most:
+        letters.selection.require_every_id(letters.queue)
     if left and letters.selection.ids:
         raise click.ClickException("not every dead letter that you named can be redriven")
-    if refused := left.total() - left[UNREADABLE]:
-        raise click.ClickException(f"{output.plural(refused, 'dead letter')} cannot be redriven")
+    if done.refused:
+        raise click.ClickException(f"{plural(done.refused, 'dead letter')} cannot be redriven")
 
 
 @dead.command()
@@ -218,23 +196,44 @@ def purge(everything: bool, dry_run: bool, yes: bool, as_json: bool, **choice: A
     Example:
       babelqueue dead purge --queue orders --older-than 30d
     """
-    from babelqueue.cli.dead_letters import opened
-
-    with opened(**choice) as letters:
-        _need_a_choice(letters.selection, everything)
-        if yes and not dry_run and not letters.selection.ids:
-            count = letters.delete(None)
-        else:
-            count = letters.count()
-            letters.selection.need_every_id(letters.queue)
-            if count and not dry_run:
-                if not yes:
-                    doomed = output.plural(count, "dead letter")
-                    output.confirm(f"Delete {doomed} from {letters.queue!r}?")
-                count = letters.delete(count)
-    report_deletion(letters.queue, count, "dead letter", dry_run, as_json)
+    with _opened(**choice) as letters:
+        _require_a_selection(letters.selection, everything)
+        count = None
+        if dry_run or not yes or letters.selection.ids:
+            with output.progress("Reading") as advance:
+                count = letters.count(advance)
+            if count and not (dry_run or yes):
+                output.confirm(f"Delete {plural(count, 'dead letter')} from {letters.queue!r}?")
+        if count is None or (count and not dry_run):
+            with output.progress("Deleting", count) as advance:
+                count = letters.delete(count, advance)
+    output.report_deletion(letters.queue, count, "dead letter", dry_run, as_json)
 
 
-def _need_a_choice(selection: "Selection", everything: bool) -> None:
+@contextmanager
+def _opened(
+    url: str, queue: str, dead_letter_queue: str | None, **filters: Any
+) -> Iterator["DeadLetters"]:
+    from babelqueue.admin.dead_letters import DeadLetters, OwnDeadLetterQueueError, Selection
+
+    with (
+        connect(url, queue=queue, dead_letter_queue=dead_letter_queue) as app,
+        with_remedy(OwnDeadLetterQueueError, "check --dead-letter-queue"),
+    ):
+        yield DeadLetters(app, queue, Selection(**filters))
+
+
+def _read(letters: "DeadLetters", quietly: bool) -> Generator["DeadLetter", None, None]:
+    with output.progress("Reading", hidden=quietly) as advance:
+        yield from letters.read(advance)
+
+
+def _fields_of(letter: "DeadLetter") -> dict[str, Any]:
+    from babelqueue.admin.dead_letters import id_of
+
+    return {"id": id_of(letter)} | {name: getattr(letter, name) for name in _FIELDS}
+
+
+def _require_a_selection(selection: "Selection", everything: bool) -> None:
     if selection.is_everything() != everything:
         raise click.UsageError("choose the dead letters either by ids and filters, or with --all")

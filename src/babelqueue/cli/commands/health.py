@@ -1,39 +1,18 @@
 """`babelqueue health`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.commands.stats import OVERDUE_ADVICE, Sample, sample
-from babelqueue.cli.connection import (
-    chosen_queues,
-    connect,
-    exists,
-    need_queue,
-    storage_of,
-    warn_of,
-)
+from babelqueue.cli.connection import connect
 from babelqueue.cli.errors import FAILURE, one_line
-from babelqueue.exceptions import TransportError
-
-if TYPE_CHECKING:
-    from babelqueue import BabelQueue
-    from babelqueue.transports.storage import Storage
+from babelqueue.exceptions import (
+    TransportError,
+)
 
 _EXIT_STATUS = {"healthy": 0, "degraded": 3, "unhealthy": FAILURE}
-"""From best to worst."""
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
-
-Finding = tuple[str, str]
-"""A status and its reason. A healthy one says what could not be checked."""
-
-
-class Limits(NamedTuple):
-    ready: int
-    age: float
-    dead: int
 
 
 @click.command()
@@ -45,7 +24,7 @@ class Limits(NamedTuple):
 @options.count_option("--max-dead", "dead", least=0, default=0)
 @options.json_option
 def health(
-    url: str, queues: tuple[str, ...], dead_letter_queue: str | None, as_json: bool, **most: Any
+    url: str, queues: tuple[str, ...], dead_letter_queue: str | None, as_json: bool, **limits: Any
 ) -> None:
     """Say healthy (status 0), degraded (3) or unhealthy (1), and why.
 
@@ -57,83 +36,29 @@ def health(
     Example:
       babelqueue health --queue orders --max-ready 500 --max-age 5m --max-dead 10
     """
-    limits = Limits(**most)
-    risks: list[str] = []
+    from babelqueue.admin.health import HealthReport, Limits, check_health, worst_status
+
     try:
         with connect(url, dead_letter_queue=dead_letter_queue) as app:
-            found = {queue: _examine(app, queue, limits) for queue in chosen_queues(app, queues)}
-            # A silent broker would take another timeout to say nothing.
-            if any(_worst(findings) != "unhealthy" for findings in found.values()):
-                risks = app.transport.admin.risks()
+            report = check_health(app, queues, Limits(**limits))
     except TransportError as error:
-        found = dict.fromkeys(queues or ["default"], _unreachable(error))
-    status = _worst([finding for findings in found.values() for finding in findings])
+        report = HealthReport.unreachable(queues or ["default"], error)
     if as_json:
-        reports = [
+        by_queue = [
             {
                 "queue": queue,
-                "status": _worst(findings),
-                "problems": [why for level, why in findings if level != "healthy"],
-                "unchecked": [why for level, why in findings if level == "healthy"],
+                "status": worst_status(findings),
+                "problems": [one_line(why) for status, why in findings if status != "healthy"],
+                "unchecked": [why for status, why in findings if status == "healthy"],
             }
-            for queue, findings in found.items()
+            for queue, findings in report.findings.items()
         ]
-        output.show_json({"status": status, "queues": reports, "risks": risks})
+        output.show_json({"status": report.status, "queues": by_queue, "risks": report.risks})
     else:
-        rows = [_row(queue, findings) for queue, findings in found.items()]
+        rows: list[list[output.Cell]] = []
+        for queue, findings in report.findings.items():
+            status, why = worst_status(findings), "; ".join(one_line(it.reason) for it in findings)
+            rows.append([(queue, "cyan"), (status, _COLOURS[status]), why])
         output.draw(output.table(["Queue", "Status", "Why"], rows, folding=["Why"]))
-        warn_of(risks)
-    raise click.exceptions.Exit(_EXIT_STATUS[status])
-
-
-def _row(queue: str, findings: list[Finding]) -> list[output.Cell]:
-    status = _worst(findings)
-    return [(queue, "cyan"), (status, _COLOURS[status]), "; ".join(why for _, why in findings)]
-
-
-def _worst(findings: list[Finding]) -> str:
-    return max((level for level, _ in findings), key=list(_EXIT_STATUS).index, default="healthy")
-
-
-def _unreachable(error: TransportError) -> list[Finding]:
-    return [("unhealthy", one_line(str(error)))]
-
-
-def _examine(app: "BabelQueue", queue: str, limits: Limits) -> list[Finding]:
-    try:
-        need_queue(app, queue)
-        counts = sample(app, queue)
-    except TransportError as error:
-        return _unreachable(error)
-    findings = list(_past_limits(counts, limits))
-    broker = app.transport.traits.name
-    is_empty = not any(counts[name] for name in ("ready", "delayed", "in_flight", "dead"))
-    if storage := storage_of(app):
-        findings += _of_workers(storage, queue, counts)
-    elif is_empty and exists(app, queue) is None:
-        findings.append(("healthy", f"empty, which on {broker} a mistyped name would be too"))
-    if counts["ready"] and counts["oldest_age"] is None:
-        findings.append(("healthy", f"{broker} cannot tell the age of messages"))
-    return findings
-
-
-def _past_limits(counts: Sample, limits: Limits) -> Iterator[Finding]:
-    if (counts["ready"] or 0) > limits.ready:
-        yield "degraded", f"{counts['ready']:,} ready (limit {limits.ready:,})"
-    if (counts["oldest_age"] or 0) > limits.age:
-        waited, limit = output.span(counts["oldest_age"]), output.span(limits.age)
-        yield "degraded", f"the oldest has waited {waited} (limit {limit})"
-    if counts["overdue"]:
-        yield "degraded", f"{output.plural(counts['overdue'], 'overdue message')}: {OVERDUE_ADVICE}"
-    if (counts["dead"] or 0) > limits.dead:
-        yield "degraded", f"{output.plural(counts['dead'], 'dead letter')} (limit {limits.dead:,})"
-
-
-def _of_workers(storage: "Storage", queue: str, counts: Sample) -> Iterator[Finding]:
-    workers = [worker for worker in storage.workers() if worker.queue == queue]
-    if stale := [worker.name for worker in workers if not worker.alive]:
-        level = "unhealthy" if counts["ready"] and len(stale) == len(workers) else "degraded"
-        count, names = output.plural(len(stale), "stale worker"), ", ".join(stale[:3])
-        yield level, f"{count} ({names}), which 'babelqueue maintain' forgets"
-    if not (workers or counts["dead"] or queue in storage.queues()):
-        yield "degraded", "the file has no message and no worker for this name; is it mistyped?"
+        output.warn_of(report.risks)
+    raise click.exceptions.Exit(_EXIT_STATUS[report.status])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
+from babelqueue.admin.text import plural
 from babelqueue.cli import options, output
 from babelqueue.cli.connection import connect
 
@@ -89,6 +90,6 @@ def publish(
         sent = send_file(app.transport, builder, source)
     if not (sent or file):
         raise click.UsageError(_NOTHING_TO_SEND)
-    sentence = f"Published {output.plural(sent, 'message')} to {queue}"
+    sentence = f"Published {plural(sent, 'message')} to {queue}"
     with output.optional():
         output.report(as_json, {"queue": queue, "published": sent, "id": None}, sentence)

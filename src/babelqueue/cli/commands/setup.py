@@ -3,7 +3,7 @@
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.connection import connect, warn_of
+from babelqueue.cli.connection import connect
 
 
 @click.command()
@@ -23,12 +23,13 @@ def setup(
     Example:
       babelqueue setup --url 'kafka://localhost:9092?retry_tiers_ms=5000,30000' --queue orders
     """
+    from babelqueue.admin.queues import setup
+
     outcomes = []
     risks: list[str] = []
     for queue in queues:
         with connect(url, queue=queue, dead_letter_queue=dead_letter_queue, create=True) as app:
-            dead_letters = app.dead_letter_queue_of(queue)
-            resources = app.transport.admin.setup(queue, dead_letters, dry_run=dry_run)
+            resources = setup(app, queue, dry_run=dry_run)
             risks += app.transport.admin.risks()
         for it in resources:
             outcome = "exists" if it.existed else "would create" if dry_run else "created"
@@ -39,4 +40,4 @@ def setup(
             output.say(f"{queue} needs no set-up on {app.transport.traits.name}")
     if as_json:
         output.show_json(outcomes)
-    warn_of(list(dict.fromkeys(risks)))
+    output.warn_of(list(dict.fromkeys(risks)))

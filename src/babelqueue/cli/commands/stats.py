@@ -1,29 +1,30 @@
 """`babelqueue stats` and `size`."""
 
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from babelqueue.admin.text import duration
 from babelqueue.cli import options, output
-from babelqueue.cli.connection import chosen_queues, connect, need_queue
+from babelqueue.cli.connection import connect
 from babelqueue.cli.errors import one_line
-from babelqueue.exceptions import TransportError, UnsupportedError
+from babelqueue.exceptions import (
+    TransportError,
+)
 
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from babelqueue import BabelQueue
+    from babelqueue.admin.stats import StatsHistory
+
 
 Sample = dict[str, Any]
 
-OVERDUE_ADVICE = "nothing returns delayed messages; start a worker or 'babelqueue reinject'"
 _STATES = ("ready", "delayed", "in-flight", "dead")
 _BARS = "▁▂▃▄▅▆▇█"
-_TREND_SAMPLES = 30
 
 
 @click.command()
@@ -44,17 +45,18 @@ def stats(
     Example:
       babelqueue stats --queue orders --queue emails --watch
     """
+    from msgspec.structs import asdict
+
+    from babelqueue.admin.stats import OVERDUE_ADVICE, StatsHistory, queue_stats
+
     if not interval:
         raise click.UsageError("--interval must be above 0")
     with connect(**broker) as app:
-        names = chosen_queues(app, queues)
-        for queue in names:
-            need_queue(app, queue)
+        samples = [{"queue": name} | asdict(it) for name, it in queue_stats(app, queues).items()]
         if watch:
             with suppress(KeyboardInterrupt):
-                _watch(_readings(app, queues, interval), as_json)
+                _watch(_readings(StatsHistory(app, queues), interval), as_json)
             return
-        samples = [sample(app, queue) for queue in names]
     if as_json:
         output.show_json(samples)
         return
@@ -86,49 +88,24 @@ def size(queues: tuple[str, ...], states: tuple[str, ...], as_json: bool, **brok
     Example:
       babelqueue size --queue orders --state ready --state in-flight
     """
-    total = 0
+    from babelqueue.admin.stats import total_size
+
     with connect(**broker) as app:
-        for queue in chosen_queues(app, queues):
-            need_queue(app, queue)
-            counts = sample(app, queue)
-            for state in set(states):
-                if (count := counts[state.replace("-", "_")]) is None:
-                    name = app.transport.traits.name
-                    raise UnsupportedError(f"{name} cannot count {state} messages")
-                total += count
+        total = total_size(app, queues, states)
     output.report(as_json, {"size": total}, str(total))
 
 
-def sample(app: "BabelQueue", queue: str) -> Sample:
+def _readings(history: "StatsHistory", interval: float) -> Iterator[list[Sample] | TransportError]:
+    """Never ends. It yields a broker's errors too, since operators watch during outages."""
     from msgspec.structs import asdict
 
-    return {"queue": queue, **asdict(app.stats(queue))}
-
-
-def _readings(
-    app: "BabelQueue", queues: Sequence[str], interval: float
-) -> Iterator[list[Sample] | TransportError]:
-    """For ever, since an outage is just when an operator is watching."""
-    histories: dict[str, deque[tuple[float, Sample]]] = {}
     while True:
         try:
-            # A queue that drains is no longer listed, but stays on the screen.
-            names = dict.fromkeys([*histories, *chosen_queues(app, queues)])
-            samples = [sample(app, queue) for queue in names]
+            readings = {queue: asdict(it) for queue, it in history.read().items()}
         except TransportError as error:
             yield error
         else:
-            now = time.monotonic()
-            for it in samples:
-                history = histories.setdefault(it["queue"], deque(maxlen=_TREND_SAMPLES))
-                history.append((now, it))
-                then, before = history[max(len(history) - 2, 0)]
-                for name in ("ready", "dead"):
-                    is_known = now > then and it[name] is not None
-                    rate = round((it[name] - before[name]) / (now - then), 1) if is_known else None
-                    it[f"{name}_per_second"] = rate
-                it["trend"] = [past["ready"] or 0 for _, past in history]
-            yield samples
+            yield [{"queue": name} | asdict(it.pop("stats")) | it for name, it in readings.items()]
         time.sleep(interval)
 
 
@@ -159,7 +136,7 @@ def _table(samples: Sequence[Sample]) -> "Table":
         [
             (it["queue"], "cyan"),
             *(it[name] for name in ("ready", "delayed", "in_flight", "dead")),
-            output.span(it["oldest_age"]),
+            duration(it["oldest_age"]),
         ]
         for it in samples
     ]

@@ -30,7 +30,7 @@ class BadLineError(InvalidPayloadError):
 
 
 def in_batches(file: io.BufferedIOBase, take: Callable[[list[Record]], None]) -> int:
-    """A slow pipe's records do not wait for a full batch. Returns how many there were."""
+    """Passes the records to `take`, and counts them. A batch also ends before each read."""
     batch: list[Record] = []
     total = 0
 
@@ -104,7 +104,7 @@ class Records:
             except RecursionError:
                 raise BadLineError(self._line, f"it nests deeper than {MAX_DEPTH} levels") from None
             except json.JSONDecodeError as error:
-                # No token spans lines, so more text cannot mend a fault on a finished line.
+                # No JSON token spans lines, so reading more cannot fix an error on a whole line.
                 line = self._line + self._text.count("\n", self._at, error.pos)
                 if self._text.find("\n", error.pos) >= 0 or not self._read():
                     raise BadLineError(line, f"it is not JSON ({error.msg})") from None

@@ -1,4 +1,4 @@
-"""JSON that a person wrote, as data whose numbers are written again exactly as they were."""
+"""Parses a payload from the command line, keeping its numbers digit for digit."""
 
 import json
 import math

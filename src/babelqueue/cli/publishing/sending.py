@@ -9,11 +9,12 @@ import click
 
 from babelqueue import BabelQueue
 from babelqueue.cli import output
-from babelqueue.cli.message_output import readable
 from babelqueue.cli.publishing.json_files import BadLineError, Record, in_batches
 from babelqueue.cli.publishing.json_payloads import parse_payload
 from babelqueue.core.messages import Outgoing
 from babelqueue.core.validation import check_headers
+from babelqueue.envelope.reading import Envelope, Poison, read
+from babelqueue.envelope.rules import SCHEMA_VERSION
 from babelqueue.envelope.summary import summary_of
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import InvalidPayloadError, PublishError, TransportError, seconds
@@ -23,7 +24,7 @@ from babelqueue.transports.base import Transport
 
 
 class MessageBuilder(ABC):
-    """From a JSON text to a message that the broker can carry."""
+    """Makes a message that the broker can carry from a JSON text."""
 
     @abstractmethod
     def make(self, text: str) -> Outgoing: ...
@@ -47,7 +48,7 @@ class FromPayloads(MessageBuilder):
         return self._messages(parse_payload(text))[0]
 
     def check(self, records: list[Record]) -> None:
-        # If one message could hold them all, each is fine alone. That spares an envelope for each.
+        # If all the payloads fit in one message, each fits alone, so only one envelope is built.
         with suppress(InvalidPayloadError):
             self._messages({"all": [parse_payload(text) for _, text in records]})
             return
@@ -67,13 +68,13 @@ class FromEnvelopes(MessageBuilder):
 
     def make(self, text: str) -> Outgoing:
         body = to_bytes(text)
-        message = Outgoing(self._app.queue, body, summary_of(readable(body)), *self._options)
+        message = Outgoing(self._app.queue, body, summary_of(_valid_envelope(body)), *self._options)
         self._app.transport.check(message)
         return message
 
 
 def send_file(transport: Transport, builder: MessageBuilder, file: io.BufferedIOBase) -> int:
-    """What can be read twice is checked first. Returns how many were sent."""
+    """A seekable file is checked whole before any of it is sent. Returns how many were sent."""
     total = _check(builder, file) if file.seekable() else None
     sent = in_doubt = 0
 
@@ -114,3 +115,13 @@ def _check(builder: MessageBuilder, file: io.BufferedIOBase) -> int:
             raise InvalidPayloadError(f"{error}; nothing was sent") from None
     file.seek(start)
     return total
+
+
+def _valid_envelope(body: bytes) -> Envelope:
+    """Raises if a worker would treat the body as poison or as an unsupported version."""
+    envelope = read(body)
+    if isinstance(envelope, Poison):
+        raise InvalidPayloadError(envelope.cause)
+    if (version := envelope.meta.get("schema_version")) not in (None, SCHEMA_VERSION):
+        raise InvalidPayloadError(f"schema version {version} is not supported")
+    return envelope

@@ -24,7 +24,7 @@ log = logging.getLogger("babelqueue.worker")
 RECYCLED = 75
 """The exit status that asks for a replacement at once."""
 BROKER_FAILED = 69
-"""The exit status of a burst that gave up on its broker, as a replacement would too."""
+"""The exit status of a burst whose broker is down. A replacement would fail the same way."""
 REPORT_EVERY = 0.5
 
 

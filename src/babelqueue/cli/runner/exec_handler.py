@@ -50,14 +50,14 @@ class ExecHandler:
     def _handle(self, data: object) -> None:
         call = current_call.get()
         assert call
-        # Files, since a pipe can fill, and a grandchild can hold one open for ever.
+        # Files and not pipes, since a pipe can fill and a grandchild can hold one open for ever.
         with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
             stdin.write(call.delivery.body + b"\n")
             stdin.seek(0)
             fault = self._wait_for(self._start(call, stdin, stdout, stderr))
             if fault:
                 raise ProgramError("\n".join(filter(None, (fault, _tail(stderr), _tail(stdout)))))
-            # The work is done, so a closed pipe of ours must not make it run again.
+            # The program succeeded, so a failure to print its output must not cause a retry.
             with self._printing, suppress(OSError):
                 _copy_output(stdout, sys.stdout)
                 _copy_output(stderr, sys.stderr)
@@ -74,7 +74,7 @@ class ExecHandler:
         }
         variables = {f"BABELQUEUE_{name}": printable(it[:1_000]) for name, it in facts.items()}
         try:
-            # A session of its own: Ctrl-C lets it finish, and a timeout reaches its children.
+            # In a new session it gets no Ctrl-C, and a timeout can kill its children with it.
             return subprocess.Popen(
                 self._command,
                 stdin=stdin,

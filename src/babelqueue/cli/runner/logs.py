@@ -37,7 +37,7 @@ _CHATTY = {"pika": logging.CRITICAL, "botocore": logging.WARNING}
 
 
 def log_to_stderr(log_format: str = "text") -> None:
-    """Text gives way to an application that has set up logging itself."""
+    """JSON replaces the application's own logging setup. Text is used only if it has none."""
     as_json = log_format == "json"
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())

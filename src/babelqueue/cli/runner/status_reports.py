@@ -1,4 +1,4 @@
-"""What one worker process says about itself."""
+"""The liveness, readiness and metrics of one worker process."""
 
 import logging
 from collections.abc import Callable

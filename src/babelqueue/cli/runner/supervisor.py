@@ -99,7 +99,7 @@ class Supervisor:
     def _supervise(self, slot: _Slot) -> None:
         if slot.process is None:
             slot.is_finished |= self._stopping
-            # The rest wait for the first, so that a broken app is reported once.
+            # The other processes wait for the first one's report, so that a broken app fails once.
             may_start = slot.number == 1 or self._slots[0].has_reported
             if may_start and not slot.is_finished and time.monotonic() >= slot.start_at:
                 slot.start(self._arguments)

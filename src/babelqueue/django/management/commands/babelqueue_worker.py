@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from babelqueue.core.init_process import restart_under_an_init
 from babelqueue.django import get_app
 from babelqueue.exceptions import BabelQueueError
 
@@ -35,6 +36,11 @@ class Command(BaseCommand):
             metavar="SECONDS",
             help="How long a queue must be silent to count as empty. Default: 1.",
         )
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        # Not in `handle`, because `call_command` must not restart the program that calls it.
+        restart_under_an_init()
+        super().run_from_argv(argv)
 
     def handle(self, *args: Any, **options: Any) -> None:
         limits = {key: options[key] for key in ("concurrency", "burst", "max_messages", "timeout")}

@@ -1,0 +1,79 @@
+"""Queue sizes, now and over time."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from babelqueue.admin.queues import queue_names, require_queue
+from babelqueue.app import BabelQueue, Stats
+from babelqueue.exceptions import ConfigurationError, UnsupportedError
+
+OVERDUE_ADVICE = "nothing returns delayed messages; start a worker or 'babelqueue reinject'"
+_STATES = ("ready", "delayed", "in-flight", "dead")
+_TREND_READINGS = 30
+
+
+def queue_stats(app: BabelQueue, queues: Sequence[str] = ()) -> dict[str, Stats]:
+    """For the queues named, or else all that the broker can list. Raises if one does not exist."""
+    names = queue_names(app, queues)
+    for queue in names:
+        require_queue(app, queue)
+    return {queue: app.stats(queue) for queue in names}
+
+
+def total_size(app: BabelQueue, queues: Sequence[str], states: Iterable[str] = ("ready",)) -> int:
+    """Raises, and does not count 0, if the broker cannot count one of the states."""
+    total, all_stats = 0, queue_stats(app, queues).values()
+    for state in set(states):
+        if state not in _STATES:
+            raise ConfigurationError(f"state must be one of {', '.join(_STATES)}, not {state!r}")
+        for stats in all_stats:
+            if (count := getattr(stats, state.replace("-", "_"))) is None:
+                raise UnsupportedError(f"{app.transport.traits.name} cannot count {state} messages")
+            total += count
+    return total
+
+
+class Reading(Struct, frozen=True):
+    """A rate is the change since the previous reading, or None if that is not known."""
+
+    stats: Stats
+    ready_per_second: float | None
+    dead_per_second: float | None
+    trend: list[int]
+    """The latest counts of ready messages, the oldest first."""
+
+
+class StatsHistory:
+    """Remembers recent readings, to give rates and trends."""
+
+    def __init__(self, app: BabelQueue, queues: Sequence[str] = ()) -> None:
+        self._app = app
+        self._queues = queues
+        self._histories: dict[str, deque[tuple[float, Stats]]] = {}
+
+    def read(self) -> dict[str, Reading]:
+        # The broker stops listing a queue that has drained, but an operator still wants to see it.
+        names = dict.fromkeys([*self._histories, *queue_names(self._app, self._queues)])
+        latest = {queue: self._app.stats(queue) for queue in names}
+        now = time.monotonic()
+        return {queue: self._record(queue, stats, now) for queue, stats in latest.items()}
+
+    def _record(self, queue: str, stats: Stats, now: float) -> Reading:
+        history = self._histories.setdefault(queue, deque(maxlen=_TREND_READINGS))
+        then, before = history[-1] if history else (now, stats)
+        history.append((now, stats))
+        return Reading(
+            stats,
+            _rate(before.ready, stats.ready, now - then),
+            _rate(before.dead, stats.dead, now - then),
+            [past.ready or 0 for _, past in history],
+        )
+
+
+def _rate(before: int | None, after: int | None, seconds: float) -> float | None:
+    if before is None or after is None or not seconds:
+        return None
+    return round((after - before) / seconds, 1)

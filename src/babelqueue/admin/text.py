@@ -1,0 +1,19 @@
+"""Counts, durations and long texts, in the words that operators are shown."""
+
+UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float | None) -> str | None:
+    """In the largest unit of which there are at least two: "90s", "14m", "3d"."""
+    if seconds is None:
+        return None
+    unit = next((unit for unit, size in UNITS.items() if seconds >= 2 * size), "s")
+    return f"{max(seconds, 0) // UNITS[unit]:.0f}{unit}"
+
+
+def clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"

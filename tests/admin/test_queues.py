@@ -1,0 +1,20 @@
+import pytest
+
+from babelqueue.admin.queues import QueueGrewError, count_waiting, purge, queue_names
+
+
+def test_work_queues_are_listed_even_if_only_their_dead_letters_remain(app):
+    app.publish("urn:x", {}, queue="emails")
+    app.publish("urn:x", {}, queue="billing.dlq")
+    assert queue_names(app) == ["billing", "emails"]
+    assert queue_names(app, ["b", "a", "b"]) == ["b", "a"]
+
+
+def test_a_purge_takes_no_more_than_was_agreed_to(app):
+    app.publish("urn:x", {}, delay=3600)
+    agreed = count_waiting(app, "orders")
+    app.publish("urn:x", {})
+    with pytest.raises(QueueGrewError, match="has 2 messages by now"):
+        purge(app, "orders", at_most=agreed)
+    assert purge(app, "orders", at_most=2) == 2
+    assert count_waiting(app, "orders") == 0
