@@ -20,10 +20,12 @@ from tests.transports.redis.tools import (
     Load,
     acks,
     assert_crashes_are_counted,
+    assert_each_is_woken,
     assert_store_works,
     dead_letter,
     documented_user,
     drain,
+    idle_consumers,
     job,
     outgoing,
     send,
@@ -126,6 +128,15 @@ def test_a_dead_letter_that_fails_halfway_is_neither_lost_nor_doubled(
 def test_the_documented_user_counts_crashes_and_leaves_nothing(limited, cluster, queue, clock):
     assert_crashes_are_counted(limited, queue, clock)
     assert cluster.owner(queue).client.keys(f"*{queue}*") == []
+
+
+def test_idle_queues_are_woken_on_every_node_and_after_their_slots_move(transport, cluster, queue):
+    with idle_consumers(transport, queue) as consumers:
+        names = list(consumers)
+        for name in names[0], names[-1], names[-2]:
+            with cluster.migrating(name):
+                pass
+        assert_each_is_woken(transport, consumers)
 
 
 def test_a_worker_dead_letters_and_a_redrive_returns_across_nodes(cluster, laravel, queue):

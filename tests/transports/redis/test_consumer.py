@@ -2,6 +2,7 @@
 
 import pytest
 
+from babelqueue import BabelQueue
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.transports.admin import Counts
@@ -110,6 +111,25 @@ def test_a_flood_of_due_messages_moves_once_in_bounded_batches(
     moved = 100_000 - private.client.zcard(f"{'queues:' * laravel}{queue}:delayed")
     assert moved == 1000 * private.client.info("commandstats")["cmdstat_zrem"]["calls"] > 1000
     assert sorted(bodies(first) + drain(consumer)) == sorted(jobs)
+
+
+def test_known_messages_run_behind_a_flood_of_released_ones(redis_url, laravel, queue):
+    options = {"on_unknown_urn": "release", "unknown_urn_release_delay": 0.001}
+    with BabelQueue(f"{redis_url}?laravel={laravel}", queue=queue, **options) as app:
+        handled = []
+
+        @app.handler("urn:known")
+        def handle(data):
+            handled.append(data["n"])
+            if len(handled) == 2:
+                app.stop()
+
+        for number in range(2):
+            app.publish_many("urn:unknown", [{"n": n} for n in range(75_000)])
+            app.publish("urn:known", {"n": number})
+        app.consume(max_messages=450_000)
+        assert handled == [0, 1]
+        assert app.transport.admin.purge(queue) == 150_000
 
 
 def test_migration_batch_size_limits_each_reserve(connect, server, laravel, prefix, clock, queue):

@@ -44,7 +44,9 @@ def test_delays_and_retries_wait_whole_seconds_without_a_token(transport, server
     [delivery] = consumer.reserve(1, 0)
     assert consumer.settle([retry(delivery, queue, job(1, 1))]) == []
     assert scored(server, f"{key}:delayed") == [(job(1, 1), NOW), (job(2), NOW + 2)]
-    assert server.keys(f"{key}*") == [f"{key}:delayed".encode()]
+    assert set(server.keys(f"{key}*")) <= {
+        f"{key}:delayed{end}".encode() for end in ("", ":notify")
+    }
 
 
 def test_due_jobs_move_before_lapsed_ones_with_a_token_each(transport, server, queue, key):

@@ -11,7 +11,15 @@ from tests.servers.base import LOOPBACK, free_port
 from tests.servers.redis_node import make_tls
 from tests.servers.redis_sentinel import SENTINEL_PASSWORD, SERVICE, RedisSentinel
 from tests.support import wait_until
-from tests.transports.redis.tools import Load, assert_store_works, drain, job, send
+from tests.transports.redis.tools import (
+    Load,
+    assert_each_is_woken,
+    assert_store_works,
+    drain,
+    idle_consumers,
+    job,
+    send,
+)
 
 
 @pytest.fixture
@@ -86,6 +94,14 @@ def test_readonly_sends_a_write_once_to_the_new_primary(connect, group, queue, m
         send(transport, queue, job())
         assert drain(transport.open(queue)) == [job()]
     assert "errorstat_READONLY" in group.primary.client.info("errorstats")
+
+
+def test_idle_queues_are_woken_on_the_new_primary(connect, group, queue):
+    group.wait_until_able_to_fail_over()
+    transport = connect(group.url)
+    with idle_consumers(transport, queue) as consumers:
+        fail_over(group)
+        assert_each_is_woken(transport, consumers)
 
 
 def test_a_minority_of_sentinels_is_not_believed(connect, group, queue):

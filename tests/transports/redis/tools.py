@@ -3,12 +3,14 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from babelqueue.core.messages import Action, Outgoing, Settlement
 from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import PublishError, TransportError
 from babelqueue.idempotency import RedisStore
+from babelqueue.transports.redis.watchers import MAX_BLOCKING_QUEUES
 from tests.support import wait_until
 
 MANUAL = Path(__file__).parents[3] / "docs" / "redis.md"
@@ -86,6 +88,39 @@ def assert_crashes_are_counted(transport, queue, clock):
         assert [delivery.lapses for delivery in held] == [crashes + 1] * 2
         assert consumer.settle([Settlement(Action.RELEASE, each) for each in held]) == []
     assert consumer.settle(acks(consumer.reserve(2, 0))) == []
+
+
+def requests(server):
+    """How many scripts and blocking commands were sent. A consumer sends nothing else."""
+    stats = server.info("commandstats")
+    names = "eval", "evalsha", "blmove"
+    return sum(stats.get(f"cmdstat_{name}", {}).get("calls", 0) for name in names)
+
+
+@contextmanager
+def idle_consumers(transport, stem):
+    """More than can block, so that some are polled. Each has found its queue empty."""
+    consumers = {
+        f"{stem}{n}": transport.open(f"{stem}{n}") for n in range(MAX_BLOCKING_QUEUES + 12)
+    }
+    try:
+        assert not any(consumer.reserve(1, 0.005) for consumer in consumers.values())
+        yield consumers
+    finally:
+        for consumer in consumers.values():
+            consumer.close()
+
+
+def assert_each_is_woken(transport, consumers):
+    with ThreadPoolExecutor(len(consumers)) as pool:
+        waits = [pool.submit(consumer.reserve, 1, 20) for consumer in consumers.values()]
+        transport.send([outgoing(name, name.encode()) for name in consumers])
+    assert [bodies(wait.result()) for wait in waits] == [[name.encode()] for name in consumers]
+
+
+def assert_idle_queues_are_woken(transport, stem):
+    with idle_consumers(transport, stem) as consumers:
+        assert_each_is_woken(transport, consumers)
 
 
 def assert_store_works(url, prefix):

@@ -25,6 +25,9 @@ class ClusterDirectory(Directory):
             return owner
         raise redis.ConnectionError(f"no node of the cluster serves slot {slot}")
 
+    def node_of(self, key: str) -> Address | None:
+        return self._owners.get(slot_of(key))
+
     def primaries(self) -> Collection[Address]:
         return set(self._discover().values())
 

@@ -1,9 +1,10 @@
-"""Held connections. redis-py connects and parses; its pool and its retries are left out."""
+"""Connections to Redis. redis-py connects and parses, but its pool and retries are not used."""
 
 import hashlib
+import selectors
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +22,7 @@ FAILOVER_TIMEOUT = 5.0
 """Seconds for which a command waits for a failover or a slot's migration to end."""
 _CLOCK_TRUSTED_FOR = 1.0
 _LARGE = 32 * 1024
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Windows has no poll.
 
 # A connection of redis-py 5 raises these as plain errors.
 _CLUSTER_ERRORS: dict[str, Callable[[str], redis.RedisError]] = {
@@ -51,7 +53,7 @@ class Script:
 
 
 class Connection(ABC):
-    """A way to Redis, for one thread at a time. It connects again after any break."""
+    """For one thread at a time. It connects on first use, and again after any break."""
 
     _skew = 0.0
     _skew_found_at = 0.0
@@ -61,8 +63,8 @@ class Connection(ABC):
         """Run the command at most once. A second try could repeat a write whose reply was lost."""
 
     @abstractmethod
-    def watch(self, key: str, seconds: float) -> bool:
-        """Wait for the list to have an element, without taking it. It may have gone again."""
+    def direct(self, key: str) -> "DirectConnection":
+        """The connection to the server that holds the key now. It closes with this one."""
 
     @abstractmethod
     def primaries(self) -> Sequence["DirectConnection"]:
@@ -71,19 +73,43 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def node_of(self, key: str) -> Hashable:
+        """The cluster node that last held the key, or None. It asks no server."""
+        return None
+
     def run(self, script: Script, keys: Sequence[str], *arguments: Argument) -> Any:
         try:
             return self.call("EVALSHA", script.sha, len(keys), *keys, *arguments)
         except redis.exceptions.NoScriptError:
             return self.call("EVAL", script.source, len(keys), *keys, *arguments)
 
+    def run_many(
+        self, script: Script, keys: Sequence[Sequence[str]], *arguments: Argument
+    ) -> list[Any]:
+        """Run it for each set of keys, all on the server of the first, in at most two round trips.
+
+        The first run loads the script and finds the server. A later one that Redis refuses has the
+        error as its result.
+        """
+        results = [self.run(script, keys[0], *arguments)]
+        if commands := [("EVALSHA", script.sha, len(each), *each, *arguments) for each in keys[1:]]:
+            server = self.direct(keys[0][0])
+            server.send(*commands)
+            for _ in commands:
+                try:
+                    results.append(server.receive())
+                except redis.ResponseError as error:
+                    results.append(error)
+        return results
+
     def now(self, key: str) -> float:
-        """The time on the key's server. By its own, a fast host would take everybody's leases."""
+        """The time on the key's server. A host whose clock is ahead would expire others' leases."""
         asked_at = time.time()
         if not 0 <= asked_at - self._skew_found_at < _CLOCK_TRUSTED_FOR:
             seconds, microseconds = self.call("EVAL", "return redis.call('TIME')", 1, key)
             theirs = int(seconds) + int(microseconds) / 1e6
-            # The reply is from some moment of the call, so correct no more than it proves wrong.
+            # Redis read its clock at some moment during the call, which bounds the skew from both
+            # sides. Keep the old estimate if it is within those bounds.
             self._skew = min(max(self._skew, theirs - time.time()), theirs - asked_at)
             self._skew_found_at = asked_at
         return time.time() + self._skew
@@ -102,28 +128,18 @@ class DirectConnection(Connection):
 
     def connect(self) -> None:
         """Raise now if the server cannot be reached."""
-        if self._connection is None or self._awaiting_reply or self._is_broken():
+        if self._connection is None or self.unread_replies or self._is_broken():
             self.close()
             connection = self._connect()
             connection.connect()
             self._connection = connection
 
     def call(self, *command: Argument) -> Any:
-        self._send(command)
-        return self._receive()
+        self.send(command)
+        return self.receive()
 
-    def watch(self, key: str, seconds: float) -> bool:
-        # Redis times commands out only ten times a second, so this one never times out. It stays
-        # outstanding between calls, and the waiting happens on our socket.
-        if not self._awaiting_reply:
-            self._send(("BLMOVE", key, key, "LEFT", "LEFT", 0))
-        with suppress(redis.ConnectionError):
-            if not self._connection.can_read(seconds):
-                return False
-            self._receive()
-            return True
-        self.close()
-        return True
+    def direct(self, key: str) -> "DirectConnection":
+        return self
 
     def primaries(self) -> Sequence["DirectConnection"]:
         return [self]
@@ -134,20 +150,22 @@ class DirectConnection(Connection):
         if connection is not None:
             connection.disconnect()
 
-    def _send(self, command: tuple[Argument, ...]) -> None:
+    def send(self, *commands: tuple[Argument, ...]) -> None:
+        """Call `receive` once for each. Replies that are still unread are discarded."""
         self.connect()
-        packed = _pack(command)
+        packed = b"".join(map(_pack, commands))
         try:
             self._connection.send_packed_command([packed], check_health=False)
-            self._awaiting_reply = True
+            self.unread_replies = len(commands)
         except BaseException:
             self.close()  # An interrupt must not leave a reply for the next command to read.
             raise
 
-    def _receive(self) -> Any:
+    def receive(self) -> Any:
         try:
-            return self._connection.read_response(disable_decoding=True)
+            reply = self._connection.read_response(disable_decoding=True)
         except redis.ResponseError as error:
+            self.unread_replies -= 1
             code, _, detail = str(error).partition(" ")
             if code in _CLUSTER_ERRORS:
                 raise _CLUSTER_ERRORS[code](detail) from None
@@ -155,11 +173,11 @@ class DirectConnection(Connection):
         except BaseException:
             self.close()
             raise
-        finally:
-            self._awaiting_reply = False
+        self.unread_replies -= 1
+        return reply
 
     def _is_broken(self) -> bool:
-        """Whether the server hung up while we were idle. After a write it is too late to ask."""
+        """Whether the server hung up while we were idle. A command cannot be resent once sent."""
         try:
             return bool(self._connection.can_read())
         except redis.ConnectionError:
@@ -167,7 +185,7 @@ class DirectConnection(Connection):
 
     def _forget(self) -> None:
         self._connection = None
-        self._awaiting_reply = False
+        self.unread_replies = 0
 
 
 class ConnectionPool:
@@ -190,6 +208,16 @@ class ConnectionPool:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+
+def readable(connections: Mapping[str, DirectConnection], seconds: float) -> list[str]:
+    """Wait until any of them has a reply to receive, and return the names of those that have."""
+    with _Selector() as selector:
+        for name, connection in connections.items():
+            selector.register(connection._connection._sock, selectors.EVENT_READ, name)
+        names = [selected.data for selected, _ in selector.select(seconds)]
+    # With TLS, a readable socket may hold no reply.
+    return [name for name in names if connections[name]._connection.can_read()]
 
 
 def is_from_a_replica(error: redis.RedisError) -> bool:

@@ -21,8 +21,8 @@ class EndpointConnection(DirectConnection):
         give_up = pause = 0.0
         while True:
             try:
-                self._send(command)
-                return self._receive()
+                self.send(command)
+                return self.receive()
             except redis.ResponseError as error:
                 if not is_from_a_replica(error):
                     raise
@@ -33,12 +33,3 @@ class EndpointConnection(DirectConnection):
                     raise redis.ConnectionError(str(error)) from None
             time.sleep(pause)
             pause = next_pause(pause)
-
-    def watch(self, key: str, seconds: float) -> bool:
-        try:
-            return super().watch(key, seconds)
-        except redis.ResponseError as error:
-            if not is_from_a_replica(error):
-                raise
-            self.close()
-            return True

@@ -24,7 +24,7 @@ _UNREACHABLE = (redis.ConnectionError, redis.TimeoutError)
 
 
 class NotSentError(redis.ConnectionError):
-    """The command has not left, and there may be a server for it in a moment."""
+    """The command was not sent, and a server may soon be available for it."""
 
 
 class Directory(ABC):
@@ -39,6 +39,9 @@ class Directory(ABC):
     @abstractmethod
     def forget(self) -> None:
         """Ask the servers again before the next answer."""
+
+    def node_of(self, key: str) -> Address | None:
+        return None
 
     def moved(self, slot: int, address: Address) -> None:
         self.forget()
@@ -68,14 +71,11 @@ class RoutedConnection(Connection):
             time.sleep(pause)
             pause = next_pause(pause)
 
-    def watch(self, key: str, seconds: float) -> bool:
-        try:
-            return self._connection_to(self._directory.find(key)).watch(key, seconds)
-        except redis.RedisError as error:
-            self._learn_from(error)
-            if _did_not_run(error) or str(error).startswith("UNBLOCKED"):
-                return True
-            raise
+    def direct(self, key: str) -> DirectConnection:
+        return self._connection_to(self._directory.find(key))
+
+    def node_of(self, key: str) -> Address | None:
+        return self._directory.node_of(key)
 
     def primaries(self) -> Sequence[DirectConnection]:
         return [self._connection_to(address) for address in self._directory.primaries()]
@@ -89,7 +89,7 @@ class RoutedConnection(Connection):
         connection = self._reach(key)
         try:
             return connection.call(*command)
-        except MovedError:  # A kind of AskError, but for good and not for one command.
+        except MovedError:  # A kind of AskError, but the slot has moved permanently.
             raise
         except AskError as redirection:
             connection = self._connection_to(redirection.node_addr)
@@ -97,7 +97,7 @@ class RoutedConnection(Connection):
         return connection.call(*command)
 
     def _reach(self, key: str) -> DirectConnection:
-        """Connect first, since until the command leaves another server can still have it."""
+        """Connect before sending, since a command that was not sent may go to another server."""
         address = self._directory.find(key)
         connection = self._connection_to(address)
         try:
@@ -126,3 +126,8 @@ class RoutedConnection(Connection):
 
 def _did_not_run(error: redis.RedisError) -> bool:
     return isinstance(error, AskError | TryAgainError | NotSentError) or is_from_a_replica(error)
+
+
+def is_rerouted(error: redis.RedisError) -> bool:
+    """Whether a blocking command ended because its key belongs to another server now."""
+    return _did_not_run(error) or str(error).startswith("UNBLOCKED")

@@ -22,11 +22,11 @@ _TRUSTED_FOR = 0.1
 _SKIPPED_FOR = 10.0
 """Seconds for which a Sentinel that failed is not asked, while enough others answer."""
 _LIMITS = {"socket_timeout": 1.0, "socket_connect_timeout": 1.0, "max_connections": 10_000}
-"""Publishes wait while we ask, and any number of threads may ask at once."""
+"""Short timeouts, since publishes wait for the answer. Any number of threads may ask at once."""
 
 
-class _Opinion(NamedTuple):
-    """The greatest wins: a later epoch, and within an epoch the news of a failover."""
+class _Report(NamedTuple):
+    """What one Sentinel says. Reports sort by epoch, and then by whether a failover has begun."""
 
     epoch: int
     is_failing_over: bool
@@ -62,24 +62,24 @@ class SentinelDirectory(Directory):
 
     def _discover(self) -> Address:
         """Ask them all, since only the one that leads a failover knows of it from the start."""
-        opinions: list[_Opinion] = []
+        reports: list[_Report] = []
         problem = ""
-        # Fewer could be cut off, with the old primary, from the majority that has replaced it.
+        # A minority may be partitioned with the old primary, and not know of its replacement.
         needed = math.ceil(len(self._sentinels) / 2)
         for sentinel in sorted(self._sentinels, key=self._is_skipped):
-            if len(opinions) >= needed and self._is_skipped(sentinel):
+            if len(reports) >= needed and self._is_skipped(sentinel):
                 break
             try:
-                opinions.append(self._ask(sentinel))
+                reports.append(self._ask(sentinel))
             except redis.RedisError as error:
                 problem = str(error)
                 self._skipped_until[sentinel] = time.monotonic() + _SKIPPED_FOR
-        if len(opinions) < needed:
+        if len(reports) < needed:
             raise redis.ConnectionError(
-                f"{len(opinions)} of {len(self._sentinels)} Sentinels named a primary for "
+                f"{len(reports)} of {len(self._sentinels)} Sentinels named a primary for "
                 f"{self._service!r}: {problem}"
             )
-        latest = max(opinions)
+        latest = max(reports)
         if latest.is_failing_over:
             raise NotSentError(f"a failover of {self._service!r} is under way")
         return latest.primary
@@ -87,12 +87,12 @@ class SentinelDirectory(Directory):
     def _is_skipped(self, sentinel: redis.Redis) -> bool:
         return self._skipped_until.get(sentinel, 0) > time.monotonic()
 
-    def _ask(self, sentinel: Any) -> _Opinion:
+    def _ask(self, sentinel: Any) -> _Report:
         # Not `sentinel_master()`, which raises TypeError in redis-py 6.4.
         state = sentinel.execute_command("SENTINEL MASTER", self._service)
         epoch, step = state["config-epoch"], state.get("failover-state")
         if step in ("reconf_slaves", "update_config"):
             # The new primary serves already, but the state still has the old one's address.
             primary = sentinel.execute_command("SENTINEL GET-MASTER-ADDR-BY-NAME", self._service)
-            return _Opinion(epoch, False, (str_if_bytes(primary[0]), primary[1]))
-        return _Opinion(epoch, step is not None, (state["ip"], state["port"]))
+            return _Report(epoch, False, (str_if_bytes(primary[0]), primary[1]))
+        return _Report(epoch, step is not None, (state["ip"], state["port"]))

@@ -17,7 +17,7 @@ from babelqueue.backends.redis.sentinel import SentinelDirectory
 from babelqueue.core.urls import UrlOptions
 from babelqueue.exceptions import ConfigurationError
 
-# Options of redis-py's pool and command layer, which held connections do not go through.
+# Options of redis-py's pool and command layer, which our connections do not use.
 _UNUSED = ("retry", "health_check_interval", "max_connections", "maint", "orig_", "oss_")
 _FOR_DISCOVERY = ("username", "password", "protocol", "socket_timeout", "socket_connect", "ssl_")
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}

@@ -56,7 +56,7 @@ class RedisAdmin(Admin):
         With `recover`, also the messages whose leases have lapsed, as a worker would.
         """
         total, left = 0, 1
-        limits = BATCH_MESSAGES, BATCH_BYTES, int(recover and self._settings.recovers_lapsed)
+        limits = BATCH_MESSAGES, BATCH_BYTES, int(recover and self._settings.recovers_expired)
         with self._connection_for("move messages on", queue) as (connection, keys):
             arguments = self._settings.now(connection, keys.ready), *limits
             while left:

@@ -4,7 +4,7 @@ import re
 
 from babelqueue.backends.redis.cluster import slot_of
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.transports.redis.layouts import Keys, LaravelLayout, Layout, ListLayout, Place
+from babelqueue.transports.redis.layouts import Keys, LaravelLayout, Layout, ListLayout
 
 _has_hash_tag = re.compile(r"[^{]*\{[^}]+\}").match
 
@@ -15,11 +15,11 @@ class _Tagged(Layout):
     def keys(self, queue: str) -> Keys:
         return super().keys(tagged(queue))  # type: ignore[safe-super]
 
-    def destination(self, queue: str, place: Place) -> tuple[str, ...]:
-        return super().destination(tagged(queue), place)  # type: ignore[safe-super]
+    def ready_keys(self, queue: str) -> tuple[str, ...]:
+        return super().ready_keys(tagged(queue))  # type: ignore[safe-super]
 
-    def share_a_script(self, key: str, other: str) -> bool:
-        return slot_of(key) == slot_of(other)
+    def slot(self, key: str) -> int:
+        return slot_of(key)
 
 
 class ClusterListLayout(_Tagged, ListLayout):

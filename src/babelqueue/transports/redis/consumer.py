@@ -5,24 +5,23 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Literal
 
 import redis
 from msgspec import Struct
 
-from babelqueue.backends.redis.connections import Argument, failure
-from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.backends.redis.connections import Argument, Connection, failure
+from babelqueue.core.batching import BATCH_BYTES, batches
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import LeaseLostError
 from babelqueue.transports.consumer import Consumer, CrashCounter
 from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.layouts import Place
-from babelqueue.transports.redis.scripts import BATCH_MESSAGES, batches, token_stem
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_stem
 from babelqueue.transports.redis.settings import Settings
+from babelqueue.transports.redis.watchers import Watcher, Watchers
 
-_LOOK_EVERY = 0.1
-"""Seconds. Nothing wakes a waiting consumer for a lapsed lease or a newly delayed message."""
 _SETTLED = -1
 """A deadline that no reservation can match."""
 
@@ -34,8 +33,8 @@ class _Receipt(Struct, gc=False):
     """As it is in the lease set."""
     deadline: float
     """The latest that we gave it. A later one means that another worker has the message."""
-    copied_to: tuple[str, ...] = ()
-    """The keys in another slot that have its copy already."""
+    copied_to: str = ""
+    """The key in another slot that has its copy already."""
 
 
 class _Route(Struct, frozen=True, gc=False):
@@ -64,11 +63,10 @@ class _CrashCounts(CrashCounter):
 
     def _run(self, *arguments: Argument) -> int:
         layout = self._settings.layout
+        keys = layout.keys(self._queue)
         try:
-            with closing(self._settings.connect()) as connection:
-                return int(
-                    connection.run(layout.scripts.crashes, layout.keys(self._queue), *arguments)
-                )
+            with self._settings.shared.borrow(keys.ready) as connection:
+                return int(connection.run(layout.scripts.crashes, keys, *arguments))
         except redis.RedisError as error:
             raise failure("count crashes on", self._queue, error) from None
 
@@ -76,33 +74,44 @@ class _CrashCounts(CrashCounter):
 class RedisConsumer(Consumer):
     has_lasting_receipts = True
 
-    def __init__(self, settings: Settings, queue: str) -> None:
+    def __init__(self, settings: Settings, watchers: Watchers, queue: str) -> None:
         self._settings = settings
         self._layout = settings.layout
         self._queue = queue
         self._keys = settings.layout.keys(queue)
-        self._connection = settings.connect()
-        self._watcher = settings.connect()
+        self._watchers = watchers
+        self._watcher: Watcher | None = None
+        self._empty_until = 0.0
+        """The queue was found empty, and no delayed message is due before this monotonic time."""
         self.crash_counter = _CrashCounts(settings, queue)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
-        give_up = time.monotonic() + wait
+        now = time.monotonic()
+        give_up = now + wait
+        if not self._watcher or wait < self._watcher.latency:
+            self._empty_until = 0.0  # Only Redis can say in so short a time that it is still empty.
         try:
             while True:
-                deliveries, next_due = self._take(min(limit, BATCH_MESSAGES))
-                left = give_up - time.monotonic()
-                if deliveries or left <= 0:
-                    return deliveries
-                pause = max(0, min(left, _LOOK_EVERY, next_due - self._now()))
-                if not self._watcher.watch(self._keys.ready, pause) and pause == left:
+                if now >= self._empty_until:
+                    with self._borrow() as connection:
+                        if deliveries := self._take(connection, min(limit, BATCH_MESSAGES)):
+                            return deliveries
+                    now = time.monotonic()
+                if now >= give_up:
                     return []
+                self._watcher = self._watcher or self._watchers.watch(self._keys)
+                if self._watcher.wait(max(min(give_up, self._empty_until) - now, 0)):
+                    self._empty_until = 0.0
+                now = time.monotonic()
         except redis.RedisError as error:
+            self._empty_until = 0.0
             raise failure("reserve from", self._queue, error) from None
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
         try:
-            for part in batches([delivery.body for delivery in held]):
-                self._extend([delivery.receipt for delivery in held[part]])
+            with self._borrow() as connection:
+                for part in batches(held, lambda delivery: len(delivery.body), BATCH_MESSAGES):
+                    self._extend(connection, [delivery.receipt for delivery in part])
         except redis.RedisError as error:
             raise failure("renew leases on", self._queue, error) from None
         return [delivery for delivery in held if delivery.receipt.deadline == _SETTLED]
@@ -117,12 +126,13 @@ class RedisConsumer(Consumer):
         failures: list[Failure] = []
         outage: redis.RedisError | None = None
         for route, settlements in routes.items():
-            parts = list(batches([(s.copy or s.delivery).body for s in settlements]))
+            parts = list(batches(settlements, _size, BATCH_MESSAGES))
             for part in reversed(parts) if route.place == "head" else parts:
                 error = outage  # Each further call would wait for its own timeout.
                 try:
                     if not outage:
-                        failures += self._apply(route, settlements[part])
+                        with self._borrow() as connection:
+                            failures += self._apply(connection, route, part)
                 except redis.ResponseError as refusal:
                     error = refusal
                 except redis.RedisError as broken:
@@ -130,12 +140,13 @@ class RedisConsumer(Consumer):
                 if error:
                     doing = "move a message to" if route.place else "settle a message on"
                     reason = failure(doing, route.queue or self._queue, error)
-                    failures += (Failure(settlement, reason) for settlement in settlements[part])
+                    failures += (Failure(settlement, reason) for settlement in part)
         return failures
 
     def close(self) -> None:
-        self._connection.close()
-        self._watcher.close()
+        watcher, self._watcher = self._watcher, None
+        if watcher:
+            watcher.close()
 
     def write_receipt(self, delivery: Delivery) -> str:
         """A member holds a whole body, so this has its digest, and where the value differs."""
@@ -151,9 +162,10 @@ class RedisConsumer(Consumer):
         if math.isnan(deadline := float(score)):
             raise ValueError(text)
         try:
-            members = self._connection.call(
-                "ZRANGE", self._keys.leases, deadline, deadline, "BYSCORE"
-            )
+            with self._borrow() as connection:
+                members = connection.call(
+                    "ZRANGE", self._keys.leases, deadline, deadline, "BYSCORE"
+                )
         except redis.RedisError as error:
             raise failure("read the leases of", self._queue, error) from None
         for member in members:
@@ -162,28 +174,36 @@ class RedisConsumer(Consumer):
                 return Delivery(value, _Receipt(value, member, deadline))
         raise LeaseLostError(f"the message is no longer leased from {self._queue!r}")
 
-    def _now(self) -> float:
-        return self._settings.now(self._connection, self._keys.ready)
+    def _borrow(self) -> AbstractContextManager[Connection]:
+        return self._settings.shared.borrow(self._keys.ready)
 
-    def _extend(self, receipts: Sequence[_Receipt]) -> None:
-        now = self._now()
+    def _now(self, connection: Connection) -> float:
+        return self._settings.now(connection, self._keys.ready)
+
+    def _extend(self, connection: Connection, receipts: Sequence[_Receipt]) -> None:
+        now = self._now(connection)
         # A one-second lease could otherwise end the moment after its renewal.
         deadline = max(self._settings.deadline(now), math.floor(now) + 2)
         try:
-            for position in self._run_settle("renew", deadline, receipts):
+            for position in self._run_settle(connection, "renew", deadline, receipts):
                 receipts[position].deadline = _SETTLED
         finally:  # Even after an error: the script may have run, and only its reply be lost.
             for receipt in receipts:
                 if receipt.deadline != _SETTLED:
                     receipt.deadline = max(receipt.deadline, deadline)
 
-    def _take(self, limit: int) -> tuple[list[Delivery], float]:
-        """What is ready now, and when the next delayed message is due."""
+    def _take(self, connection: Connection, limit: int) -> list[Delivery]:
+        """What is ready now. If nothing is, this sets `_empty_until`."""
         settings, scripts = self._settings, self._layout.scripts
-        deadline = settings.deadline(self._now())
+        deadline = settings.deadline(self._now(connection))
         allowance = settings.migration_limit
-        unmoved, values, members, lapses, next_due = self._connection.run(
-            scripts.reserve, self._keys, *self._migration(allowance), limit, deadline, token_stem()
+        unmoved, values, members, lapses, next_due = connection.run(
+            scripts.reserve,
+            self._keys,
+            *self._migration(connection, allowance),
+            limit,
+            deadline,
+            token_stem(),
         )
         deliveries = [
             Delivery(value, _Receipt(value, member, deadline))
@@ -196,14 +216,17 @@ class RedisConsumer(Consumer):
         # An error here must not strand the deliveries. It will come again on the next call.
         with suppress(redis.RedisError):
             while unmoved and (allowance := allowance - BATCH_MESSAGES) > 0:
-                _, unmoved = self._connection.run(
-                    scripts.migrate, self._keys, *self._migration(allowance)
+                _, unmoved = connection.run(
+                    scripts.migrate, self._keys, *self._migration(connection, allowance)
                 )
-        return deliveries, float(next_due or math.inf)
+        if not deliveries:
+            due_in = float(next_due) - self._now(connection) if next_due else math.inf
+            self._empty_until = time.monotonic() + due_in
+        return deliveries
 
-    def _migration(self, allowance: int) -> tuple[Argument, ...]:
-        recover = int(self._settings.recovers_lapsed)
-        return self._now(), min(allowance, BATCH_MESSAGES), BATCH_BYTES, recover
+    def _migration(self, connection: Connection, allowance: int) -> tuple[Argument, ...]:
+        recover = int(self._settings.recovers_expired)
+        return self._now(connection), min(allowance, BATCH_MESSAGES), BATCH_BYTES, recover
 
     def _route(self, settlement: Settlement) -> _Route:
         if settlement.action is Action.LEAVE:
@@ -215,23 +238,30 @@ class RedisConsumer(Consumer):
         waits = settlement.action is Action.RETRY and self._layout.retries_wait_in_delayed
         return _Route("finish", copy.queue, "delayed" if copy.delay or waits else "tail")
 
-    def _apply(self, route: _Route, settlements: Sequence[Settlement]) -> list[Failure]:
+    def _apply(
+        self, connection: Connection, route: _Route, settlements: Sequence[Settlement]
+    ) -> list[Failure]:
         layout = self._layout
         receipts = [settlement.delivery.receipt for settlement in settlements]
         destination: tuple[str, ...] = ()
         writes: list[Argument] = []
         if route.place:
-            destination = layout.destination(route.queue, route.place)
+            self._empty_until = 0.0
             writes += (
                 layout.value(s.copy) if s.copy else s.delivery.receipt.value for s in settlements
             )
         if route.place == "delayed":
-            now = self._now()
-            writes += (layout.due_at(now, (s.copy or s).delay) for s in settlements)
-        if route.place and not layout.share_a_script(self._keys.ready, destination[0]):
-            stale = self._copy_then_finish(route.place, receipts, destination, writes)
+            now, delays = self._now(connection), [(s.copy or s).delay for s in settlements]
+            destination = layout.delayed_keys(route.queue, min(delays))
+            writes += (layout.due_at(now, delay) for delay in delays)
+        elif route.place:
+            destination = layout.ready_keys(route.queue)
+        if route.place and layout.slot(self._keys.ready) != layout.slot(destination[0]):
+            stale = self._copy_then_finish(connection, route.place, receipts, destination, writes)
         else:
-            stale = self._run_settle(route.fate, route.place or "", receipts, destination, writes)
+            stale = self._run_settle(
+                connection, route.fate, route.place or "", receipts, destination, writes
+            )
         for receipt in receipts:
             receipt.deadline = _SETTLED
         lost = f"a message on queue {self._queue!r} was settled already, or its lease lapsed"
@@ -239,28 +269,30 @@ class RedisConsumer(Consumer):
 
     def _copy_then_finish(
         self,
+        connection: Connection,
         place: Place,
         receipts: Sequence[_Receipt],
         destination: tuple[str, ...],
         writes: Sequence[Argument],
     ) -> list[int]:
         """As `_run_settle`, across slots. A crash in between leaves both, and never neither."""
-        stale = set(self._run_settle("leave", "", receipts))
+        stale = set(self._run_settle(connection, "leave", "", receipts))
         ours = [row for row in range(len(receipts)) if row not in stale]
-        if rows := [row for row in ours if receipts[row].copied_to != destination]:
+        if rows := [row for row in ours if receipts[row].copied_to != destination[0]]:
             columns = range(0, len(writes), len(receipts))
             cells = [writes[start + row] for start in columns for row in rows]
             send = self._layout.scripts.send
-            self._connection.run(send, destination, place, token_stem(), len(rows), *cells)
+            connection.run(send, destination, place, token_stem(), len(rows), *cells)
             for row in rows:
-                receipts[row].copied_to = destination
+                receipts[row].copied_to = destination[0]
         if ours:
-            lapsed = self._run_settle("finish", "", [receipts[row] for row in ours])
+            lapsed = self._run_settle(connection, "finish", "", [receipts[row] for row in ours])
             stale.update(ours[position] for position in lapsed)
         return sorted(stale)
 
     def _run_settle(
         self,
+        connection: Connection,
         fate: str,
         detail: Argument,
         receipts: Sequence[_Receipt],
@@ -268,7 +300,7 @@ class RedisConsumer(Consumer):
         writes: Sequence[Argument] = (),
     ) -> list[int]:
         """The positions of the stale receipts."""
-        stale: list[int] = self._connection.run(
+        stale: list[int] = connection.run(
             self._layout.scripts.settle,
             (*self._keys, *destination),
             *(fate, detail, token_stem(), len(receipts)),
@@ -277,6 +309,10 @@ class RedisConsumer(Consumer):
             *writes,
         )
         return stale
+
+
+def _size(settlement: Settlement) -> int:
+    return len((settlement.copy or settlement.delivery).body)
 
 
 def _digest(member: bytes, value: bytes) -> str:

@@ -10,6 +10,9 @@ from babelqueue.transports.redis.scripts import Scripts
 
 Place = Literal["tail", "head", "delayed"]
 
+_SHORT_DELAY = 2.0
+"""Seconds. An idle consumer polls often enough to find a longer delay before it is over."""
+
 
 class Keys(NamedTuple):
     """One queue's keys, in the order that scripts take them."""
@@ -18,7 +21,10 @@ class Keys(NamedTuple):
     leases: str
     delayed: str
     companion: str
+    """The :processing list in the list layout, and the :notify list in Laravel's."""
     lapses: str
+    delayed_notify: str
+    """Gets a token when a message is delayed only briefly, to wake idle consumers."""
 
 
 class Layout(ABC):
@@ -32,15 +38,21 @@ class Layout(ABC):
     def keys(self, queue: str) -> Keys: ...
 
     @abstractmethod
-    def destination(self, queue: str, place: Place) -> tuple[str, ...]:
-        """The keys that a write to this place touches."""
+    def ready_keys(self, queue: str) -> tuple[str, ...]:
+        """The keys that a write to the ready list touches."""
 
     @abstractmethod
     def due_at(self, now: float, delay: float) -> float: ...
 
-    def share_a_script(self, key: str, other: str) -> bool:
-        """Whether one script may touch both keys."""
-        return True
+    def delayed_keys(self, queue: str, shortest_delay: float) -> tuple[str, ...]:
+        """The keys that a write to the delayed set touches."""
+        keys = self.keys(queue)
+        is_short = shortest_delay < _SHORT_DELAY
+        return (keys.delayed, keys.delayed_notify) if is_short else (keys.delayed,)
+
+    def slot(self, key: str) -> int:
+        """One script may touch only keys of the same slot."""
+        return 0
 
     def value(self, message: Outgoing) -> bytes:
         if message.headers and self.headers:
@@ -55,13 +67,17 @@ class ListLayout(Layout):
     scripts = Scripts("list_layout")
 
     def keys(self, queue: str) -> Keys:
-        processing = f"{queue}:processing"
         return Keys(
-            queue, f"{processing}:deadlines", f"{queue}:delayed", processing, f"{queue}:lapses"
+            ready=queue,
+            leases=f"{queue}:processing:deadlines",
+            delayed=f"{queue}:delayed",
+            companion=f"{queue}:processing",
+            lapses=f"{queue}:lapses",
+            delayed_notify=f"{queue}:delayed:notify",
         )
 
-    def destination(self, queue: str, place: Place) -> tuple[str, ...]:
-        return (self.keys(queue).delayed if place == "delayed" else queue,)
+    def ready_keys(self, queue: str) -> tuple[str, ...]:
+        return (queue,)
 
     def due_at(self, now: float, delay: float) -> float:
         return now + delay
@@ -78,11 +94,18 @@ class LaravelLayout(Layout):
 
     def keys(self, queue: str) -> Keys:
         key = self._prefix + queue
-        return Keys(key, f"{key}:reserved", f"{key}:delayed", f"{key}:notify", f"{key}:lapses")
+        return Keys(
+            ready=key,
+            leases=f"{key}:reserved",
+            delayed=f"{key}:delayed",
+            companion=f"{key}:notify",
+            lapses=f"{key}:lapses",
+            delayed_notify=f"{key}:delayed:notify",
+        )
 
-    def destination(self, queue: str, place: Place) -> tuple[str, ...]:
+    def ready_keys(self, queue: str) -> tuple[str, ...]:
         key = self._prefix + queue
-        return (f"{key}:delayed",) if place == "delayed" else (key, f"{key}:notify")
+        return key, f"{key}:notify"
 
     def due_at(self, now: float, delay: float) -> float:
         return math.floor(now) + math.ceil(delay)

@@ -2,11 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
 from babelqueue.backends.redis.connections import Script
-from babelqueue.core.batching import BATCH_BYTES
 
 BATCH_MESSAGES = 1000
 """Redis serves nobody else while a script runs, so none handles more messages than this."""
@@ -29,19 +27,10 @@ class Scripts:
         self.purge = _load("common", *layout, "purge")
         self.count = _load("common", *layout, "count")
         self.crashes = _load("common", *layout, "crashes")
+        self.poll = _load("common", "poll")
         self.push = _load("common", "push")
 
 
 def token_stem() -> str:
     """26 hex characters, unique and in time order, since equal scores sort by member."""
     return f"{time.time_ns():016x}{os.urandom(5).hex()}"
-
-
-def batches(values: Sequence[bytes]) -> Iterator[slice]:
-    """Cut `values` into runs that are small enough for one call."""
-    start = size = 0
-    for end, value in enumerate(values, 1):
-        size += len(value)
-        if size >= BATCH_BYTES or end - start == BATCH_MESSAGES or end == len(values):
-            yield slice(start, end)
-            start, size = end, 0

@@ -6,17 +6,20 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from babelqueue.backends.redis.connections import Connect, Connection
+from babelqueue.backends.redis.pools import BoundedPool
 from babelqueue.transports.redis.layouts import Layout
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     connect: Connect
+    shared: BoundedPool
+    """The connections on which consumers reserve and settle."""
     layout: Layout
     clock: Callable[[], float] | None
     """None for Redis's own."""
     lease: float
     """Whole seconds, or infinity."""
-    recovers_lapsed: bool
+    recovers_expired: bool
     migration_limit: int
     """How many due messages one `reserve` moves from each sorted set."""
 

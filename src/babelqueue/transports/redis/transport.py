@@ -3,11 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 import redis
 
 from babelqueue.backends.redis import urls
 from babelqueue.backends.redis.connections import Connection, ConnectionPool, failure
+from babelqueue.backends.redis.pools import BoundedPool
+from babelqueue.core.batching import batches
 from babelqueue.core.features import Traits
 from babelqueue.core.messages import Action, Outgoing
 from babelqueue.core.urls import UrlOptions, flag
@@ -19,8 +22,9 @@ from babelqueue.transports.redis import cluster, options
 from babelqueue.transports.redis.admin import RedisAdmin
 from babelqueue.transports.redis.consumer import RedisConsumer
 from babelqueue.transports.redis.layouts import LaravelLayout, Layout, ListLayout, Place
-from babelqueue.transports.redis.scripts import BATCH_MESSAGES, batches, token_stem
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_stem
 from babelqueue.transports.redis.settings import Settings
+from babelqueue.transports.redis.watchers import Watchers
 
 _MOST_MOVED_AT_ONCE = 20 * BATCH_MESSAGES
 """The next `reserve` moves the rest, so that the worker can renew and settle in between."""
@@ -60,15 +64,18 @@ class RedisTransport(Transport):
             query.refuse_the_rest("laravel, prefix and retry_after when a client is given")
         self._on_cluster = client is None and urls.topology(query.base) == "cluster"
         self._layout = _layout(laravel, prefix, self._on_cluster)
+        connect = urls.connect_to(query) if client is None else urls.connect_like(client)
         self._settings = Settings(
-            connect=urls.connect_to(query) if client is None else urls.connect_like(client),
+            connect=connect,
+            shared=BoundedPool(connect),
             layout=self._layout,
             clock=clock,
             lease=lease or math.inf,
-            recovers_lapsed=lease is not None or not laravel,
+            recovers_expired=lease is not None or not laravel,
             migration_limit=_MOST_MOVED_AT_ONCE if limit == -1 else limit,
         )
-        self._pool = ConnectionPool(self._settings.connect)
+        self._pool = ConnectionPool(connect)
+        self._watchers = Watchers(self._settings)
         self.admin = RedisAdmin(self._settings, self._pool)
         self.traits = Traits(
             name=self._layout.name,
@@ -100,10 +107,11 @@ class RedisTransport(Transport):
             self._pool.give_back(connection)
 
     def open(self, queue: str) -> Consumer:
-        return RedisConsumer(self._settings, check_queue_name(queue))
+        return RedisConsumer(self._settings, self._watchers, check_queue_name(queue))
 
     def disconnect(self) -> None:
         self._pool.close()
+        self._settings.shared.close()
 
     def _send_one(self, connection: Connection, message: Outgoing) -> None:
         place: Place = "delayed" if message.delay else "tail"
@@ -121,12 +129,13 @@ class RedisTransport(Transport):
         confirmed: list[int] = []
         problem = None
         for (queue, place), positions in routes.items():
-            values = [self._layout.value(messages[i]) for i in positions]
+            values = (self._layout.value(messages[i]) for i in positions)
+            unsent = iter(positions)
             try:
-                for part in batches(values):
-                    delays = (messages[i].delay for i in positions[part])
-                    self._write(connection, queue, place, values[part], delays)
-                    confirmed += positions[part]
+                for batch in batches(values, len, BATCH_MESSAGES):
+                    sent = list(islice(unsent, len(batch)))
+                    self._write(connection, queue, place, batch, (messages[i].delay for i in sent))
+                    confirmed += sent
             except redis.RedisError as error:
                 problem = failure("publish to", queue, error)
                 if not isinstance(error, redis.ResponseError):
@@ -143,14 +152,15 @@ class RedisTransport(Transport):
         delays: Iterable[float],
     ) -> None:
         layout = self._layout
-        keys = layout.destination(queue, place)
         if place == "delayed":
+            delays = list(delays)
+            keys = layout.delayed_keys(queue, min(delays))
             now = self._settings.now(connection, keys[0])
             scores = [layout.due_at(now, delay) for delay in delays]
             connection.run(
                 layout.scripts.send, keys, place, token_stem(), len(values), *values, *scores
             )
-        elif len(keys) == 1:
+        elif len(keys := layout.ready_keys(queue)) == 1:
             connection.call("RPUSH", *keys, *values)
         else:
             connection.run(layout.scripts.push, keys, *values)

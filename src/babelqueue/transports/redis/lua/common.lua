@@ -10,7 +10,10 @@ local COUNTS_KEPT_SECONDS = 7 * 24 * 3600
 
 -- `companion` is :processing in the list layout and :notify in Laravel's.
 local function queue_keys()
-  return {ready = KEYS[1], leases = KEYS[2], delayed = KEYS[3], companion = KEYS[4], lapses = KEYS[5]}
+  return {
+    ready = KEYS[1], leases = KEYS[2], delayed = KEYS[3], companion = KEYS[4], lapses = KEYS[5],
+    delayed_notify = KEYS[6],
+  }
 end
 
 -- A full server refuses only a script's first write. This one changes nothing and is always

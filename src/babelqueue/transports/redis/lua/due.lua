@@ -34,6 +34,7 @@ end
 local function migrate(queue)
   local now, limit, max_bytes = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
   begin_writing(queue)
+  redis.call('DEL', queue.delayed_notify) -- every consumer that was blocked on it has been woken
   local moved, left = move_delayed(queue, now, limit, max_bytes)
   if ARGV[4] == '1' then left = left + recover_lapsed(queue, now, limit, max_bytes) end
   return moved, left

@@ -31,11 +31,11 @@ if fate == 'renew' then
   return stale
 end
 
-if KEYS[6] then
+if KEYS[7] then
   -- A retry or release takes no more memory. Refusing it would stop a full server from draining.
-  if KEYS[6] == queue.ready or KEYS[6] == queue.delayed then begin_writing(queue) end
+  if KEYS[7] == queue.ready or KEYS[7] == queue.delayed then begin_writing(queue) end
   local values, scores = only_ours(column(5, count, 3)), only_ours(column(5, count, 4))
-  write(ARGV[2], KEYS[6], KEYS[7], values, scores, stem)
+  write(ARGV[2], KEYS[7], KEYS[8], values, scores, stem)
 end
 redis.call('ZREM', queue.leases, unpack(members))
 layout.forget(queue, members)

@@ -1,7 +1,9 @@
 -- Writes values to a list's 'tail' or 'head', or to a 'delayed' set with one score each.
+-- For a delayed set, `notify` is the list that wakes idle consumers, if they must be woken.
 
 local function write(place, key, notify, values, scores, stem)
   if place == 'delayed' then
+    if notify and redis.call('RPUSH', notify, 1) == 1 then redis.call('EXPIRE', notify, 2) end
     layout.park(key, values, scores, stem)
   elseif place == 'tail' then
     push('RPUSH', key, notify, values)
