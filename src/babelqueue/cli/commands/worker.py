@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -11,9 +12,14 @@ import click
 from babelqueue.cli.options import count_option
 from babelqueue.cli.runner.logs import log_to_stderr
 from babelqueue.core.init_process import run_under_an_init
+from babelqueue.exceptions import ConfigurationError
 
 if TYPE_CHECKING:
+    from babelqueue import BabelQueue
     from babelqueue.cli.runner.http_probes import Reports
+    from babelqueue.cli.runner.status_reports import MetricFamily
+
+log = logging.getLogger("babelqueue.worker")
 
 
 @click.command()
@@ -75,7 +81,7 @@ def worker(
         raise click.exceptions.Exit(children.run())
 
     from babelqueue.cli.runner.app_loader import load_app
-    from babelqueue.cli.runner.status_reports import reporter
+    from babelqueue.cli.runner.status_reports import report_on
     from babelqueue.core.urls import without_secrets
 
     if url is not None:
@@ -84,7 +90,7 @@ def worker(
         if url is not None and app.broker != without_secrets(url):
             raise click.UsageError(f"{target} names its own broker, so --url would be ignored")
         log_to_stderr(log_format)
-        report = reporter(app, with_metrics=http_port is not None)
+        report = partial(report_on, app, None if http_port is None else _metrics_collector(app))
         if supervisor is None:
             _serve(http_host, http_port, lambda: {1: report()})
             app.run(queues, burst=burst, concurrency=concurrency)
@@ -95,9 +101,19 @@ def worker(
         Child(app, supervisor, report, max_memory).run(queues, burst, concurrency, max_messages)
 
 
+def _metrics_collector(app: "BabelQueue") -> Callable[[], list["MetricFamily"]] | None:
+    try:
+        from babelqueue.cli.runner.metrics import measure
+
+        return measure(app)
+    except ConfigurationError as error:
+        log.warning("serving no metrics: %s", error)
+        return None
+
+
 def _serve(host: str, port: int | None, reports: Callable[[], "Reports"]) -> None:
     if port is not None:
         from babelqueue.cli.runner.http_probes import serve
 
         port = serve(host, port, reports)
-        logging.getLogger("babelqueue.worker").info("probes and metrics are on %s:%d", host, port)
+        log.info("probes and metrics are on %s:%d", host, port)

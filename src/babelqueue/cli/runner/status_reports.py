@@ -1,14 +1,10 @@
 """The liveness, readiness and metrics of one worker process."""
 
-import logging
 from collections.abc import Callable
 
 from msgspec import Struct
 
 from babelqueue import BabelQueue
-from babelqueue.exceptions import ConfigurationError
-
-log = logging.getLogger("babelqueue.worker")
 
 
 class MetricFamily(Struct):
@@ -26,18 +22,6 @@ class Report(Struct):
     metrics: list[MetricFamily] | None = None
 
 
-def reporter(app: BabelQueue, *, with_metrics: bool) -> Callable[[], Report]:
-    collect = None
-    if with_metrics:
-        try:
-            from babelqueue.cli.runner.metrics import measure
-
-            collect = measure(app)
-        except ConfigurationError as error:
-            log.warning("serving no metrics: %s", error)
-
-    def report() -> Report:
-        health = app.health()
-        return Report(health.live, health.ready, collect() if collect else None)
-
-    return report
+def report_on(app: BabelQueue, collect_metrics: Callable[[], list[MetricFamily]] | None) -> Report:
+    health = app.health()
+    return Report(health.live, health.ready, collect_metrics() if collect_metrics else None)
