@@ -7,7 +7,7 @@ import click
 import pytest
 
 from benchmarks import report, table
-from benchmarks.brokers import stop_heavy_servers
+from benchmarks.brokers import stop_shared_servers
 from benchmarks.measuring import Row, forget_runs
 from benchmarks.peers import CACHE, ROOT
 from benchmarks.results import Result, Results
@@ -69,7 +69,7 @@ def _measure(areas: list[list[Row]], rounds: int, results: Results) -> None:
                 if "error" in result:
                     failures.append(f"{row.title}: {result['error']}")
         finally:
-            stop_heavy_servers()  # Even an idle one would disturb the next area.
+            stop_shared_servers()  # Even an idle server would disturb the next area's timings.
             forget_runs()  # A comparison needs figures from the same minute.
     if failures:
         raise click.ClickException("\n".join(["these rows failed:", *failures]))
@@ -79,7 +79,7 @@ def _result(row: Row, rounds: int) -> Result:
     started = time.monotonic()
     try:
         result: Result = row.measure(rounds)
-    # A server that is not installed says so in pytest's way.
+    # The test servers call pytest.skip or pytest.fail if they are not installed.
     except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
         result = {"error": f"{type(error).__name__}: {error}"}
     return result | {"rounds": rounds, "seconds": round(time.monotonic() - started, 1)}

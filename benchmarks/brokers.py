@@ -22,7 +22,7 @@ from tests.servers.sqs import ElasticMq, keep_off_aws
 
 ONE_WAY_SECONDS = 0.0005
 
-_heavy_servers = ExitStack()
+_shared_servers = ExitStack()
 
 
 @contextmanager
@@ -80,15 +80,15 @@ def sqs(queue: str) -> Iterator[str]:
     yield url
 
 
-def stop_heavy_servers() -> None:
+def stop_shared_servers() -> None:
     _shared.cache_clear()
-    _heavy_servers.close()
+    _shared_servers.close()
 
 
 @cache
 def _shared(kind: type[Server]) -> str:
     """The URL of a server that is too slow to start for each measurement."""
-    return _heavy_servers.enter_context(kind(_heavy_servers.enter_context(_scratch()))).url
+    return _shared_servers.enter_context(kind(_shared_servers.enter_context(_scratch()))).url
 
 
 def _set_up(url: str, queue: str) -> None:
@@ -106,7 +106,7 @@ def _scratch() -> Iterator[Path]:
 
 
 class _SlowProxy(Proxy):
-    """Delays each direction as a long wire does: what is sent meanwhile does not wait longer."""
+    """Adds a fixed latency in each direction, without limiting throughput."""
 
     def _forward(self, source: socket.socket, target: socket.socket) -> None:
         wire: SimpleQueue[tuple[float, bytes]] = SimpleQueue()

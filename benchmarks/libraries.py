@@ -1,10 +1,10 @@
-"""Who is measured, through which driver, and in which environment."""
+"""The libraries that are measured, each with its driver and its packages."""
 
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.drivers import sdks, stores, task_queues
+from benchmarks.drivers import sdks, sqlite_queues, task_queues
 from benchmarks.drivers.base import Driver
 from benchmarks.peers import PEERS, peer_python
 
@@ -14,7 +14,7 @@ class Library:
     name: str
     driver: type[Driver]
     packages: tuple[str, ...] = ()
-    """A peer's environment. We run in this one."""
+    """What to install in a peer's own environment. Empty for this SDK, which is installed here."""
 
     def python(self) -> Path:
         return peer_python(self.packages) if self.packages else Path(sys.executable)
@@ -23,8 +23,8 @@ class Library:
 OURS = Library("ours", sdks.Ours)
 OURS_ASYNC = Library("ours", sdks.OursAsync)
 SDK = Library("babelqueue 1.24.0", sdks.PublishedSdk, PEERS)
-LOCALQUEUE = Library("localqueue 1.4.1", stores.LocalQueue, PEERS)
-HUEY = Library("Huey 3.6.1", stores.Huey, ("huey==3.6.1",))
+LOCALQUEUE = Library("localqueue 1.4.1", sqlite_queues.LocalQueue, PEERS)
+HUEY = Library("Huey 3.6.1", sqlite_queues.Huey, ("huey==3.6.1",))
 CELERY = Library("Celery 5.7.0", task_queues.Celery, ("celery[redis,gevent]==5.7.0", "hiredis"))
 DRAMATIQ = Library(
     "Dramatiq 2.2.1", task_queues.Dramatiq, ("dramatiq[rabbitmq,redis]==2.2.1", "hiredis")

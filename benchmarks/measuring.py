@@ -1,4 +1,4 @@
-"""What a row is, and how its sides are measured."""
+"""A row of the results compares two runs. This module defines both, and measures them."""
 
 import itertools
 import json
@@ -20,44 +20,44 @@ from benchmarks.peers import ROOT
 TIMEOUT_SECONDS = 180
 
 Broker = Callable[[str], AbstractContextManager[str]]
-Probe = Callable[..., None]
+Scenario = Callable[..., None]
 Figures = dict[str, float]
 
 _queue_numbers = itertools.count(1)
 
 
-class ProbeError(Exception):
+class ScenarioError(Exception):
     pass
 
 
 @dataclass(frozen=True)
 class Run:
-    """One probe on a new queue. Equal runs in an area share one measurement a round."""
+    """One scenario on a new queue. Rows with an equal run share its measurement in each round."""
 
     broker: Broker
-    probe: Probe
+    scenario: Scenario
     count: int
     library: Library = OURS
     size: int = 400 - ENVELOPE_OVERHEAD
     """Of the payload. By default the envelope has 400 bytes."""
     options: dict[str, Any] = field(default_factory=dict, hash=False)
-    prepare: Probe | None = None
+    prepare: Scenario | None = None
     """Runs first, in a process of its own."""
     once: bool = False
     """Whether one measurement serves every round."""
 
     def medians(self, figure: str, rounds: int) -> Figures:
-        turns = [self.figures(number) for number in range(rounds)]
+        results = [self.figures(number) for number in range(rounds)]
         names = {"value": figure, "cpu": f"{figure} cpu"}
         return {
-            key: statistics.median(turn[name] for turn in turns)
+            key: statistics.median(result[name] for result in results)
             for key, name in names.items()
-            if key == "value" or name in turns[0]
+            if key == "value" or name in results[0]
         }
 
     def figures(self, round_number: int) -> Figures:
         outcome = _measure(self, 0 if self.once else round_number)
-        if isinstance(outcome, ProbeError):
+        if isinstance(outcome, ScenarioError):
             raise outcome
         return outcome
 
@@ -66,7 +66,7 @@ class Run:
 class Row:
     name: str
     figure: str
-    """Which of its probe's figures it shows."""
+    """Which of its scenario's figures it shows."""
     ours: Run
     peer: Run | None = None
     target: float | None = None
@@ -74,9 +74,9 @@ class Row:
     unit: str = "/s"
     """Of "/s", more is better. Of anything else, less is better."""
     baseline: str = ""
-    """What to call the other side, where that is also us."""
+    """The name of the other run, when we are compared with ourselves."""
     peer_figure: str = ""
-    """The other side's figure, where it has another name."""
+    """The name of the other run's figure, if it differs from `figure`."""
 
     @property
     def against(self) -> str:
@@ -87,7 +87,7 @@ class Row:
         return f"{self.name} vs {self.against}" if self.peer else self.name
 
     def measure(self, rounds: int) -> dict[str, Figures]:
-        # The sides take turns, so that a noisy minute hits both.
+        # Our run and the peer's alternate, so that noise on the machine affects both.
         for number, run in itertools.product(range(rounds), filter(None, [self.ours, self.peer])):
             run.figures(number)
         result = {"ours": self.ours.medians(self.figure, rounds)}
@@ -101,23 +101,27 @@ def forget_runs() -> None:
 
 
 @cache
-def _measure(run: Run, round_number: int) -> Figures | ProbeError:
-    """A failure is returned, so that it is remembered too and its timeout is paid once."""
+def _measure(run: Run, round_number: int) -> Figures | ScenarioError:
+    """Returns a failure instead of raising it, so that it is cached and not run again."""
     queue = f"orders-{next(_queue_numbers):04}"
     with run.broker(queue) as url:
         try:
             if run.prepare:
-                _probe(run, run.prepare, url, queue)
-            return _probe(run, run.probe, url, queue)
-        except ProbeError as error:
+                _run_scenario(run, run.prepare, url, queue)
+            return _run_scenario(run, run.scenario, url, queue)
+        except ScenarioError as error:
             return error
 
 
-def _probe(run: Run, probe: Probe, url: str, queue: str) -> Figures:
-    order = {"probe": _address(probe), "driver": _address(run.library.driver), "url": url}
-    order |= {"queue": queue, "count": run.count, "size": run.size, "options": run.options}
+def _run_scenario(run: Run, scenario: Scenario, url: str, queue: str) -> Figures:
+    spec = {
+        "scenario": _import_path(scenario),
+        "driver": _import_path(run.library.driver),
+        "url": url,
+    }
+    spec |= {"queue": queue, "count": run.count, "size": run.size, "options": run.options}
     # -E, so that no PYTHONPATH puts our package in the place of the peer of the same name.
-    command = [run.library.python(), "-E", "-m", "benchmarks.probes", json.dumps(order)]
+    command = [run.library.python(), "-E", "-m", "benchmarks.scenarios", json.dumps(spec)]
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(
             command, cwd=ROOT, stdout=subprocess.PIPE, stderr=log, process_group=0
@@ -125,7 +129,7 @@ def _probe(run: Run, probe: Probe, url: str, queue: str) -> Figures:
         try:
             output, _ = process.communicate(timeout=TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
-            raise ProbeError(f"{run.library.name} took over {TIMEOUT_SECONDS} s") from None
+            raise ScenarioError(f"{run.library.name} took over {TIMEOUT_SECONDS} s") from None
         finally:
             with suppress(ProcessLookupError):  # it has ended, and left no children
                 os.killpg(process.pid, signal.SIGKILL)
@@ -133,9 +137,9 @@ def _probe(run: Run, probe: Probe, url: str, queue: str) -> Figures:
         if process.returncode:
             log.seek(0)
             last_line = log.read().strip().rpartition("\n")[2]
-            raise ProbeError(f"{run.library.name} exited with {process.returncode}: {last_line}")
+            raise ScenarioError(f"{run.library.name} exited with {process.returncode}: {last_line}")
     return json.loads(output)
 
 
-def _address(thing: Any) -> str:
+def _import_path(thing: Any) -> str:
     return f"{thing.__module__}:{thing.__qualname__}"

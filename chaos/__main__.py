@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from chaos.run import Verdict, under_faults
-from chaos.setups import CALM_LEASE, SETUPS
+from chaos.setups import LONG_LEASE, SETUPS
 from chaos.soak import soak
 
 LEASE = 3
@@ -28,7 +28,7 @@ LEASE = 3
     multiple=True,
     default=[0, 50],
     show_default=True,
-    help="How many to inflict. Each setup runs once for each count.",
+    help="How many to inject. Each setup runs once for each count.",
 )
 @click.option("--seed", type=int, default=1, show_default=True, help="Chooses the faults.")
 @click.option(
@@ -43,7 +43,7 @@ def main(brokers, messages, fault_counts, seed, soak_seconds):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     results = []
     for name, faults in product(brokers or SETUPS, [0] if soak_seconds else fault_counts):
-        lease = LEASE if faults or soak_seconds else CALM_LEASE
+        lease = LEASE if faults or soak_seconds else LONG_LEASE
         setup = SETUPS[name](Path(tempfile.mkdtemp(prefix=f"chaos-{name}-")), lease)
         try:
             if soak_seconds:

@@ -1,4 +1,4 @@
-"""What is done to the processes, the broker and the network between them."""
+"""The faults that are injected into the processes, the broker and the network."""
 
 import random
 import signal
@@ -22,70 +22,70 @@ class Fault(Struct):
 
 
 class Faults:
-    """Each fault is a method. It takes a number from 0 to 1 that picks its victim and length."""
+    """Each fault is a method. Its `draw`, from 0 to 1, picks its victim and its length."""
 
     def __init__(self, setup, producers, consumers):
         self.history = []
         self._setup, self._producers, self._consumers = setup, producers, consumers
         self._everyone = producers + consumers
         # A refusal is set up through the broker, which must be reachable for that.
-        self._broker_in_fault = threading.Lock()
+        self._broker_fault_lock = threading.Lock()
 
     def plan(self, count, seed):
-        """For each fault: its method, its number, and whether it follows the last one at once."""
-        chance = random.Random(seed)
+        """For each fault: its method, its draw, and whether it follows the last one at once."""
+        rng = random.Random(seed)
         kinds = list(islice(cycle(self._setup.faults), count))
-        chance.shuffle(kinds)
-        return [(getattr(self, kind), chance.random(), chance.random() < 0.3) for kind in kinds]
+        rng.shuffle(kinds)
+        return [(getattr(self, kind), rng.random(), rng.random() < 0.3) for kind in kinds]
 
-    def kill(self, chance):
-        self._kill("kill", _pick(self._consumers, chance))
+    def kill(self, draw):
+        self._kill("kill", _pick(self._consumers, draw))
 
-    def kill_producer(self, chance):
-        self._kill("kill producer", _pick(self._producers, chance))
+    def kill_producer(self, draw):
+        self._kill("kill producer", _pick(self._producers, draw))
 
-    def freeze(self, chance):
-        self._freeze("freeze", _pick(self._consumers, chance), chance)
+    def freeze(self, draw):
+        self._freeze("freeze", _pick(self._consumers, draw), draw)
 
-    def freeze_producer(self, chance):
-        self._freeze("freeze producer", _pick(self._producers, chance), chance)
+    def freeze_producer(self, draw):
+        self._freeze("freeze producer", _pick(self._producers, draw), draw)
 
-    def cut(self, chance):
-        with self._broker_in_fault, self._recording("cut", self._everyone):
+    def cut(self, draw):
+        with self._broker_fault_lock, self._recording("cut", self._everyone):
             self._setup.proxy.cut()
 
-    def silence(self, chance):
-        with self._broker_in_fault, self._recording("silence", self._everyone):
+    def silence(self, draw):
+        with self._broker_fault_lock, self._recording("silence", self._everyone):
             self._setup.proxy.silence()
-            time.sleep(self._setup.lease * chance)
+            time.sleep(self._setup.lease * draw)
             self._setup.proxy.restore()
 
-    def restart(self, chance):
-        with self._broker_in_fault, self._recording("restart", self._everyone):
+    def restart(self, draw):
+        with self._broker_fault_lock, self._recording("restart", self._everyone):
             self._setup.restart()
 
-    def crash(self, chance):
-        with self._broker_in_fault, self._recording("crash", self._everyone):
+    def crash(self, draw):
+        with self._broker_fault_lock, self._recording("crash", self._everyone):
             self._setup.server.kill()
             self._setup.server.start()
 
-    def refuse(self, chance):
-        """Dead-letter writes fail. That alone may repeat nothing."""
-        with self._broker_in_fault, self._recording("refuse", []):  # noqa: SIM117
+    def refuse(self, draw):
+        """Dead-letter writes fail. It has no victims, since by itself it must cause no repeat."""
+        with self._broker_fault_lock, self._recording("refuse", []):  # noqa: SIM117
             with self._setup.refusing_dead_letters():
-                time.sleep(self._setup.lease * (0.5 + chance))
+                time.sleep(self._setup.lease * (0.5 + draw))
 
     def _kill(self, kind, process):
-        with process.in_fault, self._recording(kind, [process]):
+        with process.fault_lock, self._recording(kind, [process]):
             process.kill()
             process.start()
 
-    def _freeze(self, kind, process, chance):
+    def _freeze(self, kind, process, draw):
         # Without a server, a frozen process may hold the lock that every other one needs.
         victims = [process] if self._setup.kind.server else self._everyone
-        with process.in_fault, self._recording(kind, victims):
+        with process.fault_lock, self._recording(kind, victims):
             process.child.send_signal(signal.SIGSTOP)
-            time.sleep(self._setup.lease * (0.5 + 2.5 * (chance * 100 % 1)))
+            time.sleep(self._setup.lease * (0.5 + 2.5 * (draw * 100 % 1)))
             process.child.send_signal(signal.SIGCONT)
 
     @contextmanager
@@ -93,10 +93,10 @@ class Faults:
         start = time.time()
         victims = {process.identity: process.may_repeat for process in processes}
         yield
-        if not kind.startswith("kill"):  # One that was started meanwhile is hit too.
+        if not kind.startswith("kill"):  # A process that restarted meanwhile is hit too.
             victims |= {process.identity: process.may_repeat for process in processes}
         self.history.append(Fault(kind, victims, start, time.time()))
 
 
-def _pick(processes, chance):
-    return processes[int(chance * len(processes))]
+def _pick(processes, draw):
+    return processes[int(draw * len(processes))]

@@ -20,7 +20,7 @@ class Sent(Entry):
 
 
 class Confirmed(Entry):
-    """Written after it, with the messages that the broker accepted."""
+    """Written after a publish, with the messages that the broker accepted."""
 
     send: str
     numbers: list[int]
@@ -34,13 +34,13 @@ class Ran(Entry):
     failed: bool
     intact: bool
     isolated: bool = False
-    """Whether it was suspected of killing workers, and this one held nothing else."""
+    """Whether it was suspected of killing workers, and its worker held nothing else."""
 
 
 _DECODER = msgspec.json.Decoder(Sent | Confirmed | Ran)
 
 
-class Pen:
+class LedgerWriter:
     def __init__(self, directory, name):
         self.process = f"{name}.{os.getpid()}"
         path = Path(directory, f"{self.process}.ledger")

@@ -1,4 +1,4 @@
-"""A message is its number. Its bytes and its fate both follow from that."""
+"""The messages of a run. A message's number decides its bytes and whether its handler fails."""
 
 from msgspec import Raw
 
@@ -26,13 +26,13 @@ def is_intact(number, send, body):
     return b'"data":%b,' % _data(number, send) in body
 
 
-def is_doomed(number):
+def always_fails(number):
     return number % 50 == 7
 
 
 def fails(number, attempts):
     """One in fifty always fails, and one in twenty fails once."""
-    return is_doomed(number) or (number % 20 == 3 and attempts == 0)
+    return always_fails(number) or (number % 20 == 3 and attempts == 0)
 
 
 def _data(number, send):

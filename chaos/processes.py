@@ -14,7 +14,7 @@ class Process:
         self.name = name
         self.may_repeat = may_repeat
         """The most messages that one fault here may cause to run twice."""
-        self.in_fault = threading.Lock()
+        self.fault_lock = threading.Lock()
         self.problems = []
         self._command = [sys.executable, "-m", *arguments]
         self._log = directory / f"{name}.log"
@@ -42,11 +42,11 @@ class Process:
             self.problems.append(f"{self.identity} exited of its own accord, with status {code}")
 
     def stop(self):
-        """As a deployment would."""
+        """Send SIGTERM and wait, as a deployment would."""
         self.check()
         self.child.terminate()
         try:
-            # One that was still starting has no handler for the signal yet.
+            # A process that was still starting has no handler for the signal yet.
             if (code := self.child.wait(STOP_SECONDS)) not in (0, -15):
                 self.problems.append(f"{self.identity} ended with status {code} on SIGTERM")
         except subprocess.TimeoutExpired:

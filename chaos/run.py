@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Struct
 
 from babelqueue.transports.registry import transport_for
-from chaos.audit import Audit, Letter
+from chaos.audit import Audit, DeadLetter
+from chaos.clients import PUBLISH_LIMIT_FILE
 from chaos.faults import Faults
 from chaos.ledger import Ledger
 from chaos.processes import Process
-from chaos.programs import PERMIT
 
 PRODUCERS = 2
 WORKERS = [
@@ -22,7 +22,7 @@ WORKERS = [
     {"concurrency": 8, "handler_seconds": 0.002, "is_async": False},
     {"concurrency": 32, "handler_seconds": 0.02, "is_async": True},
 ]
-LOOKAHEAD = 1_000
+MAX_PREFETCH = 1_000
 REINJECTOR_BATCH = 2_000
 REAL_TRANSPORT = "babelqueue.transports.registry:transport_for"
 START_SECONDS = 60
@@ -36,18 +36,18 @@ class Verdict(Struct):
 
 
 class Run(ExitStack):
-    """`connect` names what makes a transport. `patience` is how long a standstill may last."""
+    """`connect` is the import path of a transport factory. A longer stall fails the run."""
 
-    def __init__(self, setup, messages, connect=REAL_TRANSPORT, patience=60):
+    def __init__(self, setup, messages, connect=REAL_TRANSPORT, stall_seconds=60):
         super().__init__()
         self.setup, self.messages, self.directory = setup, messages, setup.directory
         self.ledger = Ledger(self.directory)
-        self._connect, self._patience = connect, patience
+        self._connect, self._stall_seconds = connect, stall_seconds
         self._started_at = time.monotonic()
 
     def start(self):
         self.enter_context(self.setup).start()
-        (self.directory / PERMIT).touch()
+        (self.directory / PUBLISH_LIMIT_FILE).touch()
         self.producers = [
             self._program(f"producer{n}", "produce", 0, numbers=[n, self.messages, PRODUCERS])
             for n in range(PRODUCERS)
@@ -69,27 +69,27 @@ class Run(ExitStack):
             self.consumers.append(self._process("reinjector", command, REINJECTOR_BATCH))
         self.faults = Faults(self.setup, self.producers, self.consumers)
 
-    def permit(self, count):
-        os.truncate(self.directory / PERMIT, min(int(count), self.messages))
+    def allow_publishing(self, count):
+        os.truncate(self.directory / PUBLISH_LIMIT_FILE, min(int(count), self.messages))
 
-    def inflict(self, count, seed):
+    def inject_faults(self, count, seed):
         """Each fault waits for its share of the messages, so that it meets work in progress."""
         share = self.messages / (count + 1)
         with ThreadPoolExecutor(max(count, 1)) as pool:
             under_way = []
-            for done, (fault, chance, at_once) in enumerate(self.faults.plan(count, seed)):
-                self.permit((done + 2) * share)
+            for done, (fault, draw, at_once) in enumerate(self.faults.plan(count, seed)):
+                self.allow_publishing((done + 2) * share)
                 if not done:
                     self._wait_for_runs(share / 2, START_SECONDS)
                 elif not at_once:
                     self._wait_for_runs((done + 0.5) * share, LONGEST_GAP)
-                time.sleep(chance / 5)
-                under_way.append(pool.submit(fault, chance))
+                time.sleep(draw / 5)
+                under_way.append(pool.submit(fault, draw))
             for each in under_way:
                 each.result()
 
     def finish(self):
-        self.permit(self.messages)
+        self.allow_publishing(self.messages)
         self._wait_for_runs(1, START_SECONDS)
         with transport_for(self.setup.url) as transport:
             problems = self._wait_for_the_end(transport)
@@ -123,9 +123,9 @@ class Run(ExitStack):
                 progress_at = time.monotonic()
             if not is_busy and self._is_drained(transport):
                 break
-            if time.monotonic() - progress_at > self._patience:
+            if time.monotonic() - progress_at > self._stall_seconds:
                 counts = transport.admin.count(self.setup.queue)
-                return [f"nothing new was handled for {self._patience} s, with {counts}"]
+                return [f"nothing new was handled for {self._stall_seconds} s, with {counts}"]
         return []
 
     def _is_drained(self, transport):
@@ -141,17 +141,17 @@ class Run(ExitStack):
 
     def _dead_letters(self, transport):
         with transport.admin.scan(transport.dead_letter_queue(self.setup.queue)) as scan:
-            return [Letter.read(delivery.body) for batch in scan for delivery in batch]
+            return [DeadLetter.read(delivery.body) for batch in scan for delivery in batch]
 
     def _may_repeat(self, worker):
-        lanes, seconds = worker["concurrency"], worker["handler_seconds"]
-        ahead = lanes * self.setup.seconds_at_risk / seconds if seconds else LOOKAHEAD
-        return lanes + min(round(ahead), LOOKAHEAD)
+        concurrency, seconds = worker["concurrency"], worker["handler_seconds"]
+        prefetched = concurrency * self.setup.seconds_at_risk / seconds if seconds else MAX_PREFETCH
+        return concurrency + min(round(prefetched), MAX_PREFETCH)
 
     def _program(self, name, program, may_repeat, **options):
         options |= {"name": name, "directory": str(self.directory)}
         options |= {"url": self.setup.url, "queue": self.setup.queue, "connect": self._connect}
-        return self._process(name, ["chaos.programs", program, json.dumps(options)], may_repeat)
+        return self._process(name, ["chaos.clients", program, json.dumps(options)], may_repeat)
 
     def _process(self, name, arguments, may_repeat):
         return self.enter_context(Process(name, arguments, self.directory, may_repeat))
@@ -160,5 +160,5 @@ class Run(ExitStack):
 def under_faults(setup, messages, faults, seed, **options):
     with Run(setup, messages, **options) as run:
         run.start()
-        run.inflict(faults, seed)
+        run.inject_faults(faults, seed)
         return run.finish()

@@ -1,4 +1,4 @@
-"""Each broker, running privately behind a proxy. Refusals keep the dead letters written so far."""
+"""Each broker, running privately behind a proxy. A refusal of writes keeps earlier dead letters."""
 
 import json
 import time
@@ -14,12 +14,12 @@ from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
 from tests.servers.sqs import keep_off_aws
 
-CALM_LEASE = 60
-"""For a run without faults, where a broker that a busy machine slows down must not be one."""
+LONG_LEASE = 60
+"""For a run without faults, so that a busy machine does not make leases expire."""
 
 
 class Setup(ExitStack):
-    """With `shared_url` it uses a server that is already running, and leaves that in peace."""
+    """With `shared_url` it uses a server that is already running, and injects no fault into it."""
 
     title = kind = None
     server = proxy = None
@@ -169,7 +169,7 @@ class Sqs(Setup):
             transport.admin.purge(self.queue)
 
     def make_proxy(self):
-        return _HidingProxy(self.broker.address)
+        return _RefusingProxy(self.broker.address)
 
     def restart(self):
         # Unlike SQS, ElasticMQ confirms before it stores, and goes on confirming as it stops.
@@ -181,28 +181,28 @@ class Sqs(Setup):
 
     @contextmanager
     def refusing_dead_letters(self):
-        self.proxy.is_hiding = True
+        self.proxy.is_refusing = True
         yield
-        self.proxy.is_hiding = False
+        self.proxy.is_refusing = False
 
 
-class _HidingProxy(Proxy):
-    """Can send requests for the dead-letter queue to one that does not exist."""
+class _RefusingProxy(Proxy):
+    """While refusing, redirects requests for the dead-letter queue to a queue that is missing."""
 
-    is_hiding = False
+    is_refusing = False
 
     def _forward(self, source, target):
         with suppress(OSError):  # The connection may have been cut already.
             is_request = source.getsockname() == self._listener.getsockname()
-            super()._forward(source, _Misdirected(target, self) if is_request else target)
+            super()._forward(source, _RewritingSocket(target, self) if is_request else target)
 
 
-class _Misdirected:
+class _RewritingSocket:
     def __init__(self, server, proxy):
         self._server, self._proxy = server, proxy
 
     def sendall(self, data):
-        self._server.sendall(data.replace(b'-dlq"', b'-not"') if self._proxy.is_hiding else data)
+        self._server.sendall(data.replace(b'-dlq"', b'-not"') if self._proxy.is_refusing else data)
 
     def __getattr__(self, name):
         return getattr(self._server, name)

@@ -19,7 +19,7 @@ def soak(setup, seconds):
         start = time.monotonic()
         for taken in range(1, SAMPLES + 1):
             while (elapsed := time.monotonic() - start) < seconds * taken / SAMPLES:
-                run.permit(elapsed * MESSAGES_A_SECOND)
+                run.allow_publishing(elapsed * MESSAGES_A_SECOND)
                 time.sleep(0.05)
             for worker in run.workers:
                 samples[worker.name].append(_sample(worker.child.pid))
@@ -34,7 +34,7 @@ def soak(setup, seconds):
 
 
 def growth(name, samples):
-    """The last fifth against the second. The first is for warming up."""
+    """Compares the last fifth of the samples with the second. The first is for warming up."""
     fifth, figures, problems = len(samples) // 5, {}, []
     for unit, tolerance in TOLERANCES.items():
         series = [sample[unit] for sample in samples]

@@ -15,6 +15,6 @@ if missing := missing_packages():
 
 from conformance.command import main
 
-# Most cases make the worker complain, as it should.
+# Most cases make the worker log an error on purpose, which would clutter the output.
 logging.getLogger("babelqueue").addHandler(logging.NullHandler())
 main()

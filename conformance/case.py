@@ -8,7 +8,7 @@ from typing import Any
 from conformance.schemas import violation
 from conformance.values import body_of, matches, shown
 
-_REMARKS = {"name", "description", "reason"}
+_DESCRIPTIVE_FIELDS = {"name", "description", "reason"}
 _REQUIRED = object()
 
 
@@ -25,7 +25,7 @@ class Fields:
 
     def __init__(self, members: Mapping[str, Any]) -> None:
         self._members = members
-        self._unread = members.keys() - _REMARKS
+        self._unread = members.keys() - _DESCRIPTIVE_FIELDS
 
     def __contains__(self, name: str) -> bool:
         return name in self._members

@@ -19,7 +19,7 @@ KNOWN_GAPS = Path(__file__).parent.parent / "conformance-known-gaps.json"
 @click.option("--gaps", type=Path, default=KNOWN_GAPS, help="The cases that are known to fail.")
 @click.option("--redis", envvar="BQ_REDIS_URL", metavar="URL", help="Default: start a server.")
 def main(suite: Path, out: Path, gaps: Path, redis: str | None) -> None:
-    """Run a conformance suite. Exits with 1 on a surprise, and with 2 if it cannot run."""
+    """Run a conformance suite. Exits with 1 on an unexpected result, and 2 if it cannot run."""
     try:
         loaded, known_gaps = manifest.load(suite), results.read_gaps(gaps)
         with LiveRedis(redis, required=bool(os.environ.get("BQ_REQUIRE_REDIS"))) as server:
@@ -28,6 +28,6 @@ def main(suite: Path, out: Path, gaps: Path, redis: str | None) -> None:
     except (manifest.SuiteError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         raise SystemExit(2) from None
-    surprises = list(results.surprises(sections, known_gaps))
-    click.echo("\n".join([*surprises, *results.table(sections)]))
-    raise SystemExit(1 if surprises else 0)
+    unexpected = list(results.unexpected(sections, known_gaps))
+    click.echo("\n".join([*unexpected, *results.table(sections)]))
+    raise SystemExit(1 if unexpected else 0)

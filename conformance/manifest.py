@@ -65,7 +65,7 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def _unbound_section(folder: Path, name: str, section: Any) -> list[Case]:
-    """Its cases are only listed, so a layout that the runner cannot read counts as one case."""
+    """A section for a broker that we lack is only listed. If unreadable, it is one case."""
     try:
         return list(_section(folder, name, section))
     except SuiteError:

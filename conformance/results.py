@@ -69,7 +69,7 @@ def table(sections: Sections) -> Iterator[str]:
             yield f"skipped {name}: {reason}"
 
 
-def surprises(sections: Sections, gaps: Gaps) -> Iterator[str]:
+def unexpected(sections: Sections, gaps: Gaps) -> Iterator[str]:
     """Failures that are not listed as gaps, and listed gaps that pass."""
     for section, cases in sections.items():
         for id, outcome in cases.items():

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from chaos.audit import Audit, Letter
+from chaos.audit import Audit, DeadLetter
 from chaos.faults import Fault
 from chaos.ledger import Confirmed, Ledger, Ran, Sent
 from chaos.run import under_faults
-from chaos.setups import CALM_LEASE, SETUPS
+from chaos.setups import LONG_LEASE, SETUPS
 
 
 @pytest.fixture(params=SETUPS)
@@ -18,7 +18,7 @@ def on_shared_server(request, server_url, queue, tmp_path):
 
 
 def test_a_run_without_faults_has_no_duplicates(on_shared_server):
-    verdict = under_faults(on_shared_server(CALM_LEASE), 1_000, faults=0, seed=1)
+    verdict = under_faults(on_shared_server(LONG_LEASE), 1_000, faults=0, seed=1)
     assert verdict.problems == []
     assert verdict.figures["accepted"] == 1_000
     for duplicates in ("repeated", "published twice", "extra dead letters"):
@@ -38,8 +38,8 @@ def test_nothing_is_lost_or_altered_under_every_kind_of_fault(tmp_path):
 
 
 def test_a_broken_transport_is_caught(tmp_path):
-    setup, connect = SETUPS["redis"](tmp_path, CALM_LEASE), "tests.broken_transport:connect"
-    verdict = under_faults(setup, 200, faults=0, seed=1, connect=connect, patience=15)
+    setup, connect = SETUPS["redis"](tmp_path, LONG_LEASE), "tests.broken_transport:connect"
+    verdict = under_faults(setup, 200, faults=0, seed=1, connect=connect, stall_seconds=15)
     assert verdict.problems[1:] == [
         "2 lost, such as [1, 7]",
         "2 altered, such as [2, 23]",
@@ -58,7 +58,7 @@ def audit(tmp_path):
         ledger.runs = runs
         ledger.sent["s"] = Sent(0, "producer", "s", numbers)
         ledger.confirmed["s"] = Confirmed(1, "s", numbers if is_confirmed else [])
-        letters = [Letter(number, "s", intact=True) for number in dead]
+        letters = [DeadLetter(number, "s", intact=True) for number in dead]
         found = Audit(ledger, letters, faults, SETUPS["kafka"]).problems()
         return [problem.partition(",")[0] for problem in found]
 

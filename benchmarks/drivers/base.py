@@ -1,4 +1,4 @@
-"""What a probe may ask of a library."""
+"""The interface through which a scenario uses a library."""
 
 import itertools
 import threading
@@ -45,7 +45,9 @@ class Driver(ABC):
         """Handle and acknowledge `count` messages, or fewer if the queue runs dry."""
 
 
-async def side_by_side(publish: Callable[[Data], Any], shares: list[Iterable[Data]]) -> None:
+async def publish_concurrently(
+    publish: Callable[[Data], Any], shares: list[Iterable[Data]]
+) -> None:
     import asyncio
 
     async def one_by_one(share: Iterable[Data]) -> None:
@@ -56,7 +58,7 @@ async def side_by_side(publish: Callable[[Data], Any], shares: list[Iterable[Dat
 
 
 class Countdown:
-    """Stands in for a handler, for workers that cannot stop after `count` messages."""
+    """Wraps a handler and counts its runs, for workers that cannot stop after `count` messages."""
 
     def __init__(self, count: int, handler: Handler) -> None:
         self._count = count
@@ -70,6 +72,6 @@ class Countdown:
             self.done.set()
 
     def run(self, worker: Callable[[], object]) -> None:
-        """The worker ends with the process."""
+        """Returns after `count` runs. The worker's thread lives until the process ends."""
         threading.Thread(target=worker, daemon=True).start()
         self.done.wait()

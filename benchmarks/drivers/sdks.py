@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from benchmarks.drivers.base import URN, Countdown, Data, Driver, Handler, side_by_side
+from benchmarks.drivers.base import URN, Countdown, Data, Driver, Handler, publish_concurrently
 
 WARM_UP = "warm-up"
 
 
 class Sdk(Driver):
-    """What the two have in common."""
+    """What this SDK and the published one have in common."""
 
     def connect(self) -> None:
         self.app = self.make_app()
@@ -23,7 +23,7 @@ class Sdk(Driver):
         return BabelQueue(self.url, transport=transport, queue=self.queue, **options)
 
     def make_transport(self) -> Any:
-        """None leaves it to the URL."""
+        """Returning None lets the app choose a transport by its URL."""
         if not self.url.startswith("kafka:"):
             return None
         from babelqueue.kafka_transport import KafkaTransport
@@ -67,7 +67,7 @@ class OursAsync(Ours):
     def publish_from_tasks(self, shares: list[Iterable[Data]]) -> None:
         import asyncio
 
-        asyncio.run(side_by_side(partial(self.app.apublish, URN), shares))
+        asyncio.run(publish_concurrently(partial(self.app.apublish, URN), shares))
 
     def publish_many(self, payloads: Iterable[Data]) -> None:
         import asyncio
@@ -79,7 +79,7 @@ class PublishedSdk(Sdk):
     def make_transport(self) -> Any:
         from babelqueue.redis_transport import RedisTransport
 
-        # It hands this URL option on to redis-py, which refuses it.
+        # The published SDK would pass this URL option to redis-py, which refuses it.
         server, laravel, _ = self.url.partition("?laravel=1")
         return RedisTransport(server, laravel_compat=True) if laravel else super().make_transport()
 
@@ -97,8 +97,8 @@ class PublishedSdk(Sdk):
         return Redis.from_url(self.url).llen(queue)
 
 
-class WaitingSdk(PublishedSdk):
-    """Its RabbitMQ connection serves one thread, and `max_messages` ends at an empty queue."""
+class IdlePublishedSdk(PublishedSdk):
+    """Waits in a second app: a RabbitMQ connection of the published SDK serves one thread."""
 
     def consume(self, count: int, handler: Handler, concurrency: int = 1) -> None:
         countdown, worker = Countdown(count, handler), self.make_app()

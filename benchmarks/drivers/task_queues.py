@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
-from benchmarks.drivers.base import Countdown, Data, Driver, Handler, side_by_side
+from benchmarks.drivers.base import Countdown, Data, Driver, Handler, publish_concurrently
 
 PREFETCH = 128
-"""For short tasks, their manuals advise reserving many at once."""
+"""For short tasks, the peers' manuals advise reserving many at once."""
 CONNECTIONS = 1_000
-"""With their default pools, 200 handlers run out of connections and fail to acknowledge."""
+"""With the peers' default pools, 200 handlers run out of connections and fail to acknowledge."""
 
 
 class Celery(Driver):
@@ -122,7 +122,7 @@ class Taskiq(Driver):
         self.publish_from_tasks([payloads])
 
     def publish_from_tasks(self, shares: list[Iterable[Data]]) -> None:
-        self.loop.run_until_complete(side_by_side(self.task.kiq, shares))
+        self.loop.run_until_complete(publish_concurrently(self.task.kiq, shares))
 
     def consume(self, count: int, handler: Handler, concurrency: int = 1) -> None:
         from taskiq.api import run_receiver_task

@@ -1,11 +1,21 @@
 """Every row, under the heading that it has in docs/performance.md."""
 
-from benchmarks.rows import cli, features, kafka, paths, rabbitmq, redis, sqlite, sqs, start_up
+from benchmarks.rows import (
+    cli,
+    features,
+    kafka,
+    rabbitmq,
+    redis,
+    special_cases,
+    sqlite,
+    sqs,
+    start_up,
+)
 
 AREAS = {
     "Redis": redis.ROWS,
     "SQLite and memory": sqlite.ROWS,
-    "Other inputs and paths": paths.ROWS,
+    "Other inputs and paths": special_cases.ROWS,
     "RabbitMQ": rabbitmq.ROWS,
     "Kafka": kafka.ROWS,
     "SQS": sqs.ROWS,

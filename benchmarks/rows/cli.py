@@ -3,8 +3,8 @@
 from benchmarks.brokers import memory, redis
 from benchmarks.libraries import CELERY
 from benchmarks.measuring import Row, Run
-from benchmarks.probes.cli import compute, help_time, publish_file
-from benchmarks.probes.core import in_bulk
+from benchmarks.scenarios.cli import compute, help_time, publish_file
+from benchmarks.scenarios.common import in_bulk
 
 ROWS = [
     Row(

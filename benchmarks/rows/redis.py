@@ -6,14 +6,14 @@ from benchmarks.brokers import laravel, redis
 from benchmarks.drivers.task_queues import GeventCelery
 from benchmarks.libraries import CELERY, DRAMATIQ, OURS_ASYNC, TASKIQ
 from benchmarks.measuring import Broker, Row, Run
-from benchmarks.probes.core import from_tasks, idle_latency, in_bulk, one_by_one, steady
-from benchmarks.rows.kinds import BEST_PEER, footprint, pair, row
+from benchmarks.rows.builders import DEFAULT_TARGET, memory_row, row, with_peer
+from benchmarks.scenarios.common import from_tasks, idle_latency, in_bulk, one_by_one, steady
 
 WAITING = {"wait": 0.05, "concurrency": 200}
 
 
 def bulk(broker: Broker) -> tuple[Run, Run]:
-    return pair(Run(broker, in_bulk, 60_000), 2_500)
+    return with_peer(Run(broker, in_bulk, 60_000), 2_500)
 
 
 def single(broker: Broker) -> Run:
@@ -25,7 +25,7 @@ def layout(broker: Broker, publish: float, publish_many: float) -> list[Row]:
     return [
         row("consume", "consume", ours, theirs, 30),
         row("publish_many", "publish", ours, theirs, publish_many),
-        # Its only way to publish in bulk is one at a time, so that run serves here too.
+        # The published SDK's bulk run publishes one at a time, so it serves here too.
         row("publish", "publish", single(broker), theirs, publish),
     ]
 
@@ -38,13 +38,20 @@ def task_queues() -> list[Row]:
     in_greenlets = replace(CELERY, driver=GeventCelery)
     in_tasks = Run(redis, from_tasks, 30_000, OURS_ASYNC)
     return [
-        *(row("consume, once started", "consume", idle, peer, BEST_PEER) for peer in peers),
-        *(row("publish", "publish", single(redis), peer, BEST_PEER) for peer in peers),
-        row("apublish from 100 tasks", "publish", *pair(in_tasks, 4_000, TASKIQ), BEST_PEER),
-        row(slow, "consume", *pair(waiting, 1_500, in_greenlets)),
-        row(slow, "consume", *pair(waiting, 3_000, DRAMATIQ)),
+        *(row("consume, once started", "consume", idle, peer, DEFAULT_TARGET) for peer in peers),
+        *(row("publish", "publish", single(redis), peer, DEFAULT_TARGET) for peer in peers),
         row(
-            f"{slow}, async", "consume", *pair(replace(waiting, library=OURS_ASYNC), 3_000, TASKIQ)
+            "apublish from 100 tasks",
+            "publish",
+            *with_peer(in_tasks, 4_000, TASKIQ),
+            DEFAULT_TARGET,
+        ),
+        row(slow, "consume", *with_peer(waiting, 1_500, in_greenlets)),
+        row(slow, "consume", *with_peer(waiting, 3_000, DRAMATIQ)),
+        row(
+            f"{slow}, async",
+            "consume",
+            *with_peer(replace(waiting, library=OURS_ASYNC), 3_000, TASKIQ),
         ),
     ]
 
@@ -52,8 +59,10 @@ def task_queues() -> list[Row]:
 ROWS = [
     *layout(redis, publish=2, publish_many=15),
     *layout(laravel, publish=1.5, publish_many=10),
-    row("idle, publish to handler", "latency", *pair(Run(redis, idle_latency, 7), 7), 25, " ms"),
+    row(
+        "idle, publish to handler", "latency", *with_peer(Run(redis, idle_latency, 7), 7), 25, " ms"
+    ),
     *task_queues(),
-    footprint(redis, 100_000),
-    footprint(redis, 150, 1_000_000),
+    memory_row(redis, 100_000),
+    memory_row(redis, 150, 1_000_000),
 ]

@@ -2,15 +2,15 @@
 
 from benchmarks.brokers import memory
 from benchmarks.measuring import Row, Run
-from benchmarks.probes.core import start_up
-from benchmarks.rows.kinds import pair
+from benchmarks.rows.builders import with_peer
+from benchmarks.scenarios.common import start_up
 
 IMPORT_SLOWDOWN = 1.5
 
 
 def importing(statement: str) -> Row:
     run = Run(memory, start_up, 1, options={"statement": statement})
-    return Row(statement, "time", *pair(run, 1), 1 / IMPORT_SLOWDOWN, " ms")
+    return Row(statement, "time", *with_peer(run, 1), 1 / IMPORT_SLOWDOWN, " ms")
 
 
 ROWS = [

@@ -36,7 +36,7 @@ def sequence(case: Case) -> None:
 
 
 def payload_schema(case: Case) -> None:
-    """The check and a guarded handler must agree."""
+    """`schema.check` and a handler under `schema.wrap` must agree."""
     data, provider = case.take("data"), schema.MapProvider({URN: case.schema})
     case.require("valid", schema.check(provider, URN, data) is None)
     seen = work_on(body_of({"job": URN, "data": data}), wrap=partial(schema.wrap, provider, URN))

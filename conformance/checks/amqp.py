@@ -7,8 +7,8 @@ from pika import BasicProperties
 from babelqueue.pika_transport import PikaTransport
 from babelqueue.transports.amqp.mapping import AmqpMessage, delivery_of, message_of, updated_copy
 from conformance.case import Case, compare
-from conformance.checks.watching import Watched
-from conformance.checks.worker import QUEUE, work_on, worker_of
+from conformance.checks.recording import RecordingTransport
+from conformance.checks.worker import QUEUE, work_on, worker_options
 
 
 def projection(case: Case) -> None:
@@ -27,15 +27,15 @@ def publish(case: Case) -> None:
 def deliver(case: Case) -> None:
     properties = BasicProperties(headers=case.take("headers", {}))
     delivery = delivery_of(1, False, properties, case.body())
-    memory = Watched()
+    memory = RecordingTransport()
     memory.imitate(PikaTransport("amqp://broker.invalid"), delivery)
-    seen = work_on(delivery.body, memory, **worker_of(case))
+    seen = work_on(delivery.body, memory, **worker_options(case))
     copies = [updated_copy(delivery, each.copy) for each in memory.settlements if each.copy]
     case.observe(**seen, written=list(map(_described, copies)))
 
 
 def _published(body: bytes, headers: dict[str, str]) -> dict[str, Any]:
-    with Watched() as memory:
+    with RecordingTransport() as memory:
         memory.publish(QUEUE, body, headers=headers)
         return _described(message_of(memory.sent[0]))
 

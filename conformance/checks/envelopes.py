@@ -15,7 +15,7 @@ from conformance.values import value_of
 
 
 def accept(case: Case) -> None:
-    """The strict check. What passes it must also reach a handler."""
+    """A body that `EnvelopeCodec.accepts` must also reach a handler."""
     body = case.body()
     try:
         envelope = EnvelopeCodec.decode(body)

@@ -13,8 +13,8 @@ from babelqueue.transports.kafka import projection as records
 from babelqueue.transports.kafka.tiers import Tiers
 from babelqueue.transports.kafka.writer import Writer
 from conformance.case import Case, compare
-from conformance.checks.watching import Watched
-from conformance.checks.worker import QUEUE, body_with, work_on, worker_of
+from conformance.checks.recording import RecordingTransport
+from conformance.checks.worker import QUEUE, body_with, work_on, worker_options
 from conformance.values import body_of
 
 _URL = "kafka://broker.invalid:9092"
@@ -46,7 +46,7 @@ def attempts(case: Case) -> None:
 
 def deliver(case: Case) -> None:
     headers, tiers_ms = case.take("headers", {}), case.take("tiers_ms", None)
-    case.observe(**_delivered(case.body(), headers, _key(case), tiers_ms, **worker_of(case)))
+    case.observe(**_delivered(case.body(), headers, _key(case), tiers_ms, **worker_options(case)))
 
 
 def reinject(case: Case) -> None:
@@ -78,7 +78,7 @@ def _delivered(
     tiers_ms: list[int] | None = None,
     **worker: Any,
 ) -> dict[str, Any]:
-    delivery, memory = records.delivery_of(body, key, {**_raw(headers)}), Watched()
+    delivery, memory = records.delivery_of(body, key, {**_raw(headers)}), RecordingTransport()
     memory.imitate(KafkaTransport(_URL, retry_tiers_ms=tiers_ms), delivery)
     seen = work_on(body, memory, **worker)
     (settlement,) = memory.settlements

@@ -12,7 +12,7 @@ from babelqueue.core.messages import Action, Delivery, Outgoing, Settlement
 from babelqueue.envelope.summary import summarize
 from babelqueue.redis_transport import RedisTransport
 from conformance.case import Case, Failed, Fields, compare
-from conformance.checks.worker import bodies_in, consume, worker_of
+from conformance.checks.worker import bodies_in, consume, worker_options
 from conformance.live_redis import LiveRedis
 from conformance.values import body_of
 
@@ -21,27 +21,29 @@ _TOKEN = re.compile(rb"^[0-9a-f]{32}:")
 
 def payload_identity(server: LiveRedis, case: Case) -> None:
     body = case.body()
-    with _scene(server, {}) as scene:
-        scene.transport.publish(scene.queue, body)
-        compare("the stored value", [body.decode()], scene.read("<q>"))
-        compare("the reserved body", [body.decode()], bodies_in(scene.transport, scene.queue))
+    with _case_queue(server, {}) as case_queue:
+        case_queue.transport.publish(case_queue.queue, body)
+        compare("the stored value", [body.decode()], case_queue.read("<q>"))
+        compare(
+            "the reserved body", [body.decode()], bodies_in(case_queue.transport, case_queue.queue)
+        )
 
 
 def steps(server: LiveRedis, case: Case) -> None:
     script = case.take("steps")
     if not any({"keys", "expect"} & step.keys() for step in script):
         raise Failed("the case expects nothing")
-    with _scene(server, case.take("transport", {})) as scene:
+    with _case_queue(server, case.take("transport", {})) as case_queue:
         for number, members in enumerate(script, 1):
             step = Fields(members)
             try:
-                scene.play(step)
+                case_queue.run_step(step)
                 step.refuse_unread()
             except Failed as failure:
                 raise Failed(f"step {number}: {failure}") from None
 
 
-class _Scene:
+class _CaseQueue:
     """A queue that nobody else uses, which a case calls `<q>`."""
 
     def __init__(self, server: LiveRedis, options: Mapping[str, Any]) -> None:
@@ -54,7 +56,7 @@ class _Scene:
         self.consumer = self.transport.open(self.queue)
         self._held: dict[str, Delivery] = {}
 
-    def play(self, step: Fields) -> None:
+    def run_step(self, step: Fields) -> None:
         self.now = step.take("clock", self.now)
         for key, content in step.take("seed", {}).items():
             self._seed(key.replace("<q>", self.queue), content)
@@ -89,7 +91,7 @@ class _Scene:
             return self._reserve(step.take("reserve"))
         if "work" in step:
             worker = Fields(step.take("work"))
-            seen = consume(self.transport, self.queue, **worker_of(worker))
+            seen = consume(self.transport, self.queue, **worker_options(worker))
             worker.refuse_unread()
             return seen
         if "settle" in step:
@@ -125,14 +127,14 @@ class _Scene:
 
 
 @contextmanager
-def _scene(server: LiveRedis, options: Mapping[str, Any]) -> Iterator[_Scene]:
-    scene = _Scene(server, options)
+def _case_queue(server: LiveRedis, options: Mapping[str, Any]) -> Iterator[_CaseQueue]:
+    case_queue = _CaseQueue(server, options)
     try:
-        with scene.transport, closing(scene.consumer):
-            yield scene
+        with case_queue.transport, closing(case_queue.consumer):
+            yield case_queue
     finally:
-        for key in scene.client.scan_iter(f"*{scene.queue}*", count=10_000):
-            scene.client.delete(key)
+        for key in case_queue.client.scan_iter(f"*{case_queue.queue}*", count=10_000):
+            case_queue.client.delete(key)
 
 
 def _as_written(score: float) -> float | str:

@@ -6,7 +6,7 @@ from typing import Any
 from babelqueue import BabelQueueError
 from babelqueue.sqs_transport import SqsTransport
 from conformance.case import Case, compare
-from conformance.checks.worker import QUEUE, body_with, consume, worker_of
+from conformance.checks.worker import QUEUE, body_with, consume, worker_options
 
 _Reply = dict[str, Any]
 
@@ -41,7 +41,7 @@ def deliver(case: Case) -> None:
     client = _Client()
     client.hold(case.body(), case.take("attributes", {}), case.take("receive_count", "1"))
     with SqsTransport(case.take("url", "sqs://"), client=client) as transport:
-        seen = consume(transport, case.take("queue", QUEUE), **worker_of(case))
+        seen = consume(transport, case.take("queue", QUEUE), **worker_options(case))
     case.observe(**seen, sent=client.sent, deleted=client.deleted, visibility=client.visibility)
 
 

@@ -10,13 +10,13 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from babelqueue import BabelQueue, otel
 from conformance.case import Case, compare
-from conformance.checks.watching import Watched
+from conformance.checks.recording import RecordingTransport
 from conformance.checks.worker import QUEUE, URN, consume
 
 
 def consumed(case: Case) -> None:
     tracer, exporter = _recording_tracer()
-    with Watched() as memory:
+    with RecordingTransport() as memory:
         memory.publish(QUEUE, case.body(), headers=case.take("headers", {}))
         seen = consume(memory, QUEUE, wrap=partial(otel.wrap_handler, tracer))
     compare("the number of handler calls", 1, seen["calls"])
@@ -36,7 +36,7 @@ def published(case: Case) -> None:
         is_remote=True,
         trace_state=trace.TraceState.from_header([case.take("tracestate", "")]),
     )
-    with Watched() as memory, trace.use_span(trace.NonRecordingSpan(current)):
+    with RecordingTransport() as memory, trace.use_span(trace.NonRecordingSpan(current)):
         otel.publish(tracer, BabelQueue(transport=memory), URN, {})
     case.observe(headers=dict(memory.sent[0].headers), body=memory.sent[0].body)
 

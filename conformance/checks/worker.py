@@ -9,7 +9,7 @@ from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.core.signatures import Handler
 from babelqueue.transports.base import Transport
 from conformance.case import Case, Failed, Fields
-from conformance.checks.watching import Watched
+from conformance.checks.recording import RecordingTransport
 
 QUEUE = "orders"
 URN = "urn:x"
@@ -18,7 +18,7 @@ SUITE_DEFAULTS: dict[str, Any] = {"max_attempts": 3, "retry_backoff": 0}
 
 
 def deliver(case: Case) -> None:
-    case.observe(**work_on(case.body(), **worker_of(case)))
+    case.observe(**work_on(case.body(), **worker_options(case)))
 
 
 def verdict(case: Case) -> None:
@@ -49,15 +49,17 @@ def body_with(attempts: int) -> bytes:
     return json.dumps({"job": URN, "attempts": attempts}).encode()
 
 
-def worker_of(case: Fields) -> dict[str, Any]:
+def worker_options(case: Fields) -> dict[str, Any]:
     """The members of a case that set up `consume`."""
     names = ("handler", "options", "deliveries")
     return {name: case.take(name) for name in names if name in case}
 
 
-def work_on(body: bytes, transport: Watched | None = None, **worker: Any) -> dict[str, Any]:
-    """Everything that came of queueing `body` and running a worker."""
-    with transport or Watched() as memory:
+def work_on(
+    body: bytes, transport: RecordingTransport | None = None, **worker: Any
+) -> dict[str, Any]:
+    """Queue `body`, run a worker, and return everything that can be observed afterwards."""
+    with transport or RecordingTransport() as memory:
         memory.publish(QUEUE, body)
         seen = consume(memory, QUEUE, **worker)
         settlements = list(memory.settlements)

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from botocore.httpsession import URLLib3Session
 
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.workload import Workload
 
 
 def requests(work: Workload) -> None:

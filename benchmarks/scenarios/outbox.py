@@ -8,7 +8,7 @@ from typing import Any
 
 from babelqueue import EnvelopeCodec, outbox
 from benchmarks.drivers.base import URN
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.workload import Workload
 
 
 class Backlog:

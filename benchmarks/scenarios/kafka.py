@@ -8,30 +8,28 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from babelqueue import EnvelopeCodec
 from babelqueue.kafka_retry import RetryReinjector
 from benchmarks.drivers.base import URN
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.workload import Workload
 from tests.support import wait_until
 
 
 def consume(work: Workload) -> None:
-    _spread(work, work.driver.queue)
+    _fill_partitions(work, work.driver.queue)
     handler = work.steady_handler()
     # The published SDK gives up while it is still joining.
     while left := work.arrivals.count(0):
         work.driver.consume(left, handler)
-    work.expect_all(work.arrivals.count(1), "arrived exactly once")
+    work.expect_each_once()
 
 
 def publish_many(work: Workload) -> None:
-    payloads = list(work.payloads())
-    with work.timed("publish"):
-        work.driver.publish_many(payloads)
+    work.time_bulk_publish()
     _check_written(work)
 
 
 def reinject(work: Workload) -> None:
     """From the end of the first batch to the end of the last."""
     url, topic = work.driver.url, work.driver.queue
-    _spread(work, f"{topic}.retry.1", ("bq-delay", "1"), ("bq-original-topic", topic))
+    _fill_partitions(work, f"{topic}.retry.1", ("bq-delay", "1"), ("bq-original-topic", topic))
     reinjector = RetryReinjector(url, work_topics=[topic], retry_tiers_ms=[1], group_id=topic)
     moved = first = wait_until(reinjector.run_once)
     work.start()
@@ -46,7 +44,7 @@ def _settings(work: Workload) -> dict[str, Any]:
     return {"bootstrap.servers": work.driver.url.removeprefix("kafka://"), "log_level": 0}
 
 
-def _spread(work: Workload, topic: str, *extra_headers: tuple[str, str]) -> None:
+def _fill_partitions(work: Workload, topic: str, *extra_headers: tuple[str, str]) -> None:
     """Fill the partitions evenly, since the mock cluster keeps only 5 MiB of each."""
     producer = Producer(_settings(work))
     partitions = len(producer.list_topics(topic).topics[topic].partitions)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.drivers.base import URN
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.workload import Workload
 
 BUSY_APP = f"""
 import time

@@ -1,4 +1,4 @@
-"""What every broker is asked: rates, latency, memory and start-up."""
+"""The scenarios that run on every broker: rates, latency, memory and start-up."""
 
 import random
 import re
@@ -11,15 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.drivers.base import Data
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.workload import Workload
 
 
 def in_bulk(work: Workload, records: bool = False) -> None:
     if records:
         work.use_records()
-    payloads = list(work.payloads())
-    with work.timed("publish"):
-        work.driver.publish_many(payloads)
+    work.time_bulk_publish()
     with work.timed("consume"):
         work.drain()
 
@@ -56,7 +54,7 @@ def idle_latency(work: Workload) -> None:
 
     def handler(data: Data, meta: Any) -> None:
         latencies.append(time.perf_counter() - published_at[data["n"]])
-        work.tally(data, meta)
+        work.record_arrival(data, meta)
         handled.release()
 
     def produce() -> None:

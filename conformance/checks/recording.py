@@ -1,4 +1,4 @@
-"""`memory://`, with a record of what the worker asked of it."""
+"""A `memory://` transport that records what is sent to it and settled on it."""
 
 from collections.abc import Sequence
 
@@ -10,35 +10,35 @@ from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 
 
-class Watched(InMemoryTransport):
+class RecordingTransport(InMemoryTransport):
     def __init__(self) -> None:
         super().__init__()
         self.sent: list[Outgoing] = []
         self.settlements: list[Settlement] = []
-        self.stand_in: Delivery | None = None
+        self.substitute: Delivery | None = None
 
     def imitate(self, broker: Transport, delivery: Delivery) -> None:
-        """Have that broker's traits, and deliver what its projection made of a message."""
-        self.traits, self.stand_in = broker.traits, delivery
+        """Take that broker's traits, and hand out `delivery` in place of the next message."""
+        self.traits, self.substitute = broker.traits, delivery
 
     def send(self, messages: Sequence[Outgoing]) -> Duplicates:
         self.sent += messages
         return super().send(messages)
 
     def open(self, queue: str) -> Consumer:
-        return _WatchedConsumer(super().open(queue), self)
+        return _RecordingConsumer(super().open(queue), self)
 
 
-class _WatchedConsumer(Consumer):
-    def __init__(self, consumer: Consumer, transport: Watched) -> None:
+class _RecordingConsumer(Consumer):
+    def __init__(self, consumer: Consumer, transport: RecordingTransport) -> None:
         self._consumer = consumer
         self._transport = transport
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         deliveries = self._consumer.reserve(limit, wait)
-        stand_in, self._transport.stand_in = self._transport.stand_in, None
-        if stand_in:
-            return [replace(stand_in, receipt=delivery.receipt) for delivery in deliveries]
+        substitute, self._transport.substitute = self._transport.substitute, None
+        if substitute:
+            return [replace(substitute, receipt=delivery.receipt) for delivery in deliveries]
         return deliveries
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:

@@ -1,19 +1,19 @@
-"""The kinds of row that several areas have."""
+"""Functions that build the rows that several areas have."""
 
 from dataclasses import replace
 from typing import Any
 
 from benchmarks.libraries import SDK, Library
 from benchmarks.measuring import Broker, Row, Run
-from benchmarks.probes.core import fill, peak_memory, steady
-from benchmarks.probes.paths import failing, poison, redriving
+from benchmarks.scenarios.common import fill, peak_memory, steady
+from benchmarks.scenarios.special_cases import failing, poison, redriving
 
-BEST_PEER = 2
-"""The target wherever neither the disk nor the handler bounds a row."""
+DEFAULT_TARGET = 2
+"""How many times better than a peer we must be, unless the disk or the handler is the limit."""
 WORKER_MEGABYTES = 60
 
 
-def pair(ours: Run, peer_count: int, peer: Library = SDK) -> tuple[Run, Run]:
+def with_peer(ours: Run, peer_count: int, peer: Library = SDK) -> tuple[Run, Run]:
     """The same run for a peer, with a count that keeps it busy for about as long."""
     return ours, replace(ours, library=peer, count=peer_count)
 
@@ -24,8 +24,8 @@ def row(what: str, figure: str, ours: Run, *rest: Any, **details: Any) -> Row:
     return Row(f"{broker} {what}", figure, ours, *rest, **details)
 
 
-def off_the_happy_path(broker: Broker, count: int) -> list[Row]:
-    """For a broker whose bulk rows are beside a peer's already. `count` is of small messages."""
+def special_case_rows(broker: Broker, count: int) -> list[Row]:
+    """Large records, failures, poison and redrive, with no peer. `count` is for small messages."""
     records = {"records": True}
     runs = {
         "10 KB of records": Run(broker, steady, count // 5, size=10_000, options=records),
@@ -40,7 +40,7 @@ def off_the_happy_path(broker: Broker, count: int) -> list[Row]:
     ]
 
 
-def footprint(broker: Broker, count: int, size: int = Run.size) -> Row:
+def memory_row(broker: Broker, count: int, size: int = Run.size) -> Row:
     run = Run(broker, peak_memory, count, size=size, prepare=fill, once=True)
     what = f"worker's memory, backlog of {count:,}" + (" at 1 MB" if size > Run.size else "")
     return row(what, "memory", run, target=WORKER_MEGABYTES, unit=" MB")

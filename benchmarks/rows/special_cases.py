@@ -5,10 +5,10 @@ from dataclasses import replace
 from benchmarks import brokers
 from benchmarks.libraries import LOCALQUEUE, OURS_ASYNC, SDK, Library
 from benchmarks.measuring import Broker, Row, Run
-from benchmarks.probes import paths
-from benchmarks.probes.core import from_tasks, in_bulk, one_by_one
 from benchmarks.rows import redis, sqlite
-from benchmarks.rows.kinds import BEST_PEER, pair, row
+from benchmarks.rows.builders import DEFAULT_TARGET, row, with_peer
+from benchmarks.scenarios import special_cases
+from benchmarks.scenarios.common import from_tasks, in_bulk, one_by_one
 
 # Each has its payload's bytes, our count and the peer's.
 SIZES = {
@@ -24,18 +24,20 @@ def sizes(broker: Broker, peer: Library) -> list[Row]:
     rows = []
     for label, (size, count, peer_count) in SIZES.items():
         run = Run(broker, in_bulk, count, size=size, options={"records": "records" in label})
-        sides = pair(run, peer_count, peer)
+        sides = with_peer(run, peer_count, peer)
         for what, step in ("consume", "consume"), ("publish_many", "publish"):
             disk_bound = broker is brokers.sqlite and (step == "publish" or size >= 1_000_000)
-            rows.append(row(f"{what}, {label}", step, *sides, None if disk_bound else BEST_PEER))
+            rows.append(
+                row(f"{what}, {label}", step, *sides, None if disk_bound else DEFAULT_TARGET)
+            )
     return rows
 
 
 def against_ourselves(bulk: Run, single: Run) -> list[Row]:
     in_async = replace(bulk, library=OURS_ASYNC)
     one_in_async = replace(single, library=OURS_ASYNC, count=single.count // 2)
-    in_tasks = replace(in_async, probe=from_tasks, count=20_000)
-    queues = replace(bulk, probe=paths.many_queues)
+    in_tasks = replace(in_async, scenario=from_tasks, count=20_000)
+    queues = replace(bulk, scenario=special_cases.many_queues)
     scaling = replace(bulk, count=200_000), replace(bulk, count=20_000)
     return [
         row("consume, async handler", "consume", in_async, bulk, baseline="a plain handler"),
@@ -49,28 +51,32 @@ def against_ourselves(bulk: Run, single: Run) -> list[Row]:
 
 
 def busy(broker: Broker, peer: Library) -> Row:
-    return row("consume, 1 ms of CPU", "consume", *pair(Run(broker, paths.busy, 500), 400, peer))
+    return row(
+        "consume, 1 ms of CPU",
+        "consume",
+        *with_peer(Run(broker, special_cases.busy, 500), 400, peer),
+    )
 
 
 def failures(broker: Broker) -> list[Row]:
     rows = []
-    for what, figure, probe, count, peer_count in (
-        ("every message failing 3 times", "consume", paths.failing, 2_000, 400),
-        ("all poison", "consume", paths.poison, 20_000, 1_200),
-        ("redrive", "redrive", paths.redriving, 30_000, 1_500),
+    for what, figure, scenario, count, peer_count in (
+        ("every message failing 3 times", "consume", special_cases.failing, 2_000, 400),
+        ("all poison", "consume", special_cases.poison, 20_000, 1_200),
+        ("redrive", "redrive", special_cases.redriving, 30_000, 1_500),
     ):
-        ours, theirs = pair(Run(broker, probe, count), peer_count)
-        comparison = (theirs, BEST_PEER) if broker is brokers.redis else ()
+        ours, theirs = with_peer(Run(broker, scenario, count), peer_count)
+        comparison = (theirs, DEFAULT_TARGET) if broker is brokers.redis else ()
         rows.append(row(what, figure, ours, *comparison))
     million = replace(ours, count=1_000_000, once=True)
     return [*rows, row("redrive of 1,000,000", "redrive", million, ours, baseline="30,000")]
 
 
 def distant() -> list[Row]:
-    ours, theirs = pair(Run(brokers.distant_redis, in_bulk, 40_000), 250)
+    ours, theirs = with_peer(Run(brokers.distant_redis, in_bulk, 40_000), 250)
     return [
-        row("consume", "consume", ours, theirs, BEST_PEER),
-        row("publish_many", "publish", ours, theirs, BEST_PEER),
+        row("consume", "consume", ours, theirs, DEFAULT_TARGET),
+        row("publish_many", "publish", ours, theirs, DEFAULT_TARGET),
         row("publish", "publish", Run(brokers.distant_redis, one_by_one, 400), theirs),
     ]
 

@@ -1,4 +1,4 @@
-"""The processes under test: `python -m chaos.programs PROGRAM OPTIONS_AS_JSON`."""
+"""The processes under test: `python -m chaos.clients PROGRAM OPTIONS_AS_JSON`."""
 
 import asyncio
 import json
@@ -13,12 +13,12 @@ from babelqueue import BabelQueue
 from babelqueue.core.context import current_call
 from babelqueue.exceptions import PublishError, TransportError
 from babelqueue.worker.isolation import SUSPECT_LAPSES
-from chaos.ledger import Confirmed, Ledger, Pen, Ran, Sent
+from chaos.ledger import Confirmed, Ledger, LedgerWriter, Ran, Sent
 from chaos.messages import FOREIGN, MAX_ATTEMPTS, URN, fails, foreign_body, is_intact, payload_of
 
 CALLS = [("many", 50), *[("one", 1), (FOREIGN, 1)] * 4]
 """What a producer does in turn: how it publishes, and how many messages."""
-PERMIT = "permit"
+PUBLISH_LIMIT_FILE = "publish-limit"
 """A file whose size says how many messages may be published by now."""
 
 
@@ -27,29 +27,29 @@ class PlannedError(Exception):
 
 
 def produce(transport, queue, name, directory, numbers):
-    """Publish `range(*numbers)`, each until it is accepted. A successor carries on from there."""
+    """Publish `range(*numbers)`, each until it is accepted. A restart resumes from the ledger."""
     app = BabelQueue(transport=transport, queue=queue)
-    pen, earlier = Pen(directory, name), Ledger(directory, name)
+    ledger, earlier = LedgerWriter(directory, name), Ledger(directory, name)
     earlier.catch_up()
     waiting = [number for number in range(*numbers) if number not in earlier.accepted]
     while waiting:
-        permit = Path(directory, PERMIT).stat().st_size
-        for way, size in CALLS:
-            if batch := [number for number in waiting[:size] if number < permit]:
-                waiting[: len(batch)] = _publish(app, pen, way, batch)
+        limit = Path(directory, PUBLISH_LIMIT_FILE).stat().st_size
+        for method, size in CALLS:
+            if batch := [number for number in waiting[:size] if number < limit]:
+                waiting[: len(batch)] = _publish(app, ledger, method, batch)
         time.sleep(0.02)
     while True:
-        time.sleep(60)  # so that any exit is a finding
+        time.sleep(60)  # It never exits, so any exit can be reported as a problem.
 
 
-def _publish(app, pen, way, numbers):
-    """Returns those that were not confirmed."""
-    send, unconfirmed = f"{way}-{uuid.uuid4().hex}", []
-    pen.write(Sent(time.time(), pen.process, send, numbers))
+def _publish(app, ledger, method, numbers):
+    """Returns the numbers that were not confirmed."""
+    send, unconfirmed = f"{method}-{uuid.uuid4().hex}", []
+    ledger.write(Sent(time.time(), ledger.process, send, numbers))
     try:
-        if way == FOREIGN:
+        if method == FOREIGN:
             app.transport.publish(app.queue, foreign_body(numbers[0], send))
-        elif way == "one":
+        elif method == "one":
             app.publish(URN, payload_of(numbers[0]), trace_id=send)
         else:
             app.publish_many(URN, map(payload_of, numbers), trace_id=send)
@@ -57,19 +57,19 @@ def _publish(app, pen, way, numbers):
         logging.warning("could not publish: %s", error)
         is_partial = isinstance(error, PublishError)
         unconfirmed = [numbers[at] for at in error.unconfirmed] if is_partial else numbers
-    pen.write(Confirmed(time.time(), send, [n for n in numbers if n not in unconfirmed]))
+    ledger.write(Confirmed(time.time(), send, [n for n in numbers if n not in unconfirmed]))
     return unconfirmed
 
 
 def work(transport, queue, name, directory, concurrency, handler_seconds, is_async):
-    pen = Pen(directory, name)
+    ledger = LedgerWriter(directory, name)
 
     def record(data, envelope):
         call, number, attempts = current_call.get(), data["n"], envelope["attempts"]
         send, body, failed = envelope["trace_id"], call.delivery.body, fails(number, attempts)
         isolated = call.delivery.lapses >= SUSPECT_LAPSES and len(call.session.held) == 1
         outcome = attempts, failed, is_intact(number, send, body), isolated
-        pen.write(Ran(time.time(), pen.process, send, number, *outcome))
+        ledger.write(Ran(time.time(), ledger.process, send, number, *outcome))
         data.clear()  # must not reach a retry or a dead letter
         if failed:
             raise PlannedError

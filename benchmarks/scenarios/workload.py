@@ -1,4 +1,4 @@
-"""The messages of one measurement, and its stopwatch."""
+"""The messages of one measurement, and its timing."""
 
 import itertools
 import json
@@ -13,7 +13,7 @@ from benchmarks.drivers.base import Data, Driver, Handler
 
 
 class Workload:
-    """`count` numbered orders of `size` bytes each, and a tally of those handled."""
+    """`count` numbered orders of `size` bytes each, and how often each was handled."""
 
     def __init__(self, driver: Driver, count: int, size: int) -> None:
         self.driver = driver
@@ -27,15 +27,15 @@ class Workload:
 
     def use_records(self) -> None:
         """Fill each order with lines, as applications write them, in place of one long text."""
-        chance, lines, size = random.Random(0), [], len(self.order["note"])
+        rng, lines, size = random.Random(0), [], len(self.order["note"])
         while size > 0:
             line = {
-                "sku": f"A-{chance.randrange(10**6)}",
-                "name": chance.choice(["Crème brûlée", "東京 tea", 'A 12" pan', "Widget"]),
-                "count": chance.randrange(1, 9),
-                "price": chance.randrange(10_000) / 100,
-                "coupon": chance.choice([None, "SPRING"]),
-                "tags": ["new", "gift"][: chance.randrange(3)],
+                "sku": f"A-{rng.randrange(10**6)}",
+                "name": rng.choice(["Crème brûlée", "東京 tea", 'A 12" pan', "Widget"]),
+                "count": rng.randrange(1, 9),
+                "price": rng.randrange(10_000) / 100,
+                "coupon": rng.choice([None, "SPRING"]),
+                "tags": ["new", "gift"][: rng.randrange(3)],
             }
             lines.append(line)
             size -= len(json.dumps(line, separators=(",", ":"), ensure_ascii=False).encode()) + 1
@@ -47,15 +47,24 @@ class Workload:
     def fill(self) -> None:
         self.driver.publish_many(self.payloads())
 
-    def tally(self, data: Data, meta: Any) -> None:
+    def time_bulk_publish(self) -> None:
+        """The payloads are built before the timing starts."""
+        payloads = list(self.payloads())
+        with self.timed("publish"):
+            self.driver.publish_many(payloads)
+
+    def record_arrival(self, data: Data, meta: Any) -> None:
         self.arrivals[data["n"]] += 1
 
-    async def atally(self, data: Data, meta: Any) -> None:
+    async def arecord_arrival(self, data: Data, meta: Any) -> None:
         self.arrivals[data["n"]] += 1
 
     def drain(self, handler: Handler | None = None, concurrency: int = 1) -> None:
-        handler = handler or (self.atally if self.driver.is_async else self.tally)
+        handler = handler or (self.arecord_arrival if self.driver.is_async else self.record_arrival)
         self.driver.consume(self.count, handler, concurrency)
+        self.expect_each_once()
+
+    def expect_each_once(self) -> None:
         self.expect_all(self.arrivals.count(1), "arrived exactly once")
 
     def expect_all(self, found: int, outcome: str) -> None:
@@ -91,7 +100,7 @@ class Workload:
                 self.start()
 
         def end(data: Data) -> None:
-            self.tally(data, None)
+            self.record_arrival(data, None)
             if next(ended) == self.count:
                 self.stop("consume")
 

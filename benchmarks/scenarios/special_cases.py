@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from benchmarks.drivers.base import URN, Data
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.workload import Workload
 
 ATTEMPTS = 3
 QUEUES = 10
@@ -16,7 +16,7 @@ def busy(work: Workload) -> None:
         until = time.thread_time() + 0.001
         while time.thread_time() < until:
             pass
-        work.tally(data, meta)
+        work.record_arrival(data, meta)
 
     work.fill()
     with work.timed("consume"):
@@ -27,7 +27,7 @@ def failing(work: Workload) -> None:
     """Each message uses all its attempts, and is dead-lettered."""
 
     def handler(data: Data, meta: Any) -> None:
-        work.tally(data, meta)
+        work.record_arrival(data, meta)
         raise ValueError("out of stock")
 
     work.fill()
@@ -39,7 +39,7 @@ def poison(work: Workload) -> None:
     bodies = (f"not JSON {data}" for data in work.payloads())
     work.driver.publish_raw(work.driver.queue, bodies)
     # The published SDK takes poison for an unknown URN, and by default would retry it.
-    _dead_letter_all(work, work.count, work.tally, on_unknown_urn="dead_letter")
+    _dead_letter_all(work, work.count, work.record_arrival, on_unknown_urn="dead_letter")
 
 
 def _dead_letter_all(work: Workload, deliveries: int, handler: Any, **options: Any) -> None:
@@ -71,7 +71,7 @@ def many_queues(work: Workload) -> None:
     queues = [f"{work.driver.queue}-{n}" for n in range(QUEUES)]
     for n, queue in enumerate(queues):
         app.publish_many(URN, payloads[n::QUEUES], queue=queue)
-    app.register(URN, work.tally)
+    app.register(URN, work.record_arrival)
     with work.timed("consume"):
         app.consume(queues, max_messages=work.count)
-    work.expect_all(work.arrivals.count(1), "arrived exactly once")
+    work.expect_each_once()

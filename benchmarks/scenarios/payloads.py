@@ -12,8 +12,8 @@ import pydantic
 from babelqueue import BabelQueue
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from benchmarks.drivers.base import URN
-from benchmarks.probes.overheads import record_overhead
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.overheads import record_overhead
+from benchmarks.scenarios.workload import Workload
 
 
 def order_type(base: Any, price_type: type = float) -> type:
@@ -48,8 +48,8 @@ FEATURES = {
 
 
 def overhead(work: Workload, feature: str, lines: int) -> None:
-    dressed = partial(_round_trip, work, lines, *FEATURES[feature])
-    record_overhead(work, partial(_round_trip, work, lines, dict, None), dressed)
+    with_feature = partial(_round_trip, work, lines, *FEATURES[feature])
+    record_overhead(work, partial(_round_trip, work, lines, dict, None), with_feature)
 
 
 def _round_trip(like: Workload, lines: int, kind: Any, schemas: Any) -> Workload:

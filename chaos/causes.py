@@ -19,13 +19,13 @@ class Cause(NamedTuple):
     may_repeat: int
 
 
-class Blame:
-    """Each method gives causes, the likeliest first."""
+class CauseFinder:
+    """Finds the faults that can explain an event. Methods return causes, the likeliest first."""
 
     def __init__(self, history):
         self._history = sorted(history, key=lambda fault: fault.start)
 
-    def anywhere(self, start, end):
+    def on_any_process(self, start, end):
         return [
             Cause(at, *victim)
             for at, fault in reversed(list(enumerate(self._history)))
@@ -33,40 +33,40 @@ class Blame:
             for victim in fault.victims.items()
         ]
 
-    def on(self, process, start, end):
-        causes = [cause for cause in self.anywhere(start, end) if cause.victim == process]
+    def on_process(self, process, start, end):
+        causes = [cause for cause in self.on_any_process(start, end) if cause.victim == process]
         return sorted(causes, key=lambda c: (self._history[c.fault].end < start, c.fault))
 
-    def after(self, run, before=math.inf):
-        """Those that struck a worker between a run and its settlement."""
+    def before_settlement(self, run, before=math.inf):
+        """The faults that struck a worker between a run and its settlement."""
         held_until = run.at + UNSETTLED_SECONDS
         for fault in self._history:
             if run.failed and fault.kind == "refuse" and fault.start <= held_until:
                 held_until = max(held_until, fault.end + UNSETTLED_SECONDS)
-        return self.on(run.process, run.at, min(held_until, before))
+        return self.on_process(run.process, run.at, min(held_until, before))
 
     def was_refusing(self, run):
         return any(f.kind == "refuse" and f.start <= run.at <= f.end for f in self._history)
 
-    def during(self, process, start, end):
-        """As `on`, without the time that it can take to notice a fault."""
-        causes = self.on(process, start, end)
+    def active_on_process(self, process, start, end):
+        """As `on_process`, without the time that it can take to notice a fault."""
+        causes = self.on_process(process, start, end)
         return [cause for cause in causes if start <= self._history[cause.fault].end]
 
 
-class Account:
-    """Duplicates of one kind."""
+class DuplicateCount:
+    """Counts duplicates of one kind against their causes, each up to its `may_repeat`."""
 
     def __init__(self):
-        self.charged = Counter()
+        self.by_cause = Counter()
         self.unexplained = []
 
-    def charge(self, number, causes):
+    def attribute(self, number, causes):
         for cause in causes:
-            if self.charged[cause] < cause.may_repeat:
-                self.charged[cause] += 1
+            if self.by_cause[cause] < cause.may_repeat:
+                self.by_cause[cause] += 1
                 return
         self.unexplained.append(number)
 
     def total(self):
-        return self.charged.total() + len(self.unexplained)
+        return self.by_cause.total() + len(self.unexplained)

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from benchmarks.drivers.base import URN, Data, Driver
-from benchmarks.probes.core import in_bulk
-from benchmarks.probes.workload import Workload
+from benchmarks.scenarios.common import in_bulk
+from benchmarks.scenarios.workload import Workload
 
 BACKLOG = 1_000_000
-BACKLOG_TURNS = 3
+BACKLOG_SAMPLES = 3
 PROCESSES = 4
 THREADS = 8
 IDLE_SECONDS = 3
@@ -23,24 +23,22 @@ _spawn = multiprocessing.get_context("spawn")
 
 
 def behind_backlog(work: Workload, **options: Any) -> None:
-    """The backlog is slow to build, so this takes its own turns, against an empty file."""
+    """Builds the backlog once, which is slow, then samples it and an empty file alternately."""
     full = work.driver
     full.app.publish_many(URN, (work.order for _ in range(BACKLOG)), **options)
     sides = {"behind": full, "empty": type(full)(f"{full.url}-empty", full.queue)}
     rates: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(BACKLOG_TURNS):
+    for _ in range(BACKLOG_SAMPLES):
         for name, driver in sides.items():
-            turn = Workload(driver, work.count, work.size)
-            in_bulk(turn)
-            rates[name].append(turn.figures["consume"])
+            sample = Workload(driver, work.count, work.size)
+            in_bulk(sample)
+            rates[name].append(sample.figures["consume"])
     work.figures |= {name: statistics.median(each) for name, each in rates.items()}
 
 
 def publish_only(work: Workload) -> None:
     """For localqueue, which would take 40 times as long to consume them."""
-    payloads = list(work.payloads())
-    with work.timed("publish"):
-        work.driver.publish_many(payloads)
+    work.time_bulk_publish()
     work.expect_all(work.driver.store.stats()["ready"], "were written")
 
 
@@ -84,10 +82,12 @@ def idle_worker(work: Workload) -> None:
 
 def _start(work: Workload, role: Callable[..., None], *arguments: Any) -> None:
     where = type(work.driver), work.driver.url, work.driver.queue
-    _spawn.Process(target=_play, args=[role, *where, *arguments], daemon=True).start()
+    _spawn.Process(target=_run_role, args=[role, *where, *arguments], daemon=True).start()
 
 
-def _play(role: Callable[..., None], kind: type[Driver], url: str, queue: str, *rest: Any) -> None:
+def _run_role(
+    role: Callable[..., None], kind: type[Driver], url: str, queue: str, *rest: Any
+) -> None:
     role(kind(url, queue), *rest)
 
 

@@ -30,7 +30,7 @@ class TracedWithSdk(TracedWithoutSdk):
 
 
 class InDjango(Ours):
-    """With an open SQLite connection to look after."""
+    """With an open SQLite connection, so that Django's connection upkeep is measured too."""
 
     def make_app(self) -> Any:
         import django
