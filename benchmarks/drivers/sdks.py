@@ -44,7 +44,7 @@ class Ours(Sdk):
         self.app.publish_many(URN, payloads)
 
     def consume(self, count: int, handler: Handler, concurrency: int = 1) -> None:
-        self.app.register(URN, handler)
+        self.app.register(URN, handler, replace=True)
         self.app.consume(max_messages=count, concurrency=concurrency)
 
     def publish_raw(self, queue: str, bodies: Iterable[str]) -> None:
