@@ -1,7 +1,7 @@
 import time
 
 from babelqueue import EnvelopeCodec
-from babelqueue.otel.metrics import MOST_SENT_URNS
+from babelqueue.otel.metrics import MAX_SENT_URNS
 from babelqueue.testing import drain
 
 URN = "messaging.babelqueue.urn"
@@ -57,7 +57,7 @@ def test_unknown_urns_share_one_label(sdk, app):
 
 def test_the_labels_of_sent_urns_are_bounded(sdk, app):
     sdk.instrument(app)
-    for n in range(MOST_SENT_URNS + 5):
+    for n in range(MAX_SENT_URNS + 5):
         app.publish(f"urn:{n}", {})
     sent = totals(sdk, "messaging.client.sent.messages")
-    assert (len(sent), sent["_OTHER"]) == (MOST_SENT_URNS + 1, 5)
+    assert (len(sent), sent["_OTHER"]) == (MAX_SENT_URNS + 1, 5)

@@ -53,7 +53,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     group: str | None = None
     """The consumer group that it reads in, on a broker that has them."""
     renew_every: float | None
-    """Seconds between renewals of held deliveries; None if leases never lapse."""
+    """Seconds between renewals of held deliveries; None if leases never expire."""
     max_message_bytes: int = MAX_MESSAGE_BYTES
     max_delay: float = math.inf
     retry_delays: tuple[float, ...] = ()

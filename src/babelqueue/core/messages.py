@@ -79,7 +79,7 @@ class Delivery(Struct, eq=False, gc=False):
     """The schema version, if the broker states it outside the body."""
     expires_at: float | None = None
     crashes: int = 0
-    """Set by the worker: how often one died while this message ran alone."""
+    """Set by the worker: how many workers died while this message ran alone."""
 
     def __repr__(self) -> str:
         return f"<Delivery of {len(self.body)} bytes>"

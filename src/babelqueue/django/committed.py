@@ -103,7 +103,7 @@ class _Sending:
     def _leave(self, batch: Batch, error: Exception) -> None:
         self._unsent.setdefault(error, []).extend(batch)
         self._failing |= {message.queue: error for message in batch.values()}
-        # Its positions count through the whole batch, of which this may be a part.
+        # The error's positions refer to the whole send, and this may be only a part of it.
         reported = PublishError(str(error)) if isinstance(error, PublishError) else error
         self._outcomes.append((list(batch.values()), NO_DUPLICATES, reported))
 

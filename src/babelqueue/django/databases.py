@@ -14,7 +14,7 @@ from babelqueue.core.routes import ReceiveRoute
 from babelqueue.core.steps import Steps
 
 
-class SoundConnections(Middleware):
+class ConnectionCleanup(Middleware):
     """Treats each message as Django treats a request."""
 
     depth = 2
@@ -25,8 +25,8 @@ class SoundConnections(Middleware):
         return (_as_asgi_request if call.route.is_async else _as_wsgi_request)(proceed(data))
 
 
-def with_sound_connections(hook: Hook) -> Hook:
-    """For a hook, whose thread has connections of its own."""
+def with_connection_cleanup(hook: Hook) -> Hook:
+    """Wrap a hook, whose thread has database connections of its own."""
 
     def wrapper(event: Event) -> None:
         drop_dead_connections()
@@ -39,7 +39,7 @@ def with_sound_connections(hook: Hook) -> Hook:
 
 
 def drop_dead_connections() -> None:
-    """Expired ones too. Django would find a dead one by failing a query, and so a message."""
+    """Close dead and expired connections, which Django finds only when a query fails."""
     for connection in _idle_connections():
         connection.close_if_unusable_or_obsolete()
         if connection.connection is not None and not connection.is_usable():

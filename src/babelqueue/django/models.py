@@ -9,7 +9,7 @@ class PendingMessage(models.Model):
     body = models.TextField()
     options = models.TextField()
     key_digest = models.CharField(max_length=64, null=True)
-    """Of the queue and the key, which finds the rows that must stay in order."""
+    """A hash of the queue and the key, to find the rows that must stay in order."""
     attempts = models.IntegerField(default=0)
     last_error = models.TextField(default="", blank=True)
     holder = models.TextField(default="", blank=True)

@@ -34,7 +34,7 @@ def postpone_until_commit(publisher: Publisher, messages: Sequence[Outgoing]) ->
         uncommitted[0].on_commit(send)
         return True
     for connection in uncommitted:
-        # Now, because after the first commit an error would leave the work half done.
+        # Checked now, because an error after the first commit would leave the work half done.
         _store_for(connection).require_table()
     for connection in uncommitted:
         send.awaited[connection] = len(connection.run_on_commit)
@@ -57,7 +57,7 @@ class _Send:
         self._store: PendingStore | None = None
         self._saved: list[Saved] = []
         self._following: _Send | None = None
-        """The callback that is sure to run next, and so can send for both."""
+        """A callback that is sure to run after this one, and sends the rows of both together."""
 
     def save_in(self, connection: BaseDatabaseWrapper) -> None:
         self._store = _store_for(connection)
@@ -67,7 +67,7 @@ class _Send:
             self._store.require_table()
 
     def follow(self, connection: Any) -> None:
-        """Send for the latest callback too, if no rollback can spare it but drop this one."""
+        """Send the previous callback's rows too, unless a rollback could drop only this one."""
         for savepoints, latest, _ in connection.run_on_commit[-1:]:
             is_ours = isinstance(latest, _Send) and latest._publisher is self._publisher
             # It has no rows if it waits for another database too, or a test has run it already.
@@ -107,7 +107,7 @@ class _Send:
 
 
 def _store_for(connection: BaseDatabaseWrapper) -> PendingStore:
-    """If routers keep the table out of this database, the one in which they put it."""
+    """The store in this database, or in the one to which the routers send its table."""
     store = PendingStore(connection.alias)
     return store if store.belongs_here() else PendingStore()
 

@@ -19,7 +19,7 @@ COMMITTER = "commit"
 
 
 class PendingStore(DjangoOutboxStore):
-    """A row is born leased to its own commit, which keeps relays away from it."""
+    """A new row is leased to the process that commits it, so that no relay takes it."""
 
     app = "babelqueue.django"
     table = "babelqueue_pending"
@@ -52,7 +52,7 @@ class PendingStore(DjangoOutboxStore):
         return [str(row.pk) for row in rows]
 
     def reserve(self, holder: str, limit: int) -> list[OutboxRecord]:
-        """Those due for longest, but none ahead of an older row with the same key."""
+        """Lease the rows due for longest, but none ahead of an older row with its key."""
         now = time.time()
         with self._table() as rows:
             due = rows.filter(due_at__lte=now)

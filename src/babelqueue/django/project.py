@@ -19,7 +19,7 @@ from babelqueue.core.messages import Outgoing
 from babelqueue.core.middleware import Middleware
 from babelqueue.core.routes import HandlerOptions
 from babelqueue.core.signatures import Handler, is_async
-from babelqueue.django.databases import SoundConnections, with_sound_connections
+from babelqueue.django.databases import ConnectionCleanup, with_connection_cleanup
 from babelqueue.django.on_commit import open_transactions, postpone_until_commit
 from babelqueue.django.relaying import relaying
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
@@ -40,7 +40,7 @@ class DjangoQueue(BabelQueue):
         self.registrations: dict[str, tuple[Handler, HandlerOptions]] = {}
         super().__init__(**options)
         self.middlewares.add(_SendOnCommit(self))
-        self.middlewares.add(SoundConnections())
+        self.middlewares.add(ConnectionCleanup())
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
         if blocks := await _callers_atomic_blocks():
@@ -67,7 +67,7 @@ class DjangoQueue(BabelQueue):
         def decorate(hook: K) -> K:
             # A `published` hook runs in the publisher's own request, and a bad one is refused.
             as_it_is = event == "published" or not callable(hook) or is_async(hook)
-            add(hook if as_it_is else with_sound_connections(hook))
+            add(hook if as_it_is else with_connection_cleanup(hook))
             return hook
 
         add: Callable[[Hook], object] = super().on(event)
@@ -90,7 +90,7 @@ def _atomic_blocks() -> list[object]:
 
 
 async def _callers_atomic_blocks() -> list[object]:
-    """Under `async_to_sync`, some may be open in the thread that waits for this coroutine."""
+    """Under `async_to_sync`, the thread that waits for this coroutine may be in `atomic()`."""
     if getattr(AsyncToSync.executors, "current", None) is None:
         return []  # Asking would queue behind other code, or wait for this very thread.
     try:

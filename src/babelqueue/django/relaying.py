@@ -28,7 +28,7 @@ RETRY_INTERVAL = 0.2
 MISSING_TABLE_INTERVAL = 10.0
 CATCH_UP_TIMEOUT = LEASE + 1
 STOP_TIMEOUT = 1.0
-"""A send that takes longer is left behind. Its rows are free again when their lease lapses."""
+"""A send that takes longer is abandoned. Its rows are free again when their lease expires."""
 
 _CATCH_UP_INTERVAL = 0.05
 
@@ -98,7 +98,7 @@ class _RelayThread(threading.Thread):
             connections.close_all()
 
     def _turn(self, store: DjangoOutboxStore) -> float:
-        """Relay one batch, and return the seconds to rest."""
+        """Relay one batch, and return the seconds to wait."""
         try:
             done = self._relays[store].run_once()
             self._errors.pop(store, None)
@@ -115,7 +115,7 @@ class _RelayThread(threading.Thread):
                 return RETRY_INTERVAL
         except MissingTableError as error:
             self._not_before[store] = time.monotonic() + MISSING_TABLE_INTERVAL
-            # Other databases need the table only if their transactions publish, which says so.
+            # Other databases need the table only to publish, and a publish reports its absence.
             if store.alias == DEFAULT_DB_ALIAS:
                 self._report(store, error)
         except Exception as error:

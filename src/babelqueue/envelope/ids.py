@@ -4,7 +4,7 @@ import os
 
 _BATCH = 256
 _WIDTH = 37
-"""With the space that ends each."""
+"""The length of one UUID and the space after it."""
 _TO_VARIANT = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 _spare: list[str] = []
 

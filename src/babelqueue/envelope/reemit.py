@@ -6,7 +6,7 @@ from babelqueue.envelope.reading import identity
 
 
 def reemit(body: bytes, attempts: int, *, dead_letter: str | None = None) -> bytes:
-    """`body`, which is not poison, with this count. `dead_letter` is JSON to append as that member.
+    """A valid `body` with new `attempts`. `dead_letter` is JSON to append as that member.
 
     An earlier `dead_letter` is kept when there is no new one.
     """

@@ -30,7 +30,7 @@ def well_formed(text: str) -> str:
 
 
 def bounded(text: str, limit: int) -> str:
-    """Both ends of `text`: an error's cause is at its start, and a traceback's at its end."""
+    """Cut out the middle: an error's cause is at its start, and a traceback's at its end."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
     return well_formed(text)

@@ -26,7 +26,7 @@ _HARMLESS = frozenset({bool, NoneType, date, datetime, UUID})
 _SURROGATE = "has a lone surrogate, which UTF-8 cannot hold"
 
 
-class NoRoomError(Exception):
+class PayloadTooLargeError(Exception):
     """The payload is too large, even by a low estimate."""
 
 
@@ -38,14 +38,14 @@ class _BadValueError(Exception):
     def __init__(self, problem: str, *path: object) -> None:
         self.problem = problem
         self.path = list(path)
-        """From the value outwards."""
+        """The names that lead to the value, innermost first."""
 
 
 UNWRITABLE = (TypeError, ValueError, OverflowError, RecursionError, _BadValueError)
 
 
 def first_fault(envelope: dict[str, Any], room: int) -> str | None:
-    """For an envelope that `inspect` or the encoder has refused: where, and why."""
+    """Where and why `inspect` or the encoder refused this envelope."""
     try:
         inspect(envelope, room, closely=True)
     except RecursionError:
@@ -53,7 +53,7 @@ def first_fault(envelope: dict[str, Any], room: int) -> str | None:
     except _BadValueError as bad:
         pointer = "".join(pointer_to("", name) for name in reversed(bad.path))
         return f"{bounded(pointer, 200)} {bad.problem}"
-    except NoRoomError:
+    except PayloadTooLargeError:
         pass
     return None
 
@@ -68,7 +68,7 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
         raise RecursionError
     room -= 2 * len(container)
     if room < 0:
-        raise NoRoomError
+        raise PayloadTooLargeError
     if is_object := isinstance(container, dict):
         try:
             room -= len("".join(container))
@@ -99,7 +99,7 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
         bad.path.append(next(name for name, each in members if each is value))
         raise
     if room < 0:
-        raise NoRoomError
+        raise PayloadTooLargeError
     return room
 
 
@@ -217,6 +217,6 @@ def _one_level_plainer(value: object) -> Any:
 
 
 def exact_number(digits: str) -> float | Raw:
-    """What is written as `digits` again. A float if that will do, since a `Raw` costs more."""
+    """A value that encodes as exactly `digits`: a float if possible, since `Raw` is slower."""
     number = float(digits)
     return number if msgspec.json.encode(number) == digits.encode() else Raw(digits)

@@ -48,9 +48,9 @@ def make(
 
 
 def serialise(envelope: dict[str, Any], room: int = sys.maxsize, only_data: bool = False) -> bytes:
-    """What is plainly over `room` bytes is refused before it can fill the memory.
+    """Encode an envelope, refusing one well over `room` bytes before it can fill the memory.
 
-    `only_data` says that `make` wrote every other member, so those need no look. Typed values are
+    `only_data` says that `make` wrote every other member, so those need no check. Typed values are
     replaced in `envelope`, since a model may hold an iterator and can be dumped only once.
     """
     try:
@@ -63,7 +63,7 @@ def serialise(envelope: dict[str, Any], room: int = sys.maxsize, only_data: bool
             envelope.update(values.to_builtins(envelope))
             values.inspect(envelope, room)
         return _encode(envelope)
-    except values.NoRoomError:
+    except values.PayloadTooLargeError:
         raise too_large(f"the message is larger than the limit of {room:,} bytes") from None
     except values.UNWRITABLE as error:
         # Only the kind, because a UnicodeEncodeError holds the text.

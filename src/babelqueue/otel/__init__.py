@@ -3,8 +3,8 @@
 from babelqueue.exceptions import missing_extra
 
 try:
-    from babelqueue.otel.by_hand import publish, wrap_handler
     from babelqueue.otel.instrumentation import instrument
+    from babelqueue.otel.manual import publish, wrap_handler
     from babelqueue.otel.propagation import trace_id_of, uuid_of
 except ModuleNotFoundError as error:
     raise missing_extra(__name__, "opentelemetry-api", "otel") from error

@@ -42,7 +42,7 @@ def instrument(
 
 
 def measure_app(app: BabelQueue, meter_provider: MeterProvider | None) -> None:
-    """Send the metrics there, whether or not the app's own code has instrumented it."""
+    """Send the app's metrics to this provider, even if its own code has instrumented it."""
     meter = get_meter("babelqueue", __version__, meter_provider)
     app.middlewares.add(Metrics(meter, app.transport.traits.system, app.routes))
 

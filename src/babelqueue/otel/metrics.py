@@ -14,7 +14,7 @@ from babelqueue.exceptions import PublishError
 from babelqueue.otel import attributes
 
 OTHER = "_OTHER"
-MOST_SENT_URNS = 100
+MAX_SENT_URNS = 100
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 
 
@@ -58,7 +58,7 @@ class Metrics(Middleware):
             if position in duplicates:
                 continue
             urn = message.summary.urn
-            if len(self._sent_urns) < MOST_SENT_URNS:
+            if len(self._sent_urns) < MAX_SENT_URNS:
                 self._sent_urns.add(urn)
             self._sent.add(1, self._labels("send", message.queue, urn, failure))
 

@@ -40,7 +40,7 @@ def uuid_of(trace_id_int: int) -> str:
 
 
 def consumer_parent(headers: Mapping[str, str], trace_id: str | None) -> Context:
-    """Never the span that happens to be around the worker."""
+    """The parent that the message names, never a span that is open around the worker."""
     context = _W3C.extract(headers, Context())
     if _has_span(context) or not has_text(trace_id):
         return context
@@ -49,7 +49,7 @@ def consumer_parent(headers: Mapping[str, str], trace_id: str | None) -> Context
 
 
 def producer_parent(trace_id: str | None) -> Context | None:
-    """None for the current span, or for a new trace."""
+    """The parent of a publish's span. None means the current span, or else a new trace."""
     if not has_text(trace_id) or _has_span(None):
         return None
     call = current_call.get()

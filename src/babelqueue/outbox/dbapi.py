@@ -33,11 +33,11 @@ class DbApiStore(LeasingStore):
 
     _connection_type: str
     _marker_attribute: str
-    """Something that this driver's connections have, and the other's do not."""
+    """An attribute that tells this driver's connections from the other driver's."""
     _id_type: str
     _placeholder: str
     _among_due: str
-    """The test for an id among those that the query in its braces selects."""
+    """An SQL condition that a row's id is among those selected by the query put in `{}`."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class DbApiStore(LeasingStore):
         )
 
     def save(self, encoded: str, queue: str) -> str:
-        """The driver's errors pass unchanged, since the caller's transaction must answer them."""
+        """The driver's errors pass unchanged, since the caller must roll its transaction back."""
         if self._connect:
             raise ConfigurationError(
                 "a store with connect= is for a relay; to save, make one on your own connection"
@@ -77,7 +77,7 @@ class DbApiStore(LeasingStore):
         return str(self._execute(insert, (encoded, stored_queue(queue)))[0][0])
 
     def fetch_unpublished(self, limit: int) -> list[OutboxRecord]:
-        """A look at the oldest rows, which leases nothing."""
+        """Read the oldest rows without leasing them."""
         query = f"SELECT {_RECORD} FROM {self._table} ORDER BY id LIMIT {self._placeholder}"
         return records_of(self._run(query, limit))
 
@@ -139,7 +139,7 @@ class DbApiStore(LeasingStore):
         return connection
 
     def _run(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
-        """In the caller's transaction if one is open, and otherwise in one of our own."""
+        """Run in the caller's transaction if one is open, and otherwise in a new one."""
         is_ours = False
         try:
             if self._connect and self._connection is None:
@@ -204,5 +204,5 @@ class PostgresOutboxStore(DbApiStore):
 
 
 def _among(ids: Sequence[str]) -> str:
-    """Whole numbers are safe to spell out, and no limit on parameters applies to them."""
+    """Ids are written into the SQL: integers are safe there, and parameters are limited."""
     return f"id IN ({', '.join(map(str, row_numbers(ids)))})"

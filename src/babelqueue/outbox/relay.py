@@ -23,7 +23,7 @@ LARGEST_BATCH = 1_000
 REFUSED_DELAY = 300.0
 """Seconds until a row that the transport refused is offered again, in case a setting changed."""
 OUTAGE_PASSES = 3
-"""`drain` takes this many unconfirmed batches in a row for an outage."""
+"""After this many unconfirmed batches in a row, `drain` assumes an outage and stops."""
 STORE_RETRY_DELAY = 1.0
 SHUTDOWN_TIMEOUT = 30.0
 STOP_CHECK_INTERVAL = 0.1
@@ -45,7 +45,7 @@ class App(Protocol):
     publisher: Publisher
 
 
-class Pass(Struct):
+class BatchResult(Struct):
     """What became of one batch."""
 
     published: int
@@ -104,7 +104,7 @@ class OutboxRelay:
         self._sleeper = sleeper
         self._is_stopping = False
         self._confirmed: list[str] = []
-        """Kept until the store has been told, so that its failure does not repeat a send."""
+        """Rows that were sent, kept until the store records it so that none is sent twice."""
 
     def flush(self) -> OutboxRelayResult:
         """Publish one batch."""
@@ -146,11 +146,11 @@ class OutboxRelay:
             self._is_stopping = False
 
     def stop(self) -> None:
-        """Make `run` return after the batch in hand. Safe from any thread."""
+        """Make `run` return after the current batch. Safe from any thread."""
         self._is_stopping = True
 
     def _turn(self, interval: float) -> float:
-        """One pass of `run`, and the seconds to rest after it."""
+        """Publish one batch for `run`, and return the seconds to wait before the next."""
         try:
             done = self.run_once()
         except ConfigurationError:
@@ -174,7 +174,7 @@ class OutboxRelay:
         while not self._is_stopping and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, STOP_CHECK_INTERVAL))
 
-    def run_once(self) -> Pass:
+    def run_once(self) -> BatchResult:
         """Publish one batch, and wait for nothing afterwards."""
         with self._lock:
             self._mark_confirmed()
@@ -190,7 +190,7 @@ class OutboxRelay:
             is_backlog = self._can_grow and has_more and not unsent
             self._batch_size = _grown_size(records) if is_backlog else self._first_size
         self._sender.announce()
-        return Pass(len(records) - len(failed), unsent, has_more)
+        return BatchResult(len(records) - len(failed), unsent, has_more)
 
     def _mark_confirmed(self) -> None:
         if self._confirmed:

@@ -70,7 +70,7 @@ def _restored(queue: str, body: bytes, written: str) -> Outgoing:
 
 
 def _with_meta(body: bytes, changes: Mapping[str, str]) -> bytes:
-    """Every other member keeps its bytes."""
+    """Change these members of `meta`. Every other member keeps its bytes."""
     try:
         members = split(body.decode())
         for member in members:

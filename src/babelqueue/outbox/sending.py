@@ -16,9 +16,9 @@ from babelqueue.transports.base import Transport
 
 log = logging.getLogger("babelqueue.outbox")
 
-_MOST_FAILING_QUEUES = 3
+_MAX_FAILING_QUEUES = 3
 _GOLDEN_RATIO = 0.618034
-"""Its multiples spread evenly, so that a long run of bad rows is soon stepped over."""
+"""Spreads the starting points of retries evenly, so that one soon misses a run of bad rows."""
 
 
 class Unsent(Struct):
@@ -62,7 +62,7 @@ class Sender:
             self._send_singly(copies)
         elif copies:
             self._send_together(copies)
-        return unsent + self._sort_out(copies)
+        return unsent + self._record_outcomes(copies)
 
     def announce(self) -> None:
         """Fire the hooks for what was sent. Not part of `send`, which may be on another thread."""
@@ -75,7 +75,7 @@ class Sender:
         messages = messages_of(record, self._publisher)
         for message in messages:
             self._transport.check(message)
-        if not record.options:  # Otherwise its app checked it, when it was published.
+        if not record.options:  # A row with options was checked when it was published.
             refuse_cleartext(messages[0].body)
         served = self._served.get(record.id, ())
         return [_Copy(record, message) for message in messages if message.queue not in served]
@@ -90,14 +90,14 @@ class Sender:
                 copy.error = reason
             attempts = max(copy.record.attempts for copy in failed)
             if attempts and len(failed) > 1:
-                self._send_singly(_rotated(failed, attempts))  # One may be spoiling the batch.
+                self._send_singly(_rotated(failed, attempts))  # One may be failing them all.
 
     def _send_singly(self, copies: list[_Copy]) -> None:
-        """A failure ends its queue's turn, so an outage costs few calls."""
+        """After a failure the rest of that queue is skipped, so an outage costs few calls."""
         failing: dict[str, str] = {}
         for copy in copies:
             queue = copy.message.queue
-            if queue in failing or (copy.error and len(failing) >= _MOST_FAILING_QUEUES):
+            if queue in failing or (copy.error and len(failing) >= _MAX_FAILING_QUEUES):
                 copy.error = copy.error or failing[queue]
                 continue
             copy.error = None
@@ -109,7 +109,7 @@ class Sender:
             except Exception as error:
                 copy.error = failing[queue] = describe(error)
 
-    def _sort_out(self, copies: list[_Copy]) -> list[Unsent]:
+    def _record_outcomes(self, copies: list[_Copy]) -> list[Unsent]:
         failed = {copy.record.id: (copy.record, copy.error) for copy in copies if copy.error}
         for copy in copies:
             if not copy.error:
@@ -125,7 +125,7 @@ class Sender:
 
 
 def _rotated(copies: list[_Copy], attempts: int) -> list[_Copy]:
-    """Each attempt starts elsewhere, but rows that share a key stay in order."""
+    """Start each attempt at a different row, keeping rows that share a key in order."""
     runs: dict[object, list[_Copy]] = {}
     for position, copy in enumerate(copies):
         runs.setdefault(copy.message.key or position, []).append(copy)

@@ -1,4 +1,4 @@
-"""How a relay holds rows while it sends them: under a lease, or with only the four methods."""
+"""How a relay reads a store: under leases from a `LeasingStore`, or else without them."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -43,7 +43,7 @@ def while_renewing(
 
 
 class PlainSource:
-    """A store with four methods. Rows that failed come again, so it asks for more to get past."""
+    """A store without leases. It returns failed rows again, so more are fetched to pass them."""
 
     def __init__(self, store: OutboxStore) -> None:
         self._store = store

@@ -104,7 +104,7 @@ def records_of(rows: Iterable[tuple[Any, ...]]) -> list[OutboxRecord]:
 
 
 def stored_queue(queue: str) -> str:
-    """A table holds no name for a row that is to go to the queue of the relay's app."""
+    """The queue to store: none for a row that goes to the default queue of the relay's app."""
     return "" if queue is UNNAMED_QUEUE else queue
 
 
@@ -123,6 +123,6 @@ def open_transaction_error() -> ConfigurationError:
 
 
 def database_error(table: str, error: Exception) -> TransportError:
-    # Later lines may quote a row.
+    # An error's later lines may quote a row.
     reason = str(error).partition("\n")[0]
     return TransportError(f"cannot use the outbox table {table!r}: {reason}")

@@ -31,7 +31,7 @@ class PublishOptions(TypedDict, total=False):
 
 
 DEFAULT_TIMEOUT = 30.0
-"""Not for ever: a handler that publishes to its own full queue would wait for itself."""
+"""Seconds to wait for room. Finite, since a handler may publish to its own full queue."""
 
 _KNOWN = PublishOptions.__optional_keys__
 _ENQUEUE_OPTIONS = ("priority", "ttl", "dedupe_key", "id", "on_conflict", "timeout")

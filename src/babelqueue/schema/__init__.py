@@ -69,7 +69,7 @@ class Schemas(Middleware):
             compiled(written(schema))
 
     def compile(self, urn: str) -> None:
-        """So that a bad schema fails at start-up, and not for each message."""
+        """Compile the schemas now, so that a bad one fails at start-up and not per message."""
         _compile(self.provider, urn)
 
     def publishing(self, draft: Draft, encode: Encode) -> list[Outgoing]:
@@ -78,7 +78,7 @@ class Schemas(Middleware):
         return messages
 
     def check_outgoing(self, urn: str, body: bytes) -> None:
-        """On the bytes, so that it sees a datetime or a model as a consumer will."""
+        """Checks the encoded bytes, so as to see a datetime or a model as a consumer will."""
         if self.provider.schema_for(urn) is not None:
             self._check_outgoing(urn, msgspec.json.decode(body).get("data") or {})
 

@@ -121,7 +121,7 @@ class _Checker:
         return f"{path_of(steps) or '<root>'}: {code}"
 
     def _shown(self, step: str | int) -> str | int:
-        """A name that the schema does not hold is the payload's own: an address as a key, say."""
+        """Hide a name that is not in the schema, since a key can be personal data too."""
         return step if isinstance(step, int) or repr(step) in self._declared else "*"
 
 
@@ -139,7 +139,7 @@ def _faulty_schema(error: "ValidationError") -> ConfigurationError:
 
 
 def _depth(data: dict[str, Any]) -> int:
-    """Its levels of objects and arrays, counted to one past the limit."""
+    """How deeply objects and arrays nest in a value, counted to one past the limit."""
     level: list[Any] = [data]
     depth = 0
     while level and depth <= MAX_DEPTH:

@@ -34,6 +34,6 @@ def refuse_cleartext(body: bytes) -> None:
             if (guard := reference()) and guard.require_encrypted(identity(members), data):
                 return
         except InvalidPayloadError as error:
-            refusal = error  # Another may have the key.
+            refusal = error  # Another guard may have the key.
     if refusal:
         raise refusal

@@ -25,7 +25,7 @@ def _plain(value: object) -> object:
 
 
 written = msgspec.json.Encoder(enc_hook=_plain).encode
-"""What caches know a schema by, since a provider may make a new mapping each time."""
+"""Gives a schema's cache key, since a provider may make a new mapping each time."""
 
 
 @runtime_checkable

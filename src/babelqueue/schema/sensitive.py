@@ -14,7 +14,7 @@ from babelqueue.schema.providers import Schema, written
 Field = tuple[str | None, ...]
 """The names that lead to a field. None stands for every item of an array."""
 Marks = Mapping[str | None, "Marks | None"]
-"""The same, as a tree whose leaves are the fields to encrypt."""
+"""A tree of field names, whose leaves are the fields to encrypt."""
 
 SENSITIVE = "x-gdpr-sensitive"
 

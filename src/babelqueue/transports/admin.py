@@ -29,7 +29,7 @@ class Counts(Struct, frozen=True):
 
 
 class Resource(Struct, frozen=True):
-    """Something that `setup` makes sure of."""
+    """Something on the broker that `setup` creates if it is missing."""
 
     kind: str
     """Such as "topic" or "redrive policy"."""

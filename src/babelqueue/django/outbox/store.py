@@ -63,7 +63,7 @@ class DjangoOutboxStore(LeasingStore):
             return str(self._all_rows().create(body=encoded, queue=stored_queue(queue)).pk)
 
     def fetch_unpublished(self, limit: int) -> list[OutboxRecord]:
-        """A look at the oldest rows, which leases nothing."""
+        """Read the oldest rows without leasing them."""
         with self._table() as rows:
             return records_of(rows.order_by("id").values_list(*self._columns)[:limit])
 
@@ -155,7 +155,7 @@ def _own_transaction(alias: str) -> Iterator[None]:
 
 
 def _is_missing_table(error: db.DatabaseError) -> bool:
-    """By the codes of psycopg 3 and 2, then the texts of SQLite, MySQL and Oracle."""
+    """Goes by psycopg's error codes, and by the error texts of SQLite, MySQL and Oracle."""
     codes = [getattr(error.__cause__, name, None) for name in ("sqlstate", "pgcode")]
     return "42P01" in codes or str(error).startswith(("no such table", "(1146,", "ORA-00942"))
 

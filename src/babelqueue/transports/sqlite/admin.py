@@ -7,8 +7,8 @@ from babelqueue.backends.sqlite.database import Database
 from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, EXPIRED, FINISHED, LEASED, READY
 from babelqueue.core.validation import check_queue_name
 from babelqueue.transports.admin import Admin, Counts, Scan
-from babelqueue.transports.sqlite.clock import PAST_ITS_TTL
 from babelqueue.transports.sqlite.scan import SqliteScan, purge
+from babelqueue.transports.sqlite.timers import PAST_ITS_TTL
 
 STATE_NAME = f"""
     CASE WHEN state = {LEASED} THEN 'in_flight'

@@ -15,8 +15,10 @@ from babelqueue.core.batching import take_batch
 from babelqueue.core.messages import Action, Delivery, Duplicates, Failure, Outgoing, Settlement
 from babelqueue.exceptions import BabelQueueError, BusyError, LeaseLostError, TransportError
 from babelqueue.transports.consumer import Consumer
-from babelqueue.transports.sqlite import clock, settling
+from babelqueue.transports.sqlite import settling, timers
+from babelqueue.transports.sqlite.fairness import DueShare
 from babelqueue.transports.sqlite.heartbeat import Heartbeat
+from babelqueue.transports.sqlite.idle import IdleConsumers
 from babelqueue.transports.sqlite.inserting import decode_headers, insert
 from babelqueue.transports.sqlite.settling import LISTED, seqs_of, stale_among
 
@@ -43,13 +45,22 @@ class SqliteConsumer(Consumer):
 
     has_lasting_receipts = True
 
-    def __init__(self, database: Database, queue: str, lease: float, keep_finished: float) -> None:
+    def __init__(
+        self,
+        database: Database,
+        idle: IdleConsumers,
+        queue: str,
+        lease: float,
+        keep_finished: float,
+    ) -> None:
         self._database = database
+        self._idle = idle
         self._queue = queue
         self._lease = lease
         self._keep_finished = keep_finished
         self._heartbeat = Heartbeat(queue, lease)
         self._linger_until = 0.0
+        self._due_share = DueShare()
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         database, deadline = self._database, time.monotonic() + wait
@@ -64,7 +75,7 @@ class SqliteConsumer(Consumer):
                 reserved = database.write(partial(self._claim, limit))
                 if reserved is None:
                     continue
-                # Among busy writers, a commit for each trickle would take the producers' turns.
+                # While writers compete, a commit for every few messages would hold up publishing.
                 now = time.monotonic()
                 if len(reserved) < limit and now - database.contended_at < _CONTENTION_LASTS:
                     self._linger_until = now + POLL
@@ -73,11 +84,11 @@ class SqliteConsumer(Consumer):
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 return []
-            database.wait_for_write(writes, min(remaining, due_in))
+            self._idle.wait(self._queue, self._heartbeat, writes, min(remaining, due_in))
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
         def extend(connection: Connection) -> list[Delivery]:
-            self._heartbeat.announce(connection)
+            self._heartbeat.write(connection)
             lost = stale_among(connection, held)
             kept = seqs_of(delivery for delivery in held if delivery not in lost)
             until = time.time() + self._lease
@@ -89,6 +100,7 @@ class SqliteConsumer(Consumer):
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
         # A transaction for each action: on a full disk, acks must still be able to free space.
         groups = [[each for each in batch if each.action is action] for action in Action]
+        self._due_share.note_settlements(batch)
         failures = []
         for alike in filter(None, groups):
             try:
@@ -114,9 +126,9 @@ class SqliteConsumer(Consumer):
         return self._database.write(commit)
 
     def close(self) -> None:
-        if self._heartbeat.is_announced:
+        if self._heartbeat.is_written:
             with contextlib.suppress(BabelQueueError):
-                self._database.run(self._heartbeat.leave, writes=True, patience=0.5)
+                self._database.run(self._heartbeat.remove, writes=True, patience=0.5)
 
     def write_receipt(self, delivery: Delivery) -> str:
         return _RECEIPT.pack(*delivery.receipt).hex()
@@ -140,15 +152,17 @@ class SqliteConsumer(Consumer):
         return min((due for due in times if due is not None), default=math.inf)
 
     def _claim(self, limit: int, connection: Connection) -> list[Delivery] | None:
-        """None if there is more to expire first."""
+        """Lease up to `limit` messages. None if there are more to expire first."""
         now, lease = time.time(), self._heartbeat.next_lease()
         if self._heartbeat.due_in() <= 0:
-            self._heartbeat.announce(connection)
-        clock.make_ready(connection, self._queue, now)
-        if expired := clock.expire(connection, self._queue, now):
-            if expired == clock.STEP:
+            self._heartbeat.write(connection)
+        max_due = self._due_share.allowance(connection, self._queue, limit)
+        timers.make_ready(connection, self._queue, now, max_due)
+        if expired := timers.expire(connection, self._queue, now):
+            if expired == timers.STEP:
                 return None
-            clock.make_ready(connection, self._queue, now)
+            max_due = self._due_share.allowance(connection, self._queue, limit)
+            timers.make_ready(connection, self._queue, now, max_due)
         with contextlib.closing(connection.execute(_NEXT_READY, (self._queue, limit))) as rows:
             reserved = [
                 Delivery(body, (seq, lease), decode_headers(headers), key, lapses, expires_at=until)
@@ -158,6 +172,7 @@ class SqliteConsumer(Consumer):
             f"UPDATE messages SET state = {LEASED}, rank = ?, lease = ? WHERE {LISTED}",
             (now + self._lease, lease, seqs_of(reserved)),
         )
+        self._due_share.note_claim(len(reserved))
         return reserved
 
 

@@ -1,4 +1,4 @@
-"""A consumer's row in `workers`, which tells operators who holds what, and who has gone quiet."""
+"""A consumer's row in `workers`, which tells operators who holds what, and who has stopped."""
 
 import itertools
 import os
@@ -8,7 +8,7 @@ from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.schema import HOLDER_SHIFT, LEASED
 
-HEARTBEAT = 10.0
+MAX_INTERVAL = 10.0
 
 _SEEN_IN_THE_FUTURE = """
     UPDATE workers SET stale_at = stale_at - seen_at + :now, seen_at = :now
@@ -28,16 +28,16 @@ class Heartbeat:
         self._started_at = time.time()
         self._reservations = itertools.count()
         self._due_at = 0.0
-        self.is_announced = False
+        self.is_written = False
 
     def due_in(self) -> float:
-        """Seconds until the next announcement."""
+        """Seconds until the next write is due."""
         return self._due_at - time.monotonic()
 
     def next_lease(self) -> int:
         return self._id << HOLDER_SHIFT | next(self._reservations) % (1 << HOLDER_SHIFT)
 
-    def announce(self, connection: Connection) -> None:
+    def write(self, connection: Connection) -> None:
         now, name = time.time(), f"{socket.gethostname()}:{os.getpid()}"
         # After the clock is set back, a dead worker's leases would last that much longer.
         ahead = connection.execute(_SEEN_IN_THE_FUTURE, {"queue": self._queue, "now": now})
@@ -46,8 +46,8 @@ class Heartbeat:
             "REPLACE INTO workers VALUES (?, ?, ?, ?, ?, ?)",
             (self._id, self._queue, name, self._started_at, now, now + self._lease),
         )
-        self._due_at = time.monotonic() + min(self._lease / 3, HEARTBEAT)
-        self.is_announced = True
+        self._due_at = time.monotonic() + min(self._lease / 3, MAX_INTERVAL)
+        self.is_written = True
 
-    def leave(self, connection: Connection) -> None:
+    def remove(self, connection: Connection) -> None:
         connection.execute("DELETE FROM workers WHERE id = ?", (self._id,))

@@ -12,7 +12,7 @@ from babelqueue.core.messages import NO_DUPLICATES, NO_HEADERS, Duplicates, Enqu
 from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import DuplicateIdError, QueueFull
-from babelqueue.transports.sqlite import clock
+from babelqueue.transports.sqlite import timers
 
 _NO_OPTIONS = EnqueueOptions()
 # The blank lease is as long as all that a claim adds to the row. SQLite changes a row of the same
@@ -60,7 +60,7 @@ def insert(messages: Sequence[Outgoing], connection: Connection) -> Duplicates:
             grown.add(message.queue)
     for queue in grown:
         while (limit := limits.get(queue)) and _pending(connection, queue) > limit:
-            if not clock.expire(connection, queue, now):
+            if not timers.expire(connection, queue, now):
                 raise QueueFull(f"{queue!r} has no room: its max_pending is {limit:,}")
     return duplicates
 
@@ -69,7 +69,7 @@ def duplicate_of(connection: Connection, queue: str, dedupe_key: str) -> str | N
     """The id of the waiting or running message with that key."""
     row = connection.execute(
         "SELECT body FROM messages WHERE queue = :queue AND dedupe_key = :key"
-        f" AND ({clock.PAST_ITS_TTL}) IS NOT TRUE",
+        f" AND ({timers.PAST_ITS_TTL}) IS NOT TRUE",
         {"queue": queue, "key": dedupe_key, "now": time.time()},
     ).fetchone()
     return row and summarize(row[0]).id
@@ -102,13 +102,13 @@ def _earlier_id(connection: Connection, message: Outgoing, options: EnqueueOptio
     if options.dedupe_key is not None:
         connection.execute(
             "UPDATE messages INDEXED BY by_dedupe_key SET dedupe_key = NULL"
-            f" WHERE queue = :queue AND dedupe_key = :key AND {clock.PAST_ITS_TTL}",
+            f" WHERE queue = :queue AND dedupe_key = :key AND {timers.PAST_ITS_TTL}",
             {"queue": queue, "key": options.dedupe_key, "now": time.time()},
         )
         earlier = duplicate_of(connection, queue, options.dedupe_key)
     if conflicts and earlier in (None, own_id):
         gone = connection.execute(f"DELETE {same_id} RETURNING key", (queue, own_id)).fetchall()
-        clock.unblock(connection, queue, [key for (key,) in gone])
+        timers.unblock(connection, queue, [key for (key,) in gone])
         return None
     return earlier
 

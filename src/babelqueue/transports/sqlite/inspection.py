@@ -11,12 +11,12 @@ from babelqueue.backends.sqlite.schema import DELAYED, HOLDER_SHIFT
 from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
-from babelqueue.transports.sqlite import clock
+from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.admin import STATE_NAME
 from babelqueue.transports.sqlite.inserting import decode_headers, to_json
 from babelqueue.transports.storage import STATES, Storage, StoredMessage, WorkerInfo
 
-_STATE = f"iif({clock.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
+_STATE = f"iif({timers.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
 _SELECT = f"""
     SELECT seq, queue, {_STATE}, rank, priority, last_error, enqueued_at, expires_at, died_at,
            (SELECT name FROM workers WHERE id = lease >> {HOLDER_SHIFT}), headers, body
@@ -71,7 +71,7 @@ class Inspection(Storage):
                 (found.position, found.enqueued_at),
             ).fetchall()
             for home, key in gone:
-                clock.unblock(connection, home, [key])
+                timers.unblock(connection, home, [key])
             return len(gone)
 
         # The search may be long, so it is done without the write lock.

@@ -30,7 +30,7 @@ _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 def with_original_options(
     copies: Mapping[Delivery, Outgoing], connection: Connection
 ) -> list[Outgoing]:
-    """For a scan's deliveries. A copy whose id or dedupe key is in use will be a duplicate."""
+    """The copies of a scan's deliveries, with the options that their originals had."""
     rows = connection.execute(_WITH_OPTIONS, (to_json([each.receipt[1] for each in copies]),))
     stored = {(seq, enqueued_at): rest for seq, enqueued_at, *rest in rows}
     claimed: set[tuple[str, str | None]] = set()

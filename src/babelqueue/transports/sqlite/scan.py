@@ -12,7 +12,7 @@ from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
 from babelqueue.core.batching import take_batch
 from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 from babelqueue.transports.admin import Destination, Scan
-from babelqueue.transports.sqlite import clock
+from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.inserting import decode_headers
 from babelqueue.transports.sqlite.redriving import with_original_options
 
@@ -22,16 +22,16 @@ _PAGE = f"""
     SELECT rank, seq, enqueued_at, body, headers, key, lapses FROM messages INDEXED BY in_turn
     WHERE queue = :queue AND state = :state AND {{}} AND +seq <= :newest
         AND coalesce(expires_at > :now, 1)
-    ORDER BY rank, seq LIMIT {clock.STEP}
+    ORDER BY rank, seq LIMIT {timers.STEP}
 """
-# Apart, because SQLite would not seek to the middle of a rank for the two together.
+# Two queries, because SQLite would not seek to the middle of a rank for the two together.
 _REST_OF_THE_RANK = _PAGE.format("rank = :rank AND seq > :seq")
 _LATER_RANKS = _PAGE.format("rank > :rank AND rank <= :last_rank")
 # A deleted row's `seq` can be given to a new one.
 _REMOVE = f"DELETE FROM messages WHERE seq = ? AND enqueued_at = ? AND queue = ? AND +{_WAITING}"
 _PURGE = f"""
     DELETE FROM messages WHERE seq IN (
-        SELECT seq FROM messages WHERE queue = ? AND {_WAITING} AND +seq <= ? LIMIT {clock.STEP})
+        SELECT seq FROM messages WHERE queue = ? AND {_WAITING} AND +seq <= ? LIMIT {timers.STEP})
     RETURNING key
 """
 
@@ -55,7 +55,7 @@ class SqliteScan(Scan):
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         def delete(connection: Connection) -> None:
             connection.executemany(_REMOVE, [(*d.receipt[1:], self._queue) for d in deliveries])
-            clock.unblock(connection, self._queue, [delivery.key for delivery in deliveries])
+            timers.unblock(connection, self._queue, [delivery.key for delivery in deliveries])
 
         self._database.write(delete)
 
@@ -82,13 +82,13 @@ class SqliteScan(Scan):
                         yield Delivery(body, receipt, decode_headers(headers), key, lapses)
 
         with closing(deliveries()) as found:
-            return take_batch(found, lambda delivery: len(delivery.body), clock.STEP)
+            return take_batch(found, lambda delivery: len(delivery.body), timers.STEP)
 
 
 def purge(database: Database, queue: str) -> int:
     def step(connection: Connection) -> int:
         keys = [key for (key,) in connection.execute(_PURGE, (queue, newest)).fetchall()]
-        clock.unblock(connection, queue, keys)
+        timers.unblock(connection, queue, keys)
         return len(keys)
 
     newest = _newest(database, queue)

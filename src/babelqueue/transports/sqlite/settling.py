@@ -7,7 +7,7 @@ from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.schema import DELAYED, FINISHED, READY
 from babelqueue.core.messages import Action, Delivery, Settlement
-from babelqueue.transports.sqlite import clock
+from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.inserting import encode_headers, to_json
 from babelqueue.transports.sqlite.redriving import SET_NAMES_ASIDE
 
@@ -36,7 +36,7 @@ _KEEP = f"""
 _FORGET = f"""
     DELETE FROM messages WHERE seq IN (
         SELECT seq FROM messages WHERE queue = ? AND state = {FINISHED} AND rank <= ?
-        LIMIT {clock.STEP})
+        LIMIT {timers.STEP})
 """
 
 
@@ -58,7 +58,7 @@ def apply(
         statement = f"UPDATE messages SET {_CHANGES[action]} WHERE seq = :seq"
         connection.executemany(statement, [_values(each, now) for each in ours])
     if action in (Action.ACK, Action.DEAD_LETTER):
-        clock.unblock(connection, queue, [each.delivery.key for each in ours])
+        timers.unblock(connection, queue, [each.delivery.key for each in ours])
     return stale
 
 

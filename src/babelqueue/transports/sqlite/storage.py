@@ -12,12 +12,12 @@ from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.schema import EXPIRED, FINISHED, LEASED
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
-from babelqueue.transports.sqlite import clock
+from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.inserting import to_json
 from babelqueue.transports.sqlite.inspection import Inspection
 from babelqueue.transports.storage import KEEP_EXPIRED, Durability, Maintenance
 
-_LAPSED = f"state = {LEASED} AND rank <= :now"
+_LEASE_EXPIRED = f"state = {LEASED} AND rank <= :now"
 _EXPIRING = f"expires_at <= :now AND (state != {LEASED} OR rank <= :now)"
 _PAGES_A_STEP = 2_000
 
@@ -49,7 +49,7 @@ class SqliteStorage(Inspection):
         def remove(table: str, key: str, condition: str) -> int:
             if dry_run:
                 return count(table, condition)
-            found = f"SELECT {key} FROM {table} WHERE {condition} LIMIT {clock.STEP}"
+            found = f"SELECT {key} FROM {table} WHERE {condition} LIMIT {timers.STEP}"
             statement = f"DELETE FROM {table} WHERE {key} IN ({found})"
             return self._database.write_in_steps(lambda db: db.execute(statement, times).rowcount)
 
@@ -57,10 +57,13 @@ class SqliteStorage(Inspection):
         # Naming the queues lets the index find a state without reading the others.
         each = "queue IN (SELECT value FROM json_each(:queues)) AND "
         times["queues"] = to_json(queues)
-        reclaimed, expired = count("messages", each + _LAPSED), count("messages", each + _EXPIRING)
+        reclaimed, expired = (
+            count("messages", each + _LEASE_EXPIRED),
+            count("messages", each + _EXPIRING),
+        )
         for queue in () if dry_run else queues:
-            self._database.write_in_steps(partial(clock.make_ready, queue=queue, now=now))
-            self._database.write_in_steps(partial(clock.expire, queue=queue, now=now))
+            self._database.write_in_steps(partial(timers.make_ready, queue=queue, now=now))
+            self._database.write_in_steps(partial(timers.expire, queue=queue, now=now))
         old = f"(state = {EXPIRED} AND rank <= :keep_expired)"
         if dry_run:
             old = f"({old} OR {_EXPIRING} AND expires_at <= :keep_expired)"

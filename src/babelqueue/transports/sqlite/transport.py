@@ -12,6 +12,7 @@ from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite.admin import SqliteAdmin
 from babelqueue.transports.sqlite.consumer import SqliteConsumer
+from babelqueue.transports.sqlite.idle import IdleConsumers
 from babelqueue.transports.sqlite.inserting import duplicate_of, insert
 from babelqueue.transports.sqlite.storage import SqliteStorage
 
@@ -25,6 +26,7 @@ class SqliteTransport(Transport):
         self._database = self._options.database()
         self._committer = Committer(self._database, insert)
         self.backend = Backend("sqlite", (self._database,))
+        self._idle = IdleConsumers(self._database)
         self.admin = SqliteAdmin(self._database)
         self.storage = SqliteStorage(self._database)
         self.traits = Traits(
@@ -45,7 +47,9 @@ class SqliteTransport(Transport):
 
     def open(self, queue: str) -> Consumer:
         options = self._options
-        return SqliteConsumer(self._database, queue, options.lease, options.keep_finished)
+        return SqliteConsumer(
+            self._database, self._idle, queue, options.lease, options.keep_finished
+        )
 
     def disconnect(self) -> None:
         self._database.close()

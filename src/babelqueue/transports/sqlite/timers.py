@@ -1,4 +1,4 @@
-"""What the passing of time does to messages. Each step is bounded, to keep the write lock short."""
+"""Ends delays, leases and times to live, in bounded steps that keep the write lock short."""
 
 from collections.abc import Iterable
 from sqlite3 import Connection
@@ -11,8 +11,12 @@ PAST_ITS_TTL = f"expires_at <= :now AND state != {LEASED}"
 _MAKE_READY = f"""
     UPDATE messages SET state = {READY}, rank = -priority, lease = NULL,
         lapses = lapses + (state = {LEASED}), due_at = nullif(rank, 0)
-    WHERE seq IN (SELECT seq FROM messages WHERE queue = ? AND state IN ({DELAYED}, {LEASED})
-                  AND rank <= ? LIMIT {STEP})
+    WHERE seq IN (
+        SELECT * FROM (SELECT seq FROM messages WHERE queue = ?1 AND state = {DELAYED}
+                       AND rank <= ?2 ORDER BY rank LIMIT ?3)
+        UNION ALL
+        SELECT * FROM (SELECT seq FROM messages WHERE queue = ?1 AND state = {LEASED}
+                       AND rank <= ?2 LIMIT {STEP}))
 """
 _TO_EXPIRE = f"""
     SELECT seq, key FROM messages INDEXED BY by_expiry
@@ -29,9 +33,9 @@ _UNBLOCK = f"""
 """
 
 
-def make_ready(connection: Connection, queue: str, now: float) -> int:
-    """Due messages, and those whose leases have lapsed."""
-    return connection.execute(_MAKE_READY, (queue, now)).rowcount
+def make_ready(connection: Connection, queue: str, now: float, max_delayed: int = STEP) -> int:
+    """Make ready the messages whose delay has ended or whose lease has expired."""
+    return connection.execute(_MAKE_READY, (queue, now, max_delayed)).rowcount
 
 
 def expire(connection: Connection, queue: str, now: float) -> int:
@@ -43,5 +47,5 @@ def expire(connection: Connection, queue: str, now: float) -> int:
 
 
 def unblock(connection: Connection, queue: str, keys: Iterable[bytes | None]) -> None:
-    """A message with each of these keys has left the line, so the next may go."""
+    """Let the next message with each of these keys go, now that the one before it has ended."""
     connection.executemany(_UNBLOCK, [(queue, key) for key in keys if key is not None])
