@@ -29,6 +29,8 @@ _QUEUES_WITH_WORK = f"""
 
 
 class IdleConsumers:
+    _is_watching: bool
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._reset()
