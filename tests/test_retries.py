@@ -9,6 +9,7 @@ import tenacity
 from babelqueue import BabelQueue
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.retries import RetriesExhausted, RetryStore, durable_retry
+from tests.servers.redis import RedisServer
 
 CRASH = """
 import os
@@ -22,10 +23,20 @@ def url(tmp_path):
     return f"sqlite:///{tmp_path / 'babelqueue.db'}"
 
 
-@pytest.fixture(params=["file", "memory"])
+@pytest.fixture(params=["file", "memory", "redis"])
 def store(request, url):
-    with RetryStore(url if request.param == "file" else "memory://") as store:
+    if request.param == "redis":
+        url = request.getfixturevalue("own_redis").url
+    with RetryStore("memory://" if request.param == "memory" else url) as store:
         yield store
+        store.prune(0)
+
+
+@pytest.fixture(scope="module")
+def own_redis(tmp_path_factory):
+    """Not the shared server, because `prune` reaches every record."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
 
 
 @pytest.fixture(params=["plain", "async"])
@@ -124,6 +135,14 @@ def test_old_records_are_pruned_by_the_store_or_by_the_queue(url):
             assert store.get("k")
             prune(0)
             assert store.get("k") is None
+
+
+def test_pruning_reaches_every_old_record_and_no_other(store):
+    for number in range(1010):
+        store._state.commit([[store._put(str(number), 1, False, None)]], durable=False)
+    assert store.prune(3600) == 0
+    assert store.prune(0) == 1010
+    assert store.get("999") is None
 
 
 def test_nothing_runs_while_the_store_is_down(tmp_path):

@@ -2,17 +2,17 @@
 
 import functools
 import inspect
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from sqlite3 import Connection
 from typing import Any, NoReturn, Self, TypeVar, cast
 
+import msgspec
 import tenacity
 from msgspec import Struct
+from msgspec.structs import astuple
 from tenacity import RetryCallState
 
-from babelqueue.backends.sqlite.options import Options
 from babelqueue.core.cleartext import digest, safe_error, safe_key
 from babelqueue.core.context import current_call
 from babelqueue.core.signatures import is_async
@@ -21,9 +21,13 @@ from babelqueue.core.validation import check_count
 from babelqueue.envelope.records import text_of
 from babelqueue.envelope.text import bounded, well_formed
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, seconds
+from babelqueue.state.base import MAX_TTL, Delete, Key, Put, Record
+from babelqueue.state.registry import backend_of, store_for
+from babelqueue.state.sqlite import SqliteState, Table
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_COLLECTION = "retries"
 _ANY_EXCEPTION = tenacity.retry_if_exception_type()
 
 
@@ -44,24 +48,37 @@ class RetryRecord(Struct, frozen=True):
 
 
 class RetryStore:
-    """Attempts by key. `url` is that of an embedded queue, whose file it may share."""
+    """Attempts by key. `url` is that of a state store, and may be the queue's own."""
 
     def __init__(self, url: str = "sqlite://") -> None:
-        self._database = Options(url).database()
+        is_sqlite = backend_of(url) == "sqlite"
+        self._state = SqliteState.from_url(url, _RetriesTable()) if is_sqlite else store_for(url)
 
     def get(self, key: str) -> RetryRecord | None:
-        return self._database.run(lambda db: _record(db, key) or _record(db, digest(key)))
+        plain, digested = self._state.get([_key(key), _key(digest(key))])
+        return _decode(plain or digested)
 
     def reset(self, key: str) -> None:
-        self._change("DELETE FROM retries WHERE key IN (?, ?)", well_formed(key), digest(key))
+        self._state.commit([[Delete(_key(name)) for name in (key, digest(key)) if name]])
 
     def prune(self, older_than: float | timedelta) -> int:
         """Delete the records that have not changed for that long, and say how many."""
-        before = time.time() - seconds("older_than", older_than)
-        return self._change("DELETE FROM retries WHERE updated_at <= ?", before)
+        before = self._state.now() - seconds("older_than", older_than)
+        pruned = 0
+        cursor: str | None = ""
+        while cursor is not None:
+            page = self._state.scan(_COLLECTION, _COLLECTION, cursor, 1000)
+            deletes = [
+                [Delete(_key(name), stored.version)]
+                for name, stored in page.records.items()
+                if (record := _decode(stored)) and record.updated_at <= before
+            ]
+            pruned += sum(outcome.applied for outcome in self._state.commit(deletes))
+            cursor = page.cursor
+        return pruned
 
     def close(self) -> None:
-        self._database.close()
+        self._state.close()
 
     def __enter__(self) -> Self:
         return self
@@ -70,36 +87,69 @@ class RetryStore:
         self.close()
 
     def _take_attempt(self, key: str, max_attempts: int) -> RetryRecord:
-        def take(db: Connection) -> RetryRecord:
-            old = _record(db, key) or RetryRecord(0, False, None, 0)
+        def take(found: Record | None) -> Put | None:
+            old = _decode(found) or RetryRecord(0, False, None, 0)
             if old.exhausted:
-                return old
+                return None
             is_spent = old.attempts >= max_attempts
-            row = old.attempts + (not is_spent), is_spent, old.last_error, time.time()
-            db.execute(
-                "REPLACE INTO retries (key, attempts, exhausted, last_error, updated_at)"
-                " VALUES (?, ?, ?, ?, ?)",
-                (well_formed(key), *row),
-            )
-            return RetryRecord(*row)
+            return self._put(key, old.attempts + (not is_spent), is_spent, old.last_error)
 
-        return self._database.write(take)
+        record = _decode(self._state.update(_key(key), take).records[0])
+        assert record is not None
+        return record
 
     def _note_failure(self, key: str, why: str, max_attempts: int) -> None:
-        statement = (
-            "UPDATE retries SET last_error = ?, exhausted = exhausted OR attempts >= ?,"
-            " updated_at = ? WHERE key = ?"
+        def note(found: Record | None) -> Put | None:
+            if not (old := _decode(found)):
+                return None
+            return self._put(key, old.attempts, old.exhausted or old.attempts >= max_attempts, why)
+
+        self._state.update(_key(key), note)
+
+    def _put(self, key: str, attempts: int, exhausted: bool, last_error: str | None) -> Put:
+        record = RetryRecord(attempts, exhausted, last_error, self._state.now())
+        # An exhausted key must stay so until it is reset or pruned.
+        return Put(_key(key), msgspec.json.encode(record), MAX_TTL)
+
+
+class _RetriesTable(Table):
+    """Every release shares this table. A row's value has a time, so it serves as the version."""
+
+    definition = ""
+
+    def read(self, db: Connection, key: Key, now: float) -> Record | None:
+        query = "SELECT attempts, exhausted, last_error, updated_at FROM retries WHERE key = ?"
+        if not (row := db.execute(query, (well_formed(key.name),)).fetchone()):
+            return None
+        value = msgspec.json.encode(RetryRecord(row[0], bool(row[1]), row[2], row[3]))
+        return Record(value, value)
+
+    def write(self, db: Connection, key: Key, value: bytes, expires_at: float) -> Record:
+        db.execute(
+            "REPLACE INTO retries (key, attempts, exhausted, last_error, updated_at)"
+            " VALUES (?, ?, ?, ?, ?)",
+            (well_formed(key.name), *astuple(msgspec.json.decode(value, type=RetryRecord))),
         )
-        self._change(statement, why, max_attempts, time.time(), well_formed(key))
+        return Record(value, value)
 
-    def _change(self, statement: str, *values: object) -> int:
-        return self._database.write(lambda db: db.execute(statement, values).rowcount)
+    def delete(self, db: Connection, key: Key) -> None:
+        db.execute("DELETE FROM retries WHERE key = ?", (well_formed(key.name),))
+
+    def names(self, db: Connection, after: Key, limit: int) -> Iterable[tuple[str]]:
+        query = "SELECT key FROM retries WHERE key > ? ORDER BY key LIMIT ?"
+        return db.execute(query, (after.name, limit))
+
+    def sweep(self, db: Connection, now: float, limit: int) -> int:
+        return 0
 
 
-def _record(db: Connection, key: str) -> RetryRecord | None:
-    query = "SELECT attempts, exhausted, last_error, updated_at FROM retries WHERE key = ?"
-    row = db.execute(query, (well_formed(key),)).fetchone()
-    return RetryRecord(row[0], bool(row[1]), row[2], row[3]) if row else None
+def _key(name: str) -> Key:
+    """All in one partition, so that `prune` can list them."""
+    return Key(_COLLECTION, name, _COLLECTION)
+
+
+def _decode(stored: Record | None) -> RetryRecord | None:
+    return msgspec.json.decode(stored.value, type=RetryRecord) if stored else None
 
 
 class _Budget(Struct):

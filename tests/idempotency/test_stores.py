@@ -122,8 +122,14 @@ def test_sqlite_prunes_as_it_goes_and_when_the_queue_is_maintained(tmp_path):
     with BabelQueue(url) as app, SqliteStore(url, lease=1e-6) as store:
         for key in "abc":
             store.claim(key, "crashed")
-        store.remember("kept")
-        assert app.storage.maintain().removed_claims == 1
+        assert app.storage.maintain().removed_claims
+        store.claim("d", "crashed")
+
+        def is_pruned_by_a_write():
+            store.remember("kept")
+            return not app.storage.maintain(dry_run=True).removed_claims
+
+        wait_until(is_pruned_by_a_write)
         assert store.seen("kept")
 
 
@@ -155,8 +161,8 @@ def test_importing_does_not_import_redis():
 def test_sqlite_syncs_a_finished_record_though_not_a_claim(tmp_path):
     with SqliteStore(f"sqlite:///{tmp_path / 'queue.db'}") as store:
         statements = []
-        store._database.run(lambda db: db.set_trace_callback(statements.append))
+        store._state._database.run(lambda db: db.set_trace_callback(statements.append))
         store.claim("a", "me")
         store.finish("a", "me", b"null")
     steps = [each for each in statements if each.startswith(("PRAGMA synchronous =", "COMMIT"))]
-    assert steps == ["PRAGMA synchronous = NORMAL", "COMMIT", "PRAGMA synchronous = 2", "COMMIT"]
+    assert steps == ["PRAGMA synchronous = NORMAL", "COMMIT", "PRAGMA synchronous = FULL", "COMMIT"]

@@ -8,8 +8,7 @@ from babelqueue.testing.state_contract import StateStoreContract  # noqa: E402
 
 
 class TestStateStores(StateStoreContract):
-    @pytest.fixture(params=["memory", "sqlite"])
-    def store(self, request, tmp_path):
-        urls = {"memory": "memory://", "sqlite": f"sqlite:///{tmp_path}/state.db"}
-        with store_for(urls[request.param]) as store:
+    @pytest.fixture(params=["memory", "sqlite", "redis", "sentinel", "cluster"])
+    def store(self, request, url_of):
+        with store_for(url_of(request.param)) as store:
             yield store

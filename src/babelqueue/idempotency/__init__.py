@@ -2,8 +2,7 @@
 
 from babelqueue.idempotency.guard import wrap
 from babelqueue.idempotency.memory import InMemoryStore
-from babelqueue.idempotency.redis import RedisStore
-from babelqueue.idempotency.sqlite import SqliteStore
+from babelqueue.idempotency.shared import RedisStore, SqliteStore
 from babelqueue.idempotency.store import IdempotencyStore
 
 __all__ = ["IdempotencyStore", "InMemoryStore", "RedisStore", "SqliteStore", "wrap"]

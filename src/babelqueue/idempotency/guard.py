@@ -45,7 +45,7 @@ def wrap(
     def around(data: dict[str, Any], meta: dict[str, Any], envelope: dict[str, Any]) -> Steps:
         name = _as_text(call_route(naming, data, meta, envelope)) if naming else meta.get("id")
         if not name or not isinstance(name, str):
-            return _always(keep_result, data)
+            return _run_unguarded(keep_result, data)
         # The copies of a fan-out share an id, and each must run.
         subscriber = meta.get("subscriber")
         name = f"{name}@{subscriber}" if subscriber else name
@@ -69,7 +69,7 @@ def _as_text(key: object) -> str | None:
     raise ConfigurationError(f"key must return text, an integer or None, not {type(key).__name__}")
 
 
-def _always(keep_result: bool, data: dict[str, Any]) -> Steps:
+def _run_unguarded(keep_result: bool, data: dict[str, Any]) -> Steps:
     result = yield Run(data)
     return result if keep_result else None
 
@@ -77,9 +77,9 @@ def _always(keep_result: bool, data: dict[str, Any]) -> Steps:
 def _unless_seen(
     store: IdempotencyStore, key: str, queue: str | None, data: dict[str, Any]
 ) -> Steps:
-    """Such a store holds only keys, so further ones say in which queues a chosen id has run.
+    """For a user's store, which holds only keys. Extra keys say in which queues an id has run.
 
-    A UUID gets none: it is unique as a rule, and the store's column may hold nothing else.
+    A UUID gets no extra keys: it is unique as a rule, and the store may accept only UUIDs.
     """
     is_shared = queue is not None and not _UUID.match(key)
     in_this_queue, in_some_queue = f"{key}@{queue}#", f"{key}@#"
@@ -106,7 +106,7 @@ def _under_claim(
     if finished := (yield from _claim(store, key, holder)):
         record = read_record(finished.result)
         if not (own_key := record.key_in(queue, key)):
-            return _kept(record) if keep_result else None
+            return _kept_result(record) if keep_result else None
         result = yield from _under_claim(store, keep_result, own_key, None, data)
         # This queue's record is found only through the first queue's.
         yield from _end_claim(store, partial(store.prolong, key))
@@ -115,7 +115,7 @@ def _under_claim(
     try:
         result = yield Run(data)
     except GeneratorExit:
-        raise  # Nobody is left to take a step, so the claim lapses.
+        raise  # The caller has gone and can run no further step, so the claim must expire.
     except BaseException:
         yield from _end_claim(store, partial(store.release, key, holder))
         raise
@@ -132,34 +132,34 @@ def _claim(store: ClaimingStore, key: str, holder: str) -> Steps:
     """None once the claim is `holder`'s, or the entry of a message that has finished."""
     while True:
         try:
-            other = yield from _ask(store, partial(store.claim, key, holder))
+            other = yield from _call_store(store, partial(store.claim, key, holder))
             if other is None or other.holder is None:
                 return other
             why = "another delivery of it is being handled"
         except TransportError as error:
             log.warning("a message must wait for the idempotency store: %s", error)
             why = "the idempotency store cannot be used"
-        if _can_give_back():
+        if _can_release():
             raise Postpone(why)
         yield partial(time.sleep, MIN_RELEASE_DELAY)
 
 
-def _can_give_back() -> bool:
-    """Not once it is acknowledged, nor to a broker that counts each receive as an attempt."""
+def _can_release() -> bool:
+    """False for an acknowledged message, and on a broker that counts each receive as an attempt."""
     call = current_call.get()
     if call is None:
         return True
     return not (call.is_settled or call.session.transport.traits.counts_receives)
 
 
-def _ask(store: ClaimingStore, call: Callable[[], Any]) -> Steps:
+def _call_store(store: ClaimingStore, call: Callable[[], Any]) -> Steps:
     return (yield call) if store.blocks else call()
 
 
 def _end_claim(store: ClaimingStore, call: Callable[[], None]) -> Steps:
-    """The handler's outcome stands: to fail a message that has been handled would run it again."""
+    """A store's error is only logged, because failing a handled message would run it again."""
     try:
-        yield from _ask(store, call)
+        yield from _call_store(store, call)
     except TransportError as error:
         log.error("a handler's outcome was not recorded, so a duplicate will run: %s", error)
 
@@ -173,7 +173,7 @@ def _record_of(result: object, queue: str | None) -> bytes:
         return write_record(b"null", queue)
 
 
-def _kept(record: Record) -> Any:
+def _kept_result(record: Record) -> Any:
     """The message has finished, so a result that cannot be read must not fail its duplicate."""
     try:
         return record.value()

@@ -34,7 +34,7 @@ class InMemoryStore(ClaimingStore):
         now = time.monotonic()
         with self._lock:
             other = self._live(key, now)
-            if other and other.shuts_out(holder):
+            if other and other.excludes(holder):
                 return other
             self._claims.pop(key, None)
             self._finished.pop(key, None)

@@ -39,7 +39,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     holder: str | None = None
     result: bytes = b"null"
 
-    def shuts_out(self, holder: str | None) -> bool:
+    def excludes(self, holder: str | None) -> bool:
         return self.holder is None or self.holder != holder
 
 
@@ -55,8 +55,8 @@ class ClaimingStore(ABC):
         """`ttl` is how long an id is remembered; `lease`, how long a claim outlives a crash."""
         self._ttl = _duration("ttl", ttl)
         self._lease = _duration("lease", lease)
-        self._hold_nothing()
-        reset_after_fork(self._hold_nothing)
+        self._reset_renewals()
+        reset_after_fork(self._reset_renewals)
 
     def seen(self, message_id: str, *, queue: str | None = None) -> bool:
         """Whether it has finished in `queue`, or by default in any."""
@@ -122,15 +122,15 @@ class ClaimingStore(ABC):
 
     @abstractmethod
     def _put(self, key: str, entry: Entry, lifetime: float, holder: str | None) -> Entry | None:
-        """In one step: write, if the key is free or is `holder`'s claim; else give what it has."""
+        """Atomically write if the key is free or is `holder`'s claim; else return its entry."""
 
     @abstractmethod
     def _renew(self, key: str, holder: str | None) -> None:
-        """Start the entry's `_lifetime` again, if that is its holder."""
+        """Restart the entry's `_lifetime`, if its holder is `holder`."""
 
     @abstractmethod
     def _delete(self, key: str, holder: str | None) -> None:
-        """Delete the entry, if that is its holder."""
+        """Delete the entry, if its holder is `holder`."""
 
     def _lifetime(self, holder: str | None) -> float:
         return self._lease if holder else self._ttl
@@ -144,7 +144,7 @@ class ClaimingStore(ABC):
         own_key = record.key_in(queue, key)
         return self._record_of(own_key, None) if own_key else record
 
-    def _hold_nothing(self) -> None:
+    def _reset_renewals(self) -> None:
         self._held: dict[str, str] = {}
         self._renewal_lock = threading.Lock()
         self._is_renewing = False

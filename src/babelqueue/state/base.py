@@ -2,10 +2,11 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from babelqueue.exceptions import ConfigurationError
 
@@ -20,7 +21,7 @@ class Key(NamedTuple):
     collection: str
     """The kind of record, as an identifier such as `jobs`."""
     name: str
-    """Any text but the empty one. A lone surrogate is stored as its backslash escape."""
+    """Any text, though not empty in a partition. Lone surrogates are stored as escapes."""
     partition: str = ""
     """Records of one partition can be written together, and listed by `scan`.
 
@@ -113,6 +114,30 @@ class StateStore(ABC):
     def close(self) -> None:
         """Close its connections. The records stay."""
 
+    def update(
+        self,
+        key: Key,
+        decide: Callable[[Record | None], Write | None],
+        *,
+        guess: Record | None = None,
+        durable: bool = True,
+    ) -> Outcome:
+        """Apply the write that `decide` chooses for the key's record, with no write in between.
+
+        `decide` is first given `guess`, which saves a read if it is right, and is called again
+        after each conflict. It returns None to leave the record as it is.
+        """
+        found, is_guess = guess, True
+        while (write := decide(found)) or is_guess:
+            if write:
+                write = replace(write, if_version=found.version if found else ABSENT)
+                (outcome,) = self.commit([[write]], durable=durable)
+                if outcome.applied:
+                    return outcome
+            (found,) = outcome.records if write else self.get([key])
+            is_guess = False
+        return Outcome(False, [found])
+
     def __enter__(self) -> Self:
         return self
 
@@ -136,7 +161,7 @@ def check_groups(groups: Sequence[Group]) -> None:
     for group in groups:
         for write in group:
             key = write.key
-            if not (key.name and key.collection.isidentifier()):
+            if not key.collection.isidentifier() or (key.partition and not key.name):
                 raise ConfigurationError(f"{key} needs a name, and an identifier as its collection")
             if not isinstance(write, Delete) and not 0 < write.ttl <= MAX_TTL:
                 raise ConfigurationError(

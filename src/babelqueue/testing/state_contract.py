@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.state.base import ABSENT, Add, Delete, Key, Outcome, Put, StateStore, Write
+from babelqueue.state.base import ABSENT, Add, Delete, Key, Outcome, Put, Record, StateStore, Write
 
 TTL = 600.0
 Keys = Callable[..., Key]
@@ -211,13 +211,24 @@ class StateStoreContract:
             list(pool.map(count, range(4)))
         assert _values(store, key("a", "p"), key("b", "p")) == [b"60", b"60"]
 
+    def test_an_update_acts_on_the_record_and_not_on_a_wrong_guess(
+        self, store: StateStore, key: Keys
+    ) -> None:
+        def double(found: Record | None) -> Write | None:
+            return Put(key(""), found.value * 2, TTL) if found else None
+
+        assert store.update(key(""), double) == Outcome(False, [None])
+        (first,) = _apply(store, Put(key(""), b"a", TTL)).records
+        assert all(store.update(key(""), double, guess=guess).applied for guess in (None, first))
+        assert _values(store, key("")) == [b"aaaa"]
+
     def test_a_wrong_group_is_refused_before_anything_is_written(
         self, store: StateStore, key: Keys, collection: str
     ) -> None:
         wrong: list[list[Write]] = [
             [Delete(key("a")), Delete(key("b"))],
             [Delete(key("a")), Delete(key("a"))],
-            [Delete(key(""))],
+            [Delete(key("", "p"))],
             [Delete(Key("a:b", "c"))],
             *([Put(key("a"), b"", ttl)] for ttl in (0, -1, math.inf, math.nan)),
         ]

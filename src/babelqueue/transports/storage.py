@@ -60,6 +60,7 @@ class Maintenance(Struct, frozen=True, kw_only=True):
     removed_workers: int
     removed_retries: int
     removed_claims: int
+    removed_state: int
     freed_bytes: int
     """In a dry run, only the space that is unused already."""
 

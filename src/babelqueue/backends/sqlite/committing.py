@@ -29,8 +29,8 @@ class Committer:
     ) -> None:
         self._database = database
         self._insert = insert
-        self._start_afresh()
-        reset_after_fork(self._start_afresh)
+        self._reset()
+        reset_after_fork(self._reset)
 
     def commit(self, messages: Sequence[Outgoing]) -> Duplicates:
         """All or none."""
@@ -42,12 +42,12 @@ class Committer:
                     return self._commit_together(messages, time.monotonic())
                 return self._write(messages, started)
             except QueueFull:
-                remaining = started + _patience_for_room(messages) - time.monotonic()
+                remaining = started + _timeout_for_room(messages) - time.monotonic()
                 if remaining <= 0:
                     raise
             database.wait_for_write(writes, min(remaining, 0.2))
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._followers: list[_Follower] = []
         self._has_leader = False
@@ -86,11 +86,11 @@ class Committer:
         try:
             me.turn.acquire()
         except BaseException:  # Ctrl-C: the lead must not pass to a thread that has left.
-            threading.Thread(target=self._stand_in, args=[me], daemon=True).start()
+            threading.Thread(target=self._wait_in_place_of, args=[me], daemon=True).start()
             raise
         return me.committed
 
-    def _stand_in(self, me: _Follower) -> None:
+    def _wait_in_place_of(self, me: _Follower) -> None:
         if not self._is_committed_by_another(me):
             self._pass_the_lead()
 
@@ -107,7 +107,7 @@ class Committer:
         return self._database.write(partial(self._insert, messages), since=since)
 
 
-def _patience_for_room(messages: Sequence[Outgoing]) -> float:
+def _timeout_for_room(messages: Sequence[Outgoing]) -> float:
     sizes = Counter(message.queue for message in messages)
     return min(
         options.timeout if sizes[message.queue] <= options.max_pending else 0

@@ -48,8 +48,8 @@ class Database:
         self.name = path or "the in-memory queue"
         self._synchronous = synchronous
         self._busy_timeout = busy_timeout
-        self._start_afresh()
-        reset_after_fork(self._start_afresh)
+        self._reset()
+        reset_after_fork(self._reset)
         with _databases_lock:
             _databases.add(self)
 
@@ -145,7 +145,7 @@ class Database:
         with self._lock:
             self._close_file()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self.writes = 0
         self.contended_at = -math.inf
         self._lock = threading.Lock()
@@ -205,7 +205,7 @@ class Database:
             self._written.notify_all()
         # Looking at the log's size makes the next sync a fifth slower, so not every commit does.
         if self.path and (now := time.monotonic()) >= self._trim_at:
-            self._trim_at = now + wal.LOOK_EVERY
+            self._trim_at = now + wal.CHECK_EVERY
             self._trim_log(connection, self.path)
 
     def _trim_log(self, connection: Connection, path: str) -> None:

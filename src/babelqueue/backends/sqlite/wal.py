@@ -9,11 +9,13 @@ import sqlite3
 import time
 
 LIMIT = 4 * 2**20
-"""The log is cut back to this size when it restarts, so a longer file means that work is due."""
-LOOK_EVERY = 0.003
-READER_PATIENCE = 0.05
+"""The log is cut back to this size when it restarts, so a longer log needs a checkpoint."""
+CHECK_EVERY = 0.003
+"""Seconds between two checks of the log's size."""
+READER_WAIT = 0.05
+"""How long an overdue checkpoint holds writers up while readers finish."""
 _VISIBLE_WITHIN = 0.1
-"""A commit touches the log first, and shows only once the disk has it."""
+"""Seconds from a commit's write to the log until it is on disk and readers can see it."""
 
 
 def is_fresh(path: str) -> bool:
@@ -31,13 +33,13 @@ def checkpoint(writer: sqlite3.Connection, helper: sqlite3.Connection, *, overdu
     """
     with writer:
         writer.execute("BEGIN IMMEDIATE")
-        deadline = time.monotonic() + READER_PATIENCE
+        deadline = time.monotonic() + READER_WAIT
         while True:
             _, frames, copied = helper.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
             if not overdue or time.monotonic() > deadline:
                 return
             if copied == frames:
                 # New readers bypass the log now; let the earlier ones finish.
-                time.sleep(READER_PATIENCE / 2)
+                time.sleep(READER_WAIT / 2)
                 return
             time.sleep(0.002)

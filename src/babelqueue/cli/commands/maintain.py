@@ -20,6 +20,7 @@ _MAINTENANCE = {
     "removed_workers": "Stale workers forgotten",
     "removed_retries": "Retry records removed",
     "removed_claims": "Idempotency records removed",
+    "removed_state": "Expired state records removed",
     "freed_bytes": "Bytes freed",
 }
 

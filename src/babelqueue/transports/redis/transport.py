@@ -7,6 +7,7 @@ from itertools import islice
 
 import redis
 
+from babelqueue.backends import Backend
 from babelqueue.backends.redis import urls
 from babelqueue.backends.redis.connections import Connection, ConnectionPool, failure
 from babelqueue.backends.redis.pools import BoundedPool
@@ -75,6 +76,7 @@ class RedisTransport(Transport):
             migration_limit=_MOST_MOVED_AT_ONCE if limit == -1 else limit,
         )
         self._pool = ConnectionPool(connect)
+        self.backend = Backend("redis", (self._pool, self._on_cluster))
         self._watchers = Watchers(self._settings)
         self.admin = RedisAdmin(self._settings, self._pool)
         self.traits = Traits(

@@ -67,6 +67,7 @@ class SqliteStorage(Inspection):
         old = f"(state = {EXPIRED} AND rank <= :keep_expired)"
         if dry_run:
             old = f"({old} OR {_EXPIRING} AND expires_at <= :keep_expired)"
+        has_state = count("sqlite_master", "name = 'state'")  # It is created on first use.
         return Maintenance(
             reclaimed=reclaimed,
             expired=expired,
@@ -82,6 +83,7 @@ class SqliteStorage(Inspection):
             removed_workers=remove("workers", "id", "stale_at <= :now"),
             removed_retries=remove("retries", "key", "updated_at <= :keep_retries"),
             removed_claims=remove("claims", "key", "expires_at <= :now"),
+            removed_state=remove("state", "rowid", "expires_at <= :now") if has_state else 0,
             freed_bytes=self._give_space_back(dry_run),
         )
 

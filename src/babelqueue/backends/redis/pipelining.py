@@ -1,0 +1,62 @@
+"""Sends many commands to a cluster, with one round trip for each node."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import redis
+from redis.exceptions import NoScriptError
+
+from babelqueue.backends.redis.connections import Argument, DirectConnection, _pack
+from babelqueue.backends.redis.routing import RoutedConnection, _did_not_run
+
+Command = tuple[Argument, ...]
+
+
+def call_many(
+    connection: RoutedConnection,
+    commands: Sequence[tuple[str, Command]],
+    call_alone: Callable[[Command], Any],
+) -> list[Any]:
+    """The reply to each command, which is given with one of its keys. Each runs at most once.
+
+    `call_alone` is given those that did not run, because a slot has moved or a script is not
+    loaded, so commands may run out of order.
+    """
+    by_node = defaultdict(list)
+    replies: dict[int, Any] = {}
+    try:
+        for position, (key, _) in enumerate(commands):
+            by_node[connection._directory.find(key)].append(position)
+        for positions in by_node.values():
+            node = connection._reach(commands[positions[0]][0])
+            received = _exchange(node, [commands[position][1] for position in positions])
+            replies.update(zip(positions, received, strict=True))
+    except redis.RedisError as error:
+        connection._learn_from(error)
+        if not _did_not_run(error):
+            raise
+    for position, (_, command) in enumerate(commands):
+        if isinstance(reply := replies.get(position), redis.RedisError):
+            connection._learn_from(reply)
+            if not (isinstance(reply, NoScriptError) or _did_not_run(reply)):
+                raise reply
+            del replies[position]
+        if position not in replies:
+            replies[position] = call_alone(command)
+    return [replies[position] for position in range(len(commands))]
+
+
+def _exchange(node: DirectConnection, commands: Sequence[Command]) -> list[Any]:
+    replies = []
+    try:
+        node._connection.send_packed_command([b"".join(map(_pack, commands))], check_health=False)
+        for _ in commands:
+            try:
+                replies.append(node._receive())
+            except redis.ResponseError as error:
+                replies.append(error)
+    except BaseException:
+        node.close()  # An interrupt must not leave replies for the next command to read.
+        raise
+    return replies

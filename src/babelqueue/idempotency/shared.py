@@ -1,0 +1,135 @@
+"""The stores that processes share, written once on the state store."""
+
+from datetime import timedelta
+from sqlite3 import Connection
+
+from babelqueue.envelope.text import well_formed
+from babelqueue.exceptions import missing_extra
+from babelqueue.idempotency.store import LEASE, TTL, ClaimingStore, Entry
+from babelqueue.state.base import Delete, Key, Put, Record, StateStore
+from babelqueue.state.sqlite import SqliteState, Table
+
+
+class SharedStore(ClaimingStore):
+    """A record's value is `<holder>:<result>`, and a finished message has no holder."""
+
+    def __init__(
+        self, state: StateStore, *, ttl: float | timedelta = TTL, lease: float | timedelta = LEASE
+    ) -> None:
+        super().__init__(ttl=ttl, lease=lease)
+        self._state = state
+        self._claimed: dict[str | None, Record | None] = {}
+        """Each holder's claim as it was written, so that ending it needs no read."""
+
+    def stop_renewing(self, holder: str) -> None:
+        super().stop_renewing(holder)
+        self._claimed.pop(holder, None)
+
+    def close(self) -> None:
+        self._state.close()
+
+    def _get(self, key: str) -> Entry | None:
+        (record,) = self._state.get([_key(key)])
+        return _entry_of(record.value) if record else None
+
+    def _put(self, key: str, entry: Entry, lifetime: float, holder: str | None) -> Entry | None:
+        put = Put(_key(key), _value_of(entry.holder, entry.result), lifetime)
+        outcome = self._state.update(
+            put.key,
+            lambda found: None if found and _entry_of(found.value).excludes(holder) else put,
+            guess=self._claimed.pop(holder, None),
+            # A power cut ends the holder too, so its claim need not outlast one.
+            durable=entry.holder is None,
+        )
+        (record,) = outcome.records
+        if record and not outcome.applied:
+            return _entry_of(record.value)
+        if entry.holder:
+            self._claimed[entry.holder] = record
+        return None
+
+    def _renew(self, key: str, holder: str | None) -> None:
+        def renewal(found: Record | None) -> Put | None:
+            if found and _is_held_by(found, holder):
+                return Put(_key(key), found.value, self._lifetime(holder))
+            return None
+
+        self._state.update(_key(key), renewal, guess=self._claimed.get(holder))
+
+    def _delete(self, key: str, holder: str | None) -> None:
+        self._state.update(
+            _key(key),
+            lambda found: Delete(_key(key)) if found and _is_held_by(found, holder) else None,
+            guess=self._claimed.pop(holder, None),
+        )
+
+
+class SqliteStore(SharedStore):
+    """For one machine. `url` is that of an embedded queue, whose file it may share."""
+
+    def __init__(
+        self, url: str, *, ttl: float | timedelta = TTL, lease: float | timedelta = LEASE
+    ) -> None:
+        super().__init__(SqliteState.from_url(url, _ClaimsTable()), ttl=ttl, lease=lease)
+
+
+class RedisStore(SharedStore):
+    """One key for each message, named `key_prefix` plus its id. `url` may be the queue's."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        ttl: float | timedelta = TTL,
+        lease: float | timedelta = LEASE,
+        key_prefix: str = "babelqueue:idempotency:",
+    ) -> None:
+        try:
+            from babelqueue.backends.redis.urls import check_prefix
+            from babelqueue.idempotency.redis_keys import RedisKeys
+        except ModuleNotFoundError as error:
+            raise missing_extra("RedisStore", error.name, "redis") from None
+        keys = RedisKeys.from_url(url)
+        keys.prefix = check_prefix(key_prefix)
+        super().__init__(keys, ttl=ttl, lease=lease)
+
+
+class _ClaimsTable(Table):
+    """Every release shares this table. With no column for a version, the value serves as one."""
+
+    definition = ""
+
+    def read(self, db: Connection, key: Key, now: float) -> Record | None:
+        query = "SELECT holder, result FROM claims WHERE key = ? AND expires_at > ?"
+        row = db.execute(query, (well_formed(key.name), now)).fetchone()
+        return Record(value := _value_of(*row), value) if row else None
+
+    def write(self, db: Connection, key: Key, value: bytes, expires_at: float) -> Record:
+        entry = _entry_of(value)
+        row = well_formed(key.name), entry.holder, entry.result, expires_at
+        db.execute("REPLACE INTO claims (key, holder, result, expires_at) VALUES (?,?,?,?)", row)
+        return Record(value, value)
+
+    def delete(self, db: Connection, key: Key) -> None:
+        db.execute("DELETE FROM claims WHERE key = ?", (well_formed(key.name),))
+
+    def sweep(self, db: Connection, now: float, limit: int) -> int:
+        expired = "SELECT key FROM claims WHERE expires_at <= ? LIMIT ?"
+        return db.execute(f"DELETE FROM claims WHERE key IN ({expired})", (now, limit)).rowcount
+
+
+def _key(name: str) -> Key:
+    return Key("idempotency", name)
+
+
+def _value_of(holder: str | None, result: bytes) -> bytes:
+    return f"{holder or ''}:".encode() + result
+
+
+def _entry_of(value: bytes) -> Entry:
+    holder, _, result = value.partition(b":")
+    return Entry(holder.decode() or None, result)
+
+
+def _is_held_by(record: Record, holder: str | None) -> bool:
+    return _entry_of(record.value).holder == holder
