@@ -110,6 +110,6 @@ def test_an_interrupted_batch_leaves_no_reply_for_the_next_call(cluster, monkeyp
     with store_for(cluster.url) as store:
         store.commit([[Put(key, key.name.encode(), 60)] for key in keys])
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(DirectConnection, "_receive", interrupt)
+            patch.setattr(DirectConnection, "receive", interrupt)
             store.get(keys[::-1])
         assert [record.value.decode() for record in store.get(keys)] == [k.name for k in keys]

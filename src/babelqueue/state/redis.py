@@ -58,7 +58,7 @@ class RedisState(StateStore):
         return cls(ConnectionPool(urls.connect_to(query)), urls.topology(query.base) == "cluster")
 
     def now(self) -> float:
-        return self._using(lambda connection: connection.now(self.prefix + "clock"))
+        return self._using(Connection.now, self.prefix + "clock")
 
     def get(self, keys: Sequence[Key]) -> list[Record | None]:
         stored: list[bytes | None] = []

@@ -230,8 +230,9 @@ class StateStoreContract:
             [Delete(key("a")), Delete(key("a"))],
             [Delete(key("", "p"))],
             [Delete(Key("a:b", "c"))],
-            *([Put(key("a"), b"", ttl)] for ttl in (0, -1, math.inf, math.nan)),
         ]
+        for ttl in (0, -1, math.inf, math.nan):
+            wrong.append([Put(key("a"), b"", ttl)])
         for group in wrong:
             with pytest.raises(ConfigurationError):
                 store.commit([[Put(key("first"), b"", TTL)], group])

@@ -7,7 +7,7 @@ from typing import Any
 import redis
 from redis.exceptions import NoScriptError
 
-from babelqueue.backends.redis.connections import Argument, DirectConnection, _pack
+from babelqueue.backends.redis.connections import Argument, DirectConnection
 from babelqueue.backends.redis.routing import RoutedConnection, _did_not_run
 
 Command = tuple[Argument, ...]
@@ -48,15 +48,11 @@ def call_many(
 
 
 def _exchange(node: DirectConnection, commands: Sequence[Command]) -> list[Any]:
+    node.send(*commands)
     replies = []
-    try:
-        node._connection.send_packed_command([b"".join(map(_pack, commands))], check_health=False)
-        for _ in commands:
-            try:
-                replies.append(node._receive())
-            except redis.ResponseError as error:
-                replies.append(error)
-    except BaseException:
-        node.close()  # An interrupt must not leave replies for the next command to read.
-        raise
+    for _ in commands:
+        try:
+            replies.append(node.receive())
+        except redis.ResponseError as error:
+            replies.append(error)
     return replies
