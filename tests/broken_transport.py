@@ -2,7 +2,8 @@
 
 import json
 
-from babelqueue.core.messages import Action, Settlement
+from babelqueue.core.messages import Action, Outgoing, Settlement
+from babelqueue.envelope.summary import summarize
 from babelqueue.transports.registry import transport_for
 
 
@@ -21,7 +22,7 @@ def connect(url):
                 message.body = message.body.replace(b"10.0", b"10")
         send([m for m in messages for _ in range({1: 0, 4: 2}.get(number_of(m), 1))])
 
-    def spoil(settlement):
+    def spoil(queue, settlement):
         delivery, copy = settlement.delivery, settlement.copy
         match number_of(delivery), settlement.action:
             case 7, Action.DEAD_LETTER:
@@ -30,20 +31,15 @@ def connect(url):
                 copy.body = copy.body.replace(b"9007199254740993", b"9007199254740992")
             case 57, Action.DEAD_LETTER:
                 send([copy])
+            case 90, Action.ACK:
+                body = delivery.body
+                send([Outgoing(transport.dead_letter_queue(queue), body, summarize(body))])
         return settlement
 
     def open_badly(queue):
         consumer = open_consumer(queue)
-        reserve, settle = consumer.reserve, consumer.settle
-
-        def reserve_badly(limit, wait):
-            deliveries = reserve(limit, wait)
-            for delivery in deliveries:
-                delivery.lapses = 5 if number_of(delivery) == 90 else 0
-            return deliveries
-
-        consumer.reserve = reserve_badly
-        consumer.settle = lambda batch: settle([spoil(settlement) for settlement in batch])
+        settle = consumer.settle
+        consumer.settle = lambda batch: settle([spoil(queue, each) for each in batch])
         return consumer
 
     transport.send, transport.open = send_badly, open_badly
