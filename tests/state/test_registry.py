@@ -2,12 +2,14 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from babelqueue import BabelQueue
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.state.base import Key, Put
 from babelqueue.state.registry import local_store, store_for
 from babelqueue.transports.registry import transport_for
+from babelqueue.worker.crash_counts import ReceiveCounts
 
 FORKING = """
 import os, sys
@@ -95,3 +97,22 @@ def test_a_state_folder_that_cannot_be_written_is_a_typed_error(tmp_path, monkey
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
     with pytest.raises(TransportError, match="state="):
         local_store()
+
+
+def test_a_worker_without_a_state_folder_warns_and_still_runs_a_suspect(
+    tmp_path, monkeypatch, caplog
+):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    # The embedded queue stands in for SQS, but has no receive counts to correct.
+    monkeypatch.setattr(ReceiveCounts, "correct", lambda self, reserved: None)
+    with BabelQueue("memory://") as app:
+        app.transport.backend = None
+        app.transport.traits = replace(app.transport.traits, counts_receives=True)
+        app.register("urn:x", lambda data: None, max_attempts=1)
+        app.publish("urn:x", {})
+        expired_often = "UPDATE messages SET lapses = 9"
+        app.transport._database.write(lambda db: db.execute(expired_often))
+        assert app.consume(max_messages=1) == 1
+        assert app.stats().dead == 0
+    assert "cannot create the local state file" in caplog.text
