@@ -41,7 +41,7 @@ from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.receiving import Receiver, Receiving
 from babelqueue.worker.settings import Settings
-from babelqueue.worker.shutdown import PendingStop
+from babelqueue.worker.shutdown import EarlyStop
 from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ class BabelQueue:
         self.publisher = Publisher(
             self.transport, self.queue, self.middlewares, subscribers or {}, max_pending
         )
-        self._pending_stop = PendingStop()
+        self._early_stop = EarlyStop()
         self._forget_consumers()
         reset_after_fork(self._forget_consumers)
 
@@ -274,7 +274,7 @@ class BabelQueue:
 
         If the process is killed after this, no message is blamed, unless `is_blameless` is False.
         """
-        self._pending_stop.request()
+        self._early_stop.request()
         for worker in list(self._workers):
             worker.stop(is_blameless)
 
@@ -386,7 +386,7 @@ class BabelQueue:
         )
         workers = self._workers
         workers.append(worker)
-        if self._pending_stop.applies(has_company=len(workers) > 1):
+        if self._early_stop.applies(is_only_run=len(workers) == 1):
             worker.stop()
         try:
             yield worker

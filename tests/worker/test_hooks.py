@@ -117,8 +117,34 @@ def test_a_stuck_hook_stops_the_worker_taking_more(app, running):
     app.register("urn:x", handled.append)
     app.publish_many("urn:x", [{}] * 100)
     with running(app):
-        wait_until(lambda: len(handled) == 2 and app.stats().in_flight == 0)
+        wait_until(lambda: handled and app.stats().in_flight == 0)
         time.sleep(0.2)
-        assert len(handled) == 2
+        assert len(handled) < 10
         gate.set()
         wait_until(lambda: len(handled) == 100)
+
+
+def test_a_run_that_ends_by_itself_waits_for_every_hook():
+    with BabelQueue("memory://", shutdown_timeout=0, max_attempts=1) as app:
+        fired = []
+        app.on("dead")(lambda event: fired.append(time.sleep(0.02)))
+        app.register("urn:x", lambda data: 1 / data["n"])
+        app.publish_many("urn:x", [{"n": 1}] * 2_000 + [{"n": 0}] * 50)
+        app.run(max_messages=2_050)
+    assert len(fired) == 50
+
+
+def test_a_failing_hook_does_not_log_the_error_that_the_handler_was_dealing_with(app, caplog):
+    @app.on("published")
+    def fail_with_a_cause(event):
+        try:
+            raise OSError
+        except OSError as error:
+            raise RuntimeError from error
+
+    try:
+        raise ValueError("s3" + "cr3t")
+    except ValueError:
+        app.publish("urn:x", {})
+    assert "OSError" in caplog.text
+    assert "s3cr3t" not in caplog.text

@@ -3,6 +3,7 @@ import functools
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -119,6 +120,48 @@ def test_a_coroutine_behind_a_plain_decorator_is_cancelled_in_time(app, beside_a
     app.register("urn:x", passes_on(hangs), timeout=0.1, max_attempts=1)
     run_one(app)
     assert dead_letter(app)["exception"] == "HandlerTimeoutError"
+
+
+class Stored:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *args):
+        return self.function(*args)
+
+
+def bare(function):
+    return lambda data, *rest: function(data, *rest)
+
+
+@pytest.mark.parametrize(
+    "decorate", [bare, Stored, lambda f: bare(bare(f)), lambda f: passes_on(bare(f))]
+)
+def test_no_decorator_without_wraps_lets_meta_replace_a_default(app, decorate):
+    with pytest.raises(ConfigurationError, match=r"functools\.wraps"):
+        app.register("urn:x", decorate(lambda data, dry_run=False: None))
+
+
+def test_a_handler_that_uses_its_own_star_args_gets_all_three(app):
+    seen = []
+
+    def record(count):
+        seen.append(count)
+
+    app.register("urn:x", lambda *args, **kwargs: record(len(args)))
+    run_one(app)
+    assert seen == [3]
+
+
+def test_a_plain_decorator_that_runs_its_own_loop_stays_on_the_calling_thread(app):
+    threads = []
+
+    async def on_loop(data):
+        threads.append(threading.current_thread())
+
+    app.register("urn:x", functools.wraps(on_loop)(lambda data: asyncio.run(on_loop(data))))
+    run_one(app)
+    assert threads == [threading.current_thread()]
 
 
 def test_partial_keeps_what_it_bound(app):

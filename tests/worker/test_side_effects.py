@@ -4,8 +4,8 @@ import asyncio
 import multiprocessing
 import os
 import signal
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
 import pytest
@@ -68,24 +68,26 @@ def test_a_child_that_is_terminated_at_once_dies(app, concurrency):
     assert statuses == [-signal.SIGTERM] * 6
 
 
-@pytest.mark.parametrize("first_is_running", [False, True])
-def test_stop_reaches_workers_whose_threads_have_not_got_to_run(app, first_is_running):
+@pytest.mark.parametrize("threads_exist", [False, True])
+def test_an_early_stop_ends_both_workers_that_start_after_it(app, threads_exist):
     app.register("urn:x", lambda data: None)
-    gates = [threading.Event(), threading.Event()]
-    threads = [threading.Thread(target=lambda g=g: g.wait() and app.run()) for g in gates]
-    for thread in threads:
-        thread.daemon = True
-        thread.start()
-    if first_is_running:
-        gates[0].set()
-        wait_until(lambda: app.health().ready)
+    pools = [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
+    for pool in pools if threads_exist else ():
+        pool.submit(int).result()
     app.stop()
-    for gate, thread in zip(gates, threads, strict=True):
-        gate.set()
-        thread.join(20)
-        assert not thread.is_alive()
+    assert [pool.submit(app.run).result(20) for pool in pools] == [0, 0]
     app.publish("urn:x", {})
     assert app.run(max_messages=1) == 1
+
+
+def test_an_ordinary_stop_does_not_end_a_later_run(app, running):
+    app.register("urn:x", lambda data: None)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with running(app):
+            wait_until(lambda: app.health().ready)
+        app.publish("urn:x", {})
+        assert pool.submit(app.run, max_messages=1).result(20) == 1
 
 
 def test_stop_reaches_two_workers_that_start_together_on_one_loop(app):

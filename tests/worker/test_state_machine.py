@@ -187,3 +187,28 @@ def test_a_slow_broker_is_not_taken_for_a_slow_handler(handler_ended, is_given_b
     pump.turn()
     pump.turn()
     assert (history.broker.rows()[-1].holder is None) == is_given_back
+
+
+def test_a_pump_that_is_away_at_its_broker_holds_up_no_other():
+    history = History(0, concurrency=1)
+    away, other = history.process.pumps[:2]
+    for queue in list(history.broker.queues)[1:2] * 3:
+        history.broker.publish(queue, "good", None)
+    other.turn()
+    away.turn()  # finds no room, and is first in line
+    for _ in range(6):
+        history.process.start_handlers()
+        if history.process.running:
+            history.process.finish_handler(0)
+        history.wait(0.2)
+        other.turn()
+    assert len(history.broker.acked) == 3
+
+
+def test_a_suspect_that_no_handler_would_see_is_not_isolated():
+    history = History(1, concurrency=5, on_unknown_urn="release")
+    history.publish(3, ["good"], [None])
+    theirs = history.broker.rows()[0]
+    theirs.body, theirs.lapses = b'{"job":"urn:theirs"}', 5
+    history.process.pumps[0].turn()
+    assert len(history.process.held()) == 3

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from babelqueue.core.context import Call, Postpone, current_call
 from babelqueue.exceptions import (
@@ -42,6 +45,27 @@ def safe_error(error: BaseException, call: Call | None) -> BaseException:
     elif isinstance(error, Retry):
         stand_in = Retry(text, after=error.after)
     return stand_in.with_traceback(error.__traceback__)
+
+
+@contextmanager
+def logging_errors(log: logging.Logger, text: str, *values: object) -> Iterator[None]:
+    """Log and swallow what the block raises.
+
+    The error that a handler is dealing with may quote decrypted fields, so it is left out.
+    """
+    handlers_error = sys.exception()
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        chain: list[BaseException] = [error]
+        for each in chain:
+            for link in ("__cause__", "__context__"):
+                if (linked := getattr(each, link)) is handlers_error is not None:
+                    BaseException.__setattr__(each, link, None)
+                elif linked is not None and not any(linked is seen for seen in chain):
+                    chain.append(linked)
+            chain += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        log.exception(text, *values)
 
 
 def _quotes(text: str, plaintexts: Mapping[str, bytes]) -> bool:

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import Literal
 
 from msgspec import Struct
 
+from babelqueue.core.cleartext import logging_errors
 from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
 from babelqueue.core.middleware import Middleware
 from babelqueue.core.signatures import is_async
@@ -58,12 +60,8 @@ class _Hook(Middleware):
         error: BaseException | None = None,
     ) -> None:
         about = summary.id, summary.urn, summary.trace_id, summary.attempts or 0
-        try:
-            self._hook(Event(self._name, queue, *about, reason, error, delay))
-        except (Exception, SystemExit) as failure:
-            # The error that a publishing handler is dealing with may quote decrypted fields.
-            BaseException.__setattr__(failure, "__context__", None)
-            log.exception("a %r hook failed on message %r", self._name, summary.id)
+        with logging_errors(log, "a %r hook failed on message %r", self._name, summary.id):
+            copy_context().run(self._hook, Event(self._name, queue, *about, reason, error, delay))
 
 
 class _PublishHook(_Hook):
@@ -78,9 +76,12 @@ class _PublishHook(_Hook):
 
 
 class _SettlementHook(_Hook):
+    def __init__(self, name: str, hook: Hook) -> None:
+        super().__init__(name, hook)
+        self.actions = frozenset({_ACTIONS[name]})
+
     def settled(self, queue: str, settlements: Sequence[Settlement]) -> None:
-        action = _ACTIONS[self._name]
         for each in settlements:
             is_dropped = each.action is Action.ACK and each.error is not None
-            if each.action is action and not is_dropped:
+            if each.action in self.actions and not is_dropped:
                 self._fire(queue, each.summary(), each.delay, each.error, each.cause)

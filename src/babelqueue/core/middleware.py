@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from babelqueue.core.cleartext import logging_errors
 from babelqueue.core.context import Call
-from babelqueue.core.messages import Duplicates, Outgoing, Settlement
+from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
 from babelqueue.core.steps import Steps
 
 log = logging.getLogger("babelqueue.worker")
@@ -35,6 +36,8 @@ class Middleware:
 
     depth = 0
     """Middleware with a lower depth goes around that with a higher one, and hears events first."""
+    actions: frozenset[Action] = frozenset(Action)
+    """The settlements that `settled` needs. It may be given others too."""
     may_block = False
     """Whether `published` may block, so that it needs a thread of its own after an `apublish`."""
 
@@ -100,10 +103,8 @@ class Chain:
 
     def announce(self, queue: str, settlements: Sequence[Settlement]) -> None:
         for settled in self.settled:
-            try:
+            with logging_errors(log, "middleware failed after a settlement on %r", queue):
                 settled(queue, settlements)
-            except Exception:
-                log.exception("middleware failed after a settlement on %r", queue)
 
     def _set(self, members: list[Middleware]) -> None:
         self.members = sorted(members, key=lambda each: each.depth)
@@ -111,3 +112,5 @@ class Chain:
             default = getattr(Middleware, name)
             methods = [getattr(each, name) for each in self.members]
             setattr(self, name, [method for method in methods if method.__func__ is not default])
+        listeners = [each for each in members if each.settled in self.settled]
+        self.actions = tuple({action for each in listeners for action in each.actions})

@@ -59,8 +59,10 @@ class Route:
         self._positional, self._by_name = arguments.positional, arguments.by_name
         self.wants_envelope = self._positional == 3 or "envelope" in self._by_name
         self.decoder = _decoder_of(handler)
-        self.is_async = is_async(handler) or is_async(inspect.unwrap(handler))
-        self.may_block = not is_async(handler)
+        self.is_async = is_async(handler)
+        """Whether it and its middleware run on an event loop."""
+        self.may_block = not self.is_async
+        self.wraps_async = is_async(inspect.unwrap(handler))
         """True also for a plain decorator around an `async def`, which may run its own loop."""
         # By identity, since `functools.wraps` copies the attribute to the user's decorators.
         is_ours = getattr(handler, "babelqueue_wrapper", None) is handler

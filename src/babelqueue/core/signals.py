@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -17,7 +17,7 @@ EXIT_GRACE = 2.0
 """Seconds past the deadline for releasing what is held, before a signalled process is ended."""
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_stops: list[Callable[[], None]] = []
+_stops: dict[Callable[[], None], threading.Timer] = {}
 _replaced: dict[int, Any] = {}
 """The signal handlers that ours stand in for."""
 _forking = threading.local()
@@ -31,36 +31,28 @@ def stop_on_signals(
     if not wanted or threading.current_thread() is not threading.main_thread():
         yield
         return
-    _stops.append(stop)
-    try:
-        # Two workers that are served on one loop share the first one's signal handlers.
-        with nullcontext() if _replaced else _signal_handlers(timeout):
-            yield
-    finally:
-        _stops.remove(stop)
-
-
-@contextmanager
-def _signal_handlers(timeout: float) -> Iterator[None]:
     # A thread cannot be interrupted safely, so a handler that outlasts the deadline on this
     # one, where it keeps `run` from returning, ends with the process.
-    last_resort = threading.Timer(timeout + EXIT_GRACE, exit_overdue)
+    _stops[stop] = last_resort = threading.Timer(timeout + EXIT_GRACE, exit_overdue)
     last_resort.daemon = True
-
-    def on_signal(number: int, frame: FrameType | None) -> None:
-        if last_resort.ident is None:
-            for stop in _stops:
-                stop()
-            last_resort.start()
-        else:
-            os._exit(128 + number)
-
-    _replaced.update({number: signal.signal(number, on_signal) for number in _STOP_SIGNALS})
+    # Workers that are served on one loop share the signal handlers until the last has ended.
+    if not _replaced:
+        _replaced.update({number: signal.signal(number, _on_signal) for number in _STOP_SIGNALS})
     try:
         yield
     finally:
         last_resort.cancel()
-        _restore_handlers()
+        _stops.pop(stop, None)
+        if not _stops:
+            _restore_handlers()
+
+
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    for stop, last_resort in list(_stops.items()):
+        if last_resort.ident is not None:
+            os._exit(128 + number)
+        stop()
+        last_resort.start()
 
 
 def exit_overdue() -> None:
@@ -86,6 +78,7 @@ def _unblock_signals() -> None:
 
 def _start_child() -> None:
     """A child that a handler forks takes signals as it would outside a worker."""
+    _stops.clear()
     _restore_handlers()
     _unblock_signals()
 

@@ -1,5 +1,6 @@
 """What a handler's signature asks for: which arguments, and whether it must be awaited."""
 
+import dis
 import inspect
 import sys
 from collections.abc import Callable
@@ -15,7 +16,6 @@ Handler = Callable[..., Any]
 
 _NAMED = ("meta", "envelope")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-_VARIADIC = [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
 WRAPS_ADVICE = "if it is a decorator's wrapper, put @functools.wraps(function) above it"
 
 
@@ -33,8 +33,12 @@ def arguments_of(handler: Handler) -> Arguments:
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise ConfigurationError(f"handler {name} has a `yield`, so calling it would run nothing")
     signature = _effective_signature(handler)
-    if [each.kind for each in signature.parameters.values()] == _VARIADIC:
-        _refuse_hidden_signature(handler)
+    hidden = _hidden_behind(handler, set()) if _is_variadic(signature) else {}
+    if hidden and max(hidden.values()) < 3:
+        raise ConfigurationError(
+            f"handler {name} takes *args, which hides the arguments that "
+            f"{name_of(next(iter(hidden)))} takes; {WRAPS_ADVICE}"
+        )
     if arguments := _arguments_for(signature):
         return arguments
     raise ConfigurationError(
@@ -106,26 +110,38 @@ def _arguments_for(signature: Signature) -> Arguments | None:
     return Arguments(count, by_name) if 1 <= count <= 3 else None
 
 
-def _refuse_hidden_signature(wrapper: Handler) -> None:
-    """Find a decorator without `wraps` now. Otherwise every one of its messages would fail."""
-    enclosed = []
+def _hidden_behind(wrapper: Any, seen: set[int]) -> dict[Handler, int]:
+    """The functions to which a decorator without `wraps` may pass its arguments, with their counts.
+
+    Unless that is found at start-up, every message fails, or `meta` replaces a parameter's default.
+    """
+    wrapper = inspect.unwrap(wrapper)
+    code = getattr(wrapper, "__code__", None) or getattr(wrapper.__call__, "__code__", None)
+    if id(wrapper) in seen or not code or dis.opmap["CALL_FUNCTION_EX"] not in code.co_code[::2]:
+        return {}  # It passes no *args on.
+    seen.add(id(wrapper))
+    held = list(getattr(wrapper, "__dict__", {}).values())
     for cell in getattr(wrapper, "__closure__", None) or ():
         with suppress(ValueError):  # the variable has no value yet
-            enclosed.append(cell.cell_contents)
-    functions = [each for each in enclosed if inspect.isfunction(each)]
-    inner = _arguments_for(_effective_signature(functions[0])) if len(functions) == 1 else None
-    if inner and inner.positional < 3:
-        raise ConfigurationError(
-            f"handler {name_of(wrapper)} takes (*args, **kwargs), which hides the arguments that "
-            f"{name_of(functions[0])} takes; {WRAPS_ADVICE}"
-        )
+            held.append(cell.cell_contents)
+    hidden: dict[Handler, int] = {}
+    for function in [each for each in held if inspect.isfunction(each) or inspect.ismethod(each)]:
+        signature = _effective_signature(function)
+        if _is_variadic(signature):
+            hidden |= _hidden_behind(function, seen)
+        elif arguments := _arguments_for(signature):
+            hidden[function] = arguments.positional
+    return hidden
+
+
+def _is_variadic(signature: Signature) -> bool:
+    return any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())
 
 
 def _effective_signature(handler: Handler) -> Signature:
     """A decorator's (*args) says nothing, so there the function inside it decides."""
     outer = _signature(handler, follow_wrapped=False)
-    passes_on = any(each.kind is each.VAR_POSITIONAL for each in outer.parameters.values())
-    return _signature(innermost(handler), follow_wrapped=True) if passes_on else outer
+    return _signature(innermost(handler), follow_wrapped=True) if _is_variadic(outer) else outer
 
 
 def innermost(handler: Handler) -> Handler:

@@ -81,7 +81,7 @@ def wrap_handler(handler: Handler, around: Around) -> Handler:
         invoke = functools.partial(in_thread, invoke) if route.may_block else invoke
         return await run_steps_async(steps, invoke)
 
-    wrapper = on_loop if route.is_async else plain
+    wrapper = on_loop if route.is_async or route.wraps_async else plain
     functools.update_wrapper(
         wrapper, handler, ("__module__", "__name__", "__qualname__", "__doc__"), ()
     )

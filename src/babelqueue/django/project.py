@@ -17,7 +17,7 @@ from babelqueue.app import BabelQueue
 from babelqueue.core.hooks import EventName, Hook
 from babelqueue.core.messages import Outgoing
 from babelqueue.core.middleware import Middleware
-from babelqueue.core.routes import HandlerOptions
+from babelqueue.core.routes import HandlerOptions, check_urn
 from babelqueue.core.signatures import Handler, is_async
 from babelqueue.django.databases import ConnectionCleanup, with_connection_cleanup
 from babelqueue.django.on_commit import open_transactions, postpone_until_commit
@@ -61,6 +61,9 @@ class DjangoQueue(BabelQueue):
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         super().register(urn, fn, **options)
+        # A coroutine needs its connections looked after as such, even behind a plain decorator.
+        route = self.routes[check_urn(urn)]
+        route.is_async |= route.wraps_async
         self.registrations[urn] = fn, options | {"replace": True}
 
     def on(self, event: EventName) -> Callable[[K], K]:

@@ -53,13 +53,13 @@ class Session:
         self._is_stopping = is_stopping
         self._clock = clock
         self._places = itertools.count()
-        self._turnstile, self._lock, self._waiting = (threading.Lock() for _ in range(3))
+        self._next_in_line, self._lock, self._waiting = (threading.Lock() for _ in range(3))
         self._refused: list[Settlement] = []
         self._backoff = ErrorBackoff(2.0)
         self._renew_at = self._retry_refused_at = 0.0
         self._has_lost_leases = False
 
-    def is_clogged(self) -> bool:
+    def has_too_many_refused(self) -> bool:
         """Whether so many settlements are being refused that taking more would only use memory."""
         size = sum(len(settlement.delivery.body) for settlement in self._refused)
         return len(self._refused) >= MAX_REFUSED or size >= MAX_REFUSED_BYTES
@@ -108,7 +108,7 @@ class Session:
 
     def add(self, settlements: Iterable[Settlement]) -> None:
         """For the next `settle`, which tries until the broker takes them."""
-        with self._turnstile, self._lock:
+        with self._next_in_line, self._lock:
             self.pending += settlements
 
     def settle(self) -> list[Settlement]:
@@ -180,8 +180,8 @@ class Session:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        # Without the turnstile, a thread that polls would take the lock back before any waiter.
-        with self._turnstile:
+        # Two locks make it fair. With one, a thread that polls would take it back before any waiter.
+        with self._next_in_line:
             self._lock.acquire()
         try:
             yield

@@ -58,7 +58,7 @@ class Buffer:
         return []
 
     def resume_keys(self, credit: int) -> int:
-        """Let that many more blocked deliveries start. Returns how often to call `take` for it."""
+        """Let that many more blocked deliveries start. Returns how many to offer the executor."""
         return 0
 
     def wake(self) -> None:
@@ -90,10 +90,14 @@ class KeyedBuffer(Buffer):
         self._behind: dict[bytes, deque[Delivery]] = {}
         """For each key that is running, paused or halted, the deliveries that wait for it."""
         self._halting: set[bytes] = set()
+        """Keys that were halted since the last `collect`."""
         self._halted: set[bytes] = set()
+        """Those whose settlements the pump has collected, for `take_back_halted`."""
         self._credit = 0
         self._paused: deque[bytes] = deque()
+        """Keys that wait for credit."""
         self._resumed: deque[bytes] = deque()
+        """Keys that have credit again, and wait for a thread."""
 
     def take(self) -> Delivery | None:
         with self._lock:

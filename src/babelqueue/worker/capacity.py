@@ -5,7 +5,7 @@ find none are served in turn.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.worker.buffer import Buffer
@@ -13,12 +13,20 @@ from babelqueue.worker.gates import Gate, Quota
 from babelqueue.worker.isolation import Isolation
 from babelqueue.worker.prefetch import Prefetch
 
+_AWAY_SECONDS = 0.1
+"""A pump that is first in line and stays away this long, at a slow broker, loses its place."""
+
 
 class Capacity:
     """Thread-safe. No call takes longer for the number of queues."""
 
     def __init__(
-        self, prefetch: Prefetch, isolation: Isolation, quota: Quota, gates: Sequence[Gate]
+        self,
+        prefetch: Prefetch,
+        isolation: Isolation,
+        quota: Quota,
+        gates: Sequence[Gate],
+        clock: Callable[[], float],
     ) -> None:
         self.prefetch = prefetch
         self.isolation = isolation
@@ -30,19 +38,30 @@ class Capacity:
         self._booked = 0
         self._line: dict[Buffer, None] = {}
         """The buffers whose pumps wait for room, in their order."""
+        self._clock = clock
+        self._first_seen_at = 0.0
+        """When the first in line last asked for room, or became the first."""
         self._lock = threading.Lock()
 
     def book(self, buffer: Buffer, most: float) -> int | None:
         """Book up to `most` places, which `admit` frees. None if it must wait to be woken.
 
-        With `most` at 0 the pump only takes its turn. It may then wait for one message, while
-        others use the room.
+        The pump of an empty queue passes 0. It gets 0 if there is room, and may then wait for one
+        message without keeping that room from the other queues.
         """
         with self._lock:
             self._line[buffer] = None
+            first = self._next_in_line()
+            if (
+                first
+                and first is not buffer
+                and self._clock() - self._first_seen_at > _AWAY_SECONDS
+            ):
+                self._leave_line(first)
             if self._next_in_line() is not buffer:
                 self.prefetch.measure(buffer)
                 return None
+            self._first_seen_at = self._clock()
             allowed = min(self._allowance(), self.isolation.allowance(self.load) - self._booked)
             if not (room := self.prefetch.room(buffer, self.load + self._booked, allowed)):
                 return None
@@ -65,15 +84,14 @@ class Capacity:
                 self._wake_next()
         return count
 
-    def collect(self, buffer: Buffer) -> list[Settlement]:
+    def finished(self, buffer: Buffer, finished: Sequence[Settlement]) -> None:
         with self._lock:
-            finished, release = buffer.collect(), Action.RELEASE
+            release = Action.RELEASE
             unseen = sum([not each.error for each in finished if each.action is release])
             self._quota.left += unseen
             self.deliveries += len(finished) - unseen
             self.isolation.forget(lambda: [each.delivery for each in finished])
             self._add_load(buffer, -len(finished))
-        return finished
 
     def refund(self, buffer: Buffer, taken_back: Sequence[Delivery]) -> None:
         with self._lock:
@@ -103,7 +121,8 @@ class Capacity:
             return not self._quota.left and not self.load
 
     def _allowance(self) -> float:
-        return min([gate.allowance(self.load) for gate in self._gates]) - self._booked
+        load = self.load - self.prefetch.uncounted()
+        return min([gate.allowance(load) for gate in self._gates]) - self._booked
 
     def _add_load(self, buffer: Buffer, count: int) -> None:
         buffer.load += count
@@ -112,6 +131,8 @@ class Capacity:
             self._wake_next()
 
     def _leave_line(self, buffer: Buffer) -> None:
+        if self._next_in_line() is buffer:
+            self._first_seen_at = self._clock()
         del self._line[buffer]
         self._wake_next()
 

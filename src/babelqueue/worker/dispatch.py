@@ -171,7 +171,11 @@ class Dispatcher:
         if call.is_settled:
             why = f"it was acknowledged before it failed: {text_of(error)}"
             settlement = Settlement(_ACK, call.delivery, error=why)
-        elif breaker and was_open and (wait := breaker.excuse(call.delivery.body)) is not None:
+        elif (
+            breaker
+            and was_open
+            and (wait := breaker.wait_after_failed_trial(call.delivery.body)) is not None
+        ):
             why = f"the circuit breaker is open: {text_of(error)}"
             settlement = Settlement(Action.RELEASE, call.delivery, None, wait, why)
         else:

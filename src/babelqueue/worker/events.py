@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from babelqueue.core.messages import Action, Settlement
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("babelqueue.worker")
 
+_QUIET_SECONDS = 1.0
+"""After this long without an event, the pace of the hooks no longer limits the worker."""
+
 
 class EventThreads(Gate):
     """As many threads as handlers. The worker takes no more messages than these keep up with."""
@@ -27,23 +30,28 @@ class EventThreads(Gate):
         self._concurrency = concurrency
         self._clock = clock
         self._pace = Pace(concurrency, clock)
+        self._pace.progress_at = -math.inf
         self._changed = threading.Condition()
 
     def allowance(self, load: int) -> float:
-        if not self._middleware.settled:
+        if not self.pending and self._clock() - self._pace.progress_at > _QUIET_SECONDS:
             return math.inf
         return 2 * (self._concurrency + self._pace.ahead()) - self.pending - load
 
     def post(self, queue: str, settlements: Sequence[Settlement]) -> None:
-        if not self._middleware.settled:
+        if not (actions := self._middleware.actions):
             return
-        # A message that was only prefetched and given back is no news.
-        news = [each for each in settlements if each.error or each.action is not Action.RELEASE]
+        # A release with no error is of a message that was only prefetched.
+        events = [
+            each
+            for each in settlements
+            if each.action in actions and (each.error or each.action is not Action.RELEASE)
+        ]
         with self._changed:
-            self.pending += len(news)
+            self.pending += len(events)
         share = max(self._pace.ahead() // (4 * self._concurrency), 1)
-        for start in range(0, len(news), share):
-            self._threads.submit(self._announce, queue, news[start : start + share])
+        for start in range(0, len(events), share):
+            self._threads.start(partial(self._announce, queue, events[start : start + share]))
 
     def wait(self, timeout: float) -> None:
         with self._changed:

@@ -10,8 +10,10 @@ log = logging.getLogger("babelqueue.worker")
 
 _SAVED_SECONDS = 0.04
 """Pumps wake late by up to a tick, so a rate limiter keeps that much unused allowance."""
-_EXCUSED_TRIALS = 3
-_LONGEST_WAIT_IN_PAUSES = 40
+_FREE_TRIALS = 3
+"""How often a message may fail as the trial of an open breaker without using an attempt."""
+_MOST_PAUSES = 40
+"""Such a message waits at most this many times `breaker_pause`."""
 
 
 class Gate(ABC):
@@ -92,13 +94,13 @@ class CircuitBreaker(Gate):
                 )
             self._trial_at, self.is_open = self._clock() + self._pause, True
 
-    def excuse(self, body: bytes) -> float | None:
-        """For a failed trial: how long its message should wait, or None if it uses an attempt.
+    def wait_after_failed_trial(self, body: bytes) -> float | None:
+        """How long the message should wait, or None if it uses an attempt.
 
         Waits grow, so that other messages get their trial. But the message may be at fault, with
-        nothing else able to run, so it is not excused for ever.
+        nothing else able to run, so its free trials are limited.
         """
         self._trials[hash(body)] += 1
-        if self._trials[hash(body)] > _EXCUSED_TRIALS:
+        if self._trials[hash(body)] > _FREE_TRIALS:
             return None
-        return self._pause * min(2 * self._trials.total(), _LONGEST_WAIT_IN_PAUSES)
+        return self._pause * min(2 * self._trials.total(), _MOST_PAUSES)

@@ -2,8 +2,8 @@
 
 When a worker dies, the lease of everything that it held expires, so an expiry is only a suspicion.
 The more expiries a message has had, the less may run beside it, until it runs alone. A run alone
-is written down as a crash before it starts, and struck out if the worker survives it or is asked to
-stop. Only those crashes make a dead letter.
+is counted as a crash before it starts, and the count is taken back if the worker survives it or
+is asked to stop. Only those crashes make a dead letter.
 """
 
 import logging
@@ -30,7 +30,8 @@ def group_size(lapses: int, concurrency: int) -> float:
         return math.inf
     if lapses >= ISOLATED_LAPSES:
         return 1
-    return max(concurrency >> 2 * (lapses - SUSPECT_LAPSES), 1)
+    # A quarter as many for each further expiry.
+    return max(concurrency // int(4 ** (lapses - SUSPECT_LAPSES)), 1)
 
 
 class Isolation(Gate):

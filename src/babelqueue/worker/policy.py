@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from babelqueue.core.backoff import Backoff
+from babelqueue.core.cleartext import logging_errors
 from babelqueue.core.context import MIN_RELEASE_DELAY, Call, Postpone, Source
 from babelqueue.core.features import Traits
 from babelqueue.core.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
@@ -119,11 +120,9 @@ class Policy:
             return error.after
         if isinstance(route.backoff, Backoff):
             return route.backoff.after(failures, self._chance())
-        try:
+        with logging_errors(log, "retry_backoff failed, so the wait is %g s", MIN_RELEASE_DELAY):
             return seconds("the result of retry_backoff", route.backoff(failures, error))
-        except Exception:
-            log.exception("retry_backoff failed, so the wait is %g s", MIN_RELEASE_DELAY)
-            return MIN_RELEASE_DELAY
+        return MIN_RELEASE_DELAY
 
     def _unrouted(self, delivery: Delivery, envelope: Envelope) -> Settlement | None:
         """None if it is to fail as a handler would."""

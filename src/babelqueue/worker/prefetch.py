@@ -16,8 +16,9 @@ MAX_PREFETCH_BYTES = 2**20
 MAX_BLOCKED = 20_000
 MAX_BLOCKED_BYTES = 8 * 2**20
 """So much may wait behind running keys without counting, so that one key holds up no other."""
-_COST_OF_A_RETURN = 1e-4
-"""For each delivery that a halted key returns, blocked ones count as prefetch for this long."""
+_SECONDS_FOR_EACH_RETURNED = 1e-4
+"""When a key fails, its blocked deliveries go back to the transport. Fetching them all again at
+once would be wasted if it kept failing, so for a while blocked deliveries count as prefetch."""
 
 
 class Pace:
@@ -51,7 +52,7 @@ class Prefetch:
     """Shared by a worker's queues. `Capacity` calls it under its lock."""
 
     def __init__(
-        self, concurrency: int, queues: int, reads_past_keys: bool, clock: Callable[[], float]
+        self, concurrency: int, queues: int, exempts_blocked: bool, clock: Callable[[], float]
     ) -> None:
         self.pace = Pace(concurrency, clock)
         self._concurrency = concurrency
@@ -61,7 +62,7 @@ class Prefetch:
         """How many blocked deliveries a queue may start between two settlements."""
         self._clock = clock
         self._usage: dict[Buffer, _Usage] = {}
-        self._reads_past_keys = reads_past_keys
+        self._exempts_blocked = exempts_blocked
         self._counts_blocked_until = 0.0
 
     def room(self, buffer: Buffer, load: int, allowed: float) -> int:
@@ -69,8 +70,8 @@ class Prefetch:
         self.measure(buffer)
         usages = self._usage.values()
         is_large = sum([usage.ready_bytes for usage in usages]) > MAX_PREFETCH_BYTES
-        uncounted = self._uncounted()
-        # While blocked deliveries are uncounted, half of the bound is kept for the keys' credit.
+        uncounted = self.uncounted()
+        # Blocked deliveries can start with no new reserve, so half of MAX_PREFETCH is left for them.
         ahead = 0 if is_large else self.pace.ahead(self._most // 2 if uncounted else self._most)
         free = min(self._concurrency + ahead - (load - uncounted), allowed)
         # Waiting for half the prefetch keeps batches large; taking only half overlaps the next
@@ -96,7 +97,7 @@ class Prefetch:
         """Look less far ahead, or every failure of one key would return the whole prefetch."""
         if returned > self._concurrency + self.pace.ahead() // 4:
             self.pace.seconds *= 2
-            self._counts_blocked_until = self._clock() + returned * _COST_OF_A_RETURN
+            self._counts_blocked_until = self._clock() + returned * _SECONDS_FOR_EACH_RETURNED
 
     def surplus(self, buffer: Buffer) -> int:
         """How many ready deliveries would wait too long here, now that handlers are slower."""
@@ -108,11 +109,12 @@ class Prefetch:
         keep = self._concurrency + pace.ahead(self._most)
         return waiting - keep if waiting > 3 * keep else 0
 
-    def _uncounted(self) -> int:
+    def uncounted(self) -> int:
+        """How many of the blocked deliveries do not count as prefetch."""
         usages = self._usage.values()
         if not (blocked := sum([usage.blocked for usage in usages])):
             return 0
-        if not self._reads_past_keys or self._clock() < self._counts_blocked_until:
+        if not self._exempts_blocked or self._clock() < self._counts_blocked_until:
             return 0
         size = sum([usage.blocked_bytes for usage in usages])
         return min(blocked, MAX_BLOCKED, blocked * MAX_BLOCKED_BYTES // max(size, 1))

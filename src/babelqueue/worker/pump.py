@@ -17,7 +17,7 @@ from babelqueue.worker.buffer import Buffer
 from babelqueue.worker.capacity import Capacity
 from babelqueue.worker.crash_counts import ReceiveCounts, StoreGetter, crash_counter
 from babelqueue.worker.events import EventThreads
-from babelqueue.worker.isolation import IsolatedRuns, group_size
+from babelqueue.worker.isolation import SUSPECT_LAPSES, IsolatedRuns, group_size
 from babelqueue.worker.shutdown import IdleTimer, Shutdown
 
 log = logging.getLogger("babelqueue.worker")
@@ -28,9 +28,9 @@ BRIEF_WAIT = 0.001
 IDLE_WAIT = 0.2
 """How long an idle pump may take to notice `stop()`."""
 IDLE_TURNS_A_SECOND = 400
-"""The pumps of very many queues wait longer than that, so as to turn no more often than this."""
+"""With very many idle queues, pumps wait longer, so that together they wake only this often."""
 FINITE_RUN_OUTAGE = 5.0
-"""How long a run that is ending, or is meant to, waits for a broker that keeps failing."""
+"""How long a burst, or a worker that is stopping, waits for a broker that keeps failing."""
 STALLED_AFTER = 120.0
 """No call to a broker takes this long, even in an outage."""
 
@@ -81,6 +81,7 @@ class Pump:
             self.finish()
         except BaseException as error:
             self._shutdown.fail(error)
+            self._capacity.refund(self._buffer, self._buffer.take_back_everything())
         finally:
             self._session.close()
 
@@ -139,22 +140,23 @@ class Pump:
         if resumed := buffer.resume_keys(self._capacity.prefetch.key_credit):
             self._offer(buffer, resumed)
         if not session.renew():
-            # Nothing whose lease is lost may start. The rest go back with those.
+            # A delivery whose lease is lost must not start, so release all that have not started.
             self._take_back_everything()
 
     def _fill(self) -> float:
         capacity, buffer, idle_timer = self._capacity, self._buffer, self._shared.idle_timer
         is_working = capacity.load or self._suspect or self._shared.events.pending
         is_idle = idle_timer and self._is_drained and not is_working and idle_timer.has_run_out()
-        is_clogged = self._session.is_clogged()
-        is_hopeless = is_clogged and idle_timer and self._is_refused_for_good()
-        if not self._shutdown.requested and (is_idle or is_hopeless or capacity.is_spent()):
+        has_too_many_refused = self._session.has_too_many_refused()
+        is_hopeless = has_too_many_refused and idle_timer and self._is_refused_for_good()
+        is_spent = capacity.is_spent() and not self._shared.events.pending
+        if not self._shutdown.requested and (is_idle or is_hopeless or is_spent):
             self._shutdown.request()
         if suspect := self._suspect:
             self._suspect = None
             self._start([suspect], booked=0)
             return TICK if self._suspect else 0
-        if self._shutdown.requested or is_clogged:
+        if self._shutdown.requested or has_too_many_refused:
             capacity.step_aside(buffer)
             return TICK
         # Room that was booked while waiting on an empty queue would be lost to the others.
@@ -171,6 +173,9 @@ class Pump:
             reserved = self._session.reserve(limit, self._reserve_wait(booked))
             if self._receives:
                 self._receives.correct(reserved)
+            for suspect in [each for each in reserved if each.lapses >= SUSPECT_LAPSES]:
+                if self._buffer.dispatcher.policy.max_attempts_of(suspect) is None:
+                    suspect.lapses = 0  # No handler of ours will see it, so it cannot be the cause.
         finally:
             started = self._start(reserved, booked)
         self._is_empty, self._is_drained = not reserved, len(reserved) < limit
@@ -194,7 +199,7 @@ class Pump:
             if rest:
                 # First, since a suspect may crash the process while these are still ours.
                 self._settle_later(releases(rest))
-                self._session.settle()
+                self._announce(self._session.settle())
         finally:
             if count:
                 if group_size(reserved[0].lapses, capacity.isolation.concurrency) == 1:
@@ -220,14 +225,16 @@ class Pump:
     def _collect(self) -> None:
         if not self._buffer.finished:
             return
-        finished = self._capacity.collect(self._buffer)
+        finished = self._buffer.collect()
+        idle_timer, given_back = self._shared.idle_timer, (Action.RELEASE, Action.LEAVE)
+        # Before the load falls, or another pump could find the worker idle in between.
+        if idle_timer and any(each.action not in given_back for each in finished):
+            idle_timer.note_work(self._session.queue)
+        self._capacity.finished(self._buffer, finished)
         self._settle_later(finished)
         if halted := self._buffer.take_back_halted():
             self._capacity.prefetch.note_halt(len(halted))
             self._take_back(halted)
-        idle_timer, given_back = self._shared.idle_timer, (Action.RELEASE, Action.LEAVE)
-        if idle_timer and any(each.action not in given_back for each in finished):
-            idle_timer.note_work(self._session.queue)
 
     def _take_back(self, deliveries: list[Delivery]) -> None:
         self._capacity.refund(self._buffer, deliveries)

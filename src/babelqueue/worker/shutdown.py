@@ -7,7 +7,7 @@ from collections.abc import Callable
 from weakref import WeakSet
 
 _START_TIME = 5.0
-"""How long a thread may take from its start to its call of `run`."""
+"""Runs that begin within this many seconds of an app's first run start together with it."""
 
 
 class Shutdown:
@@ -64,26 +64,26 @@ class IdleTimer:
         return len(self._empty) == self._queues and self._clock() - self._since >= self.timeout
 
 
-class PendingStop:
-    """Makes `stop()` reach the workers that were started but are not yet running."""
+class EarlyStop:
+    """A `stop()` that came before an app's first run. It ends the runs that start with that one."""
 
     def __init__(self) -> None:
-        self._has_run = self._precedes_first_run = False
-        self._starting: WeakSet[threading.Thread] = WeakSet()
-        self._have_run: WeakSet[threading.Thread] = WeakSet()
-        self._until = -math.inf
+        self._is_requested = False
+        self._first_run_at: float | None = None
+        self._spared: WeakSet[threading.Thread] = WeakSet()
+        """Threads that know of the stop, so that a later run of theirs is meant to go ahead."""
 
     def request(self) -> None:
-        self._precedes_first_run = not self._has_run
-        starting = WeakSet(each for each in threading.enumerate() if each not in self._have_run)
-        starting -= {threading.current_thread(), threading.main_thread()}
-        self._starting, self._until = starting, time.monotonic() + _START_TIME
+        if self._first_run_at is None:
+            self._is_requested = True
+            self._spared.add(threading.current_thread())
 
-    def applies(self, has_company: bool) -> bool:
-        """For a run that begins on this thread. `has_company` says that another is under way."""
+    def applies(self, is_only_run: bool) -> bool:
+        """For a run that is beginning on this thread."""
+        is_first, now = self._first_run_at is None, time.monotonic()
+        self._first_run_at = self._first_run_at or now
         thread = threading.current_thread()
-        was_starting = thread in self._starting and thread not in self._have_run
-        self._have_run.add(thread)
-        self._precedes_first_run &= has_company or not self._has_run
-        self._has_run = True
-        return self._precedes_first_run or (was_starting and time.monotonic() < self._until)
+        is_spared = thread in self._spared and is_only_run and not is_first
+        self._spared.add(thread)
+        self._is_requested &= not is_spared and now - self._first_run_at < _START_TIME
+        return self._is_requested

@@ -66,7 +66,7 @@ class Worker:
         # Deliveries that waited behind a key start together later, which would pass a rate limit.
         prefetch = Prefetch(concurrency, len(policies), not settings.rate_limit, clock)
         quota = Quota(math.inf if max_messages is None else max_messages)
-        self.capacity = capacity = Capacity(prefetch, Isolation(concurrency), quota, gates)
+        self.capacity = capacity = Capacity(prefetch, Isolation(concurrency), quota, gates, clock)
         idle_timer = None if idle_timeout is None else IdleTimer(idle_timeout, len(policies), clock)
         self._shared = Shared(len(policies), capacity, shutdown, idle_timer, events, store, clock)
         self._waiting = {each.queue: WaitingRetries(each.queue) for each in policies if idle_timer}
@@ -131,7 +131,7 @@ class Worker:
             close_executor()
             is_stuck = isinstance(self._shutdown.error, HandlerTimeoutError)
             if is_stuck and not executor_ended.wait(EXIT_GRACE):
-                exit_overdue()  # The stuck handler is on the thread that would have raised.
+                exit_overdue()  # The stuck handler is on the thread of `run`, so that cannot raise.
 
         def pump_until_done(pump: Pump) -> None:
             pump.run()
