@@ -100,3 +100,26 @@ def test_an_idle_worker_holds_no_expired_connection(
     wait_until(lambda: (stats := app.stats()).dead == 1 and not stats.ready + stats.in_flight)
     wait_until(lambda: not postgres.execute(f"SELECT 1 {SESSIONS}", [queue]).fetchall())
     assert worker.poll() is None
+
+
+READS_THEN_PUBLISHES = """
+import sqlite3
+from django.db import connections, transaction
+from babelqueue.django import get_app, publish
+
+with transaction.atomic(ALIAS):
+    connections[ALIAS].cursor().execute("SELECT count(*) FROM babelqueue_pending")
+    writer = sqlite3.connect("default.db")
+    writer.execute("BEGIN IMMEDIATE")
+    publish("urn:x", {})
+    writer.rollback()
+    assert get_app().stats().ready == 0
+assert get_app().stats().ready == 1
+"""
+
+
+@pytest.mark.parametrize("alias", ["default", "other"], ids=["locked", "read-only"])
+def test_a_transaction_that_cannot_take_the_row_still_publishes_at_its_commit(project, alias):
+    project.settings["DATABASES"]["other"]["NAME"] = f"file:{project.folder}/default.db?mode=ro"
+    project.manage("migrate")
+    project.manage("shell", "-c", f"ALIAS = {alias!r}{READS_THEN_PUBLISHES}")

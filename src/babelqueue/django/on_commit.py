@@ -1,16 +1,19 @@
 """Saves publishes in Django's transaction, and sends them once it commits."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from babelqueue.core.messages import Outgoing
 from babelqueue.django.committed import Saved, send_saved
 from babelqueue.django.pending import PendingStore
 from babelqueue.publishing.publisher import Publisher
+
+_READ_ONLY = re.compile("read.?only", re.IGNORECASE)
 
 
 def open_transactions() -> list[BaseDatabaseWrapper]:
@@ -62,9 +65,17 @@ class _Send:
     def save_in(self, connection: BaseDatabaseWrapper) -> None:
         self._store = _store_for(connection)
         if self._store.alias == connection.alias:
-            self._save(self._store)
-        else:  # The rows can be saved only after the commit, which is too late for this error.
-            self._store.require_table()
+            try:
+                with transaction.atomic(connection.alias):
+                    return self._save(self._store)
+            except DatabaseError as error:
+                if _READ_ONLY.search(str(error)):
+                    self._store = PendingStore()
+                # SQLite cannot wait for the write lock in a transaction that has already read.
+                elif "database is locked" not in str(error):
+                    raise
+        # The rows can be saved only after the commit, which is too late for this error.
+        return self._store.require_table()
 
     def follow(self, connection: Any) -> None:
         """Send the previous callback's rows too, unless a rollback could drop only this one."""

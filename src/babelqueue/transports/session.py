@@ -180,7 +180,7 @@ class Session:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        # Two locks make it fair. With one, a thread that polls would take it back before any waiter.
+        # With only one lock, a thread that polls would take it back before any waiter.
         with self._next_in_line:
             self._lock.acquire()
         try:

@@ -71,7 +71,7 @@ class Prefetch:
         usages = self._usage.values()
         is_large = sum([usage.ready_bytes for usage in usages]) > MAX_PREFETCH_BYTES
         uncounted = self.uncounted()
-        # Blocked deliveries can start with no new reserve, so half of MAX_PREFETCH is left for them.
+        # Blocked deliveries can start with no new reserve, so half the bound is left for them.
         ahead = 0 if is_large else self.pace.ahead(self._most // 2 if uncounted else self._most)
         free = min(self._concurrency + ahead - (load - uncounted), allowed)
         # Waiting for half the prefetch keeps batches large; taking only half overlaps the next

@@ -169,3 +169,9 @@ def test_a_supervised_burst_gives_up_on_a_broker_that_is_down(shell, app):
         url = f"redis://127.0.0.1:{not_listening.getsockname()[1]}/0"
         shell.run("worker", "shop:app", "--url", url, "--burst", "--processes", "1", status=1)
     assert len(pids(shell, "started")) == 1
+
+
+def test_an_app_with_no_handlers_is_not_started_again_and_again(shell):
+    (shell.folder / "empty.py").write_text("from babelqueue import BabelQueue\napp = BabelQueue()")
+    done = shell.run("worker", "empty:app", "--processes", "2", status=2)
+    assert "no handlers" in done.stderr

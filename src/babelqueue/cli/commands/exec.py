@@ -18,6 +18,7 @@ from babelqueue.cli import options
     "--retry-backoff", help="A fixed wait between attempts. Default: about 1s, doubling."
 )
 @options.count_option("--concurrency", default=1)
+@click.option("--empty-array-as-object", is_flag=True, help='Accept PHP\'s "data":[].')
 @click.option("--burst", is_flag=True, help="Stop when the queues are empty.")
 @click.option("--json", "as_json", is_flag=True, help="Log as JSON lines.")
 def exec_(

@@ -18,6 +18,7 @@ import time
 from collections.abc import Sequence
 from types import FrameType
 
+from babelqueue.cli.errors import MISUSE
 from babelqueue.cli.runner.child import BROKER_FAILED, RECYCLED
 from babelqueue.cli.runner.status_reports import Report
 from babelqueue.core.backoff import ErrorBackoff
@@ -36,7 +37,7 @@ class _Slot:
         self.number = number
         self.process: subprocess.Popen[bytes] | None = None
         self.report: Report | None = None
-        self.has_reported = self.is_finished = False
+        self.has_reported = self.was_ready = self.is_finished = False
         self.start_at = self.reported_at = 0.0
         self.backoff = ErrorBackoff(LONGEST_BACKOFF)
 
@@ -61,6 +62,7 @@ class _Slot:
             while True:
                 self.report, self.reported_at = pickle.load(reports), time.monotonic()
                 self.has_reported = True
+                self.was_ready |= self.report.ready
 
 
 class Supervisor:
@@ -111,9 +113,11 @@ class Supervisor:
 
     def _after_exit(self, slot: _Slot, status: int) -> None:
         failed = status not in (0, RECYCLED)
+        is_misconfigured = status == MISUSE and not any(each.was_ready for each in self._slots)
+        cannot_start = is_misconfigured or (failed and not self._slots[0].has_reported)
         if status == BROKER_FAILED and self._burst:
             self._stopping, self._status = True, 1
-        elif self._stopping or (failed and not self._slots[0].has_reported):
+        elif self._stopping or cannot_start:
             self._stopping = True
             self._status = self._status or (max(status, 1) if failed else 0)
         elif failed:
