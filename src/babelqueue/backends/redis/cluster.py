@@ -38,7 +38,7 @@ class ClusterDirectory(Directory):
         self._owners[slot] = address
 
     def _discover(self) -> dict[int, Address]:
-        """Not through `RedisCluster`, which in redis-py 5 drops the check of a TLS host name."""
+        """Avoids `RedisCluster`, which in redis-py 5 does not check a TLS host name."""
         problem = redis.RedisError()
         for address in self._nodes:
             try:
@@ -58,7 +58,7 @@ class ClusterDirectory(Directory):
         owners: dict[int, Address] = {}
         known = list(self._seeds)
         for first, last, *nodes in ranges:
-            # The primary comes first. A node with no host is at the one that was asked.
+            # The primary comes first. An empty host means the host that was asked.
             addresses = [((node[0] or b"").decode() or host, node[1]) for node in nodes]
             owners |= dict.fromkeys(range(first, last + 1), addresses[0])
             known += addresses

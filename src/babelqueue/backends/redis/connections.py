@@ -222,7 +222,8 @@ def readable(connections: Mapping[str, DirectConnection], seconds: float) -> lis
 
 def is_from_a_replica(error: redis.RedisError) -> bool:
     """Whether the server turned the command down, unrun, because it is not the primary."""
-    # By its text, since Redis 6.2 wraps a script's errors. A replica refuses the first write.
+    # Match the text, since Redis 6.2 wraps a script's errors. A replica refuses a script's first
+    # write, so nothing has changed.
     signs = "against a read only replica", "replica-serve-stale-data", "UNBLOCKED force unblock"
     return isinstance(error, redis.ResponseError) and any(sign in str(error) for sign in signs)
 
@@ -244,7 +245,7 @@ def _pack(command: tuple[Argument, ...]) -> bytes:
 
 
 def failure(doing: str, queue: str, error: redis.RedisError) -> TransportError:
-    """Raise it `from None`: the reply to an unknown command repeats payloads and passwords."""
+    """Raise it `from None`, since Redis's own error text may repeat payloads and passwords."""
     cause = str(error).partition(", with args")[0].partition(" script: ")[0].rstrip(".")
     fallback = "check that Redis is up, and the URL's address, credentials and TLS options"
     remedy = next((text for sign, text in _REMEDIES.items() if sign in cause), fallback)

@@ -1,18 +1,18 @@
-"""Connections that threads share."""
+"""Lets very many threads take turns on a few connections."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import closing, contextmanager
-from queue import Empty, LifoQueue
+import time
+from collections.abc import Hashable
+from queue import Empty, SimpleQueue
 
-from babelqueue.backends.redis.connections import Connect, Connection
+from babelqueue.backends.redis.connections import Connect, Connection, ConnectionPool
 from babelqueue.core.forks import reset_after_fork
 
-_CONNECTIONS_PER_SERVER = 16
+_CONNECTIONS_PER_NODE = 16
 _LONGEST_WAIT = 1.0
 
 
 class BoundedPool:
-    """Lets very many threads take turns on a few connections to each server."""
+    """Each cluster node has its own limit, so that a node that hangs holds up only its own keys."""
 
     def __init__(self, connect: Connect) -> None:
         self._connect = connect
@@ -20,35 +20,53 @@ class BoundedPool:
         self._reset()
         reset_after_fork(self._reset)
 
-    @contextmanager
-    def borrow(self, key: str) -> Iterator[Connection]:
-        """A pool for each node, so that a node that hangs holds up only its own keys."""
+    def borrow(self, key: str) -> "Loan":
         node = self._router.node_of(key)
-        idle = self._idle.get(node) or self._idle.setdefault(node, self._new_pool())
-        try:
-            connection = idle.get(timeout=_LONGEST_WAIT)
-        except Empty:
-            # The server is hanging. In a line, each thread would wait out the others' timeouts.
-            with closing(self._connect()) as extra:
-                yield extra
-            return
-        try:
-            yield connection
-        finally:
-            idle.put(connection)
+        return Loan(self._pools.get(node) or self._pools.setdefault(node, _NodePool(self._connect)))
 
     def close(self) -> None:
-        """Close the connections that are not in use. They connect again when needed."""
-        for idle in list(self._idle.values()):
-            with idle.mutex:
-                for connection in idle.queue:
-                    connection.close()
-
-    def _new_pool(self) -> LifoQueue[Connection]:
-        idle: LifoQueue[Connection] = LifoQueue()
-        for _ in range(_CONNECTIONS_PER_SERVER):
-            idle.put(self._connect())
-        return idle
+        """Close the connections that are not in use."""
+        for pool in list(self._pools.values()):
+            pool.close()
 
     def _reset(self) -> None:
-        self._idle: dict[Hashable, LifoQueue[Connection]] = {}
+        self._pools: dict[Hashable, _NodePool] = {}
+
+
+class _NodePool(ConnectionPool):
+    def __init__(self, connect: Connect) -> None:
+        super().__init__(connect)
+        self.permits: SimpleQueue[bool] = SimpleQueue()  # Much quicker than a Semaphore.
+        for _ in range(_CONNECTIONS_PER_NODE):
+            self.permits.put(True)
+        self._lent_at = 0.0
+
+    def take_permit(self) -> bool:
+        """False if the server hangs, so that no thread waits out all the others' timeouts."""
+        while True:
+            try:
+                self.permits.get(timeout=_LONGEST_WAIT)
+                self._lent_at = time.monotonic()
+                return True
+            except Empty:
+                if time.monotonic() - self._lent_at >= _LONGEST_WAIT:
+                    return False
+
+
+class Loan:
+    """A connection, for the length of a `with` block."""
+
+    def __init__(self, pool: _NodePool) -> None:
+        self._pool = pool
+
+    def __enter__(self) -> Connection:
+        self._has_permit = self._pool.take_permit()
+        self._connection = self._pool.borrow()
+        return self._connection
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._has_permit:
+            self._pool.give_back(self._connection)
+            self._pool.permits.put(True)
+        else:
+            self._connection.close()

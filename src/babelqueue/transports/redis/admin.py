@@ -11,14 +11,14 @@ from babelqueue.backends.redis.connections import Argument, Connection, Connecti
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.validation import check_queue_name
 from babelqueue.transports.admin import Admin, Counts, Scan
+from babelqueue.transports.redis.durability import risks_of
 from babelqueue.transports.redis.layouts import Keys
-from babelqueue.transports.redis.risks import risks_of
 from babelqueue.transports.redis.scan import RedisScan
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES
 from babelqueue.transports.redis.settings import Settings
 
 _OVERDUE_AFTER = 10.0
-"""Seconds. Our idle workers move what is due within 0.1, and Laravel's within 3."""
+"""Seconds. Our idle workers move what is due within 1, and Laravel's within 3."""
 
 
 class RedisAdmin(Admin):
@@ -53,7 +53,7 @@ class RedisAdmin(Admin):
     def move_due(self, queue: str, *, recover: bool = False) -> int:
         """Make the queue's due delayed messages ready, and return how many there were.
 
-        With `recover`, also the messages whose leases have lapsed, as a worker would.
+        With `recover`, also the messages whose leases have expired, as a worker would.
         """
         total, left = 0, 1
         limits = BATCH_MESSAGES, BATCH_BYTES, int(recover and self._settings.recovers_expired)

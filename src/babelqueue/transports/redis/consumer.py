@@ -5,20 +5,21 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Literal
 
 import redis
 from msgspec import Struct
 
 from babelqueue.backends.redis.connections import Argument, Connection, failure
+from babelqueue.backends.redis.pools import Loan
 from babelqueue.core.batching import BATCH_BYTES, batches
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import LeaseLostError
 from babelqueue.transports.consumer import Consumer, CrashCounter
 from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.layouts import Place
-from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_stem
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_prefix
 from babelqueue.transports.redis.settings import Settings
 from babelqueue.transports.redis.watchers import Watcher, Watchers
 
@@ -28,11 +29,11 @@ _SETTLED = -1
 
 class _Receipt(Struct, gc=False):
     value: bytes
-    """As it was in the ready list."""
+    """The message as it was in the ready list."""
     member: bytes
-    """As it is in the lease set."""
+    """The message as it is in the lease set."""
     deadline: float
-    """The latest that we gave it. A later one means that another worker has the message."""
+    """The latest deadline that we set. If Redis has a later one, another worker holds the lease."""
     copied_to: str = ""
     """The key in another slot that has its copy already."""
 
@@ -40,7 +41,7 @@ class _Receipt(Struct, gc=False):
 class _Route(Struct, frozen=True, gc=False):
     """Settlements with the same route share a script call, and fail together."""
 
-    fate: Literal["finish", "release", "leave"]
+    operation: Literal["finish", "release", "leave"]
     queue: str = ""
     place: Place | None = None
 
@@ -89,7 +90,7 @@ class RedisConsumer(Consumer):
         now = time.monotonic()
         give_up = now + wait
         if not self._watcher or wait < self._watcher.latency:
-            self._empty_until = 0.0  # Only Redis can say in so short a time that it is still empty.
+            self._empty_until = 0.0  # The watcher might not report a message within this wait.
         try:
             while True:
                 if now >= self._empty_until:
@@ -97,9 +98,9 @@ class RedisConsumer(Consumer):
                         if deliveries := self._take(connection, min(limit, BATCH_MESSAGES)):
                             return deliveries
                     now = time.monotonic()
+                self._watcher = self._watcher or self._watchers.watch(self._keys)
                 if now >= give_up:
                     return []
-                self._watcher = self._watcher or self._watchers.watch(self._keys)
                 if self._watcher.wait(max(min(give_up, self._empty_until) - now, 0)):
                     self._empty_until = 0.0
                 now = time.monotonic()
@@ -149,7 +150,7 @@ class RedisConsumer(Consumer):
             watcher.close()
 
     def write_receipt(self, delivery: Delivery) -> str:
-        """A member holds a whole body, so this has its digest, and where the value differs."""
+        """A member holds a whole body, so write only its digest and how the value differs."""
         value, member = delivery.receipt.value, delivery.receipt.member
         head = _shared_length(value, member)
         tail = _shared_length(value[head:][::-1], member[head:][::-1])
@@ -174,7 +175,7 @@ class RedisConsumer(Consumer):
                 return Delivery(value, _Receipt(value, member, deadline))
         raise LeaseLostError(f"the message is no longer leased from {self._queue!r}")
 
-    def _borrow(self) -> AbstractContextManager[Connection]:
+    def _borrow(self) -> Loan:
         return self._settings.shared.borrow(self._keys.ready)
 
     def _now(self, connection: Connection) -> float:
@@ -203,7 +204,7 @@ class RedisConsumer(Consumer):
             *self._migration(connection, allowance),
             limit,
             deadline,
-            token_stem(),
+            token_prefix(),
         )
         deliveries = [
             Delivery(value, _Receipt(value, member, deadline))
@@ -260,11 +261,11 @@ class RedisConsumer(Consumer):
             stale = self._copy_then_finish(connection, route.place, receipts, destination, writes)
         else:
             stale = self._run_settle(
-                connection, route.fate, route.place or "", receipts, destination, writes
+                connection, route.operation, route.place or "", receipts, destination, writes
             )
         for receipt in receipts:
             receipt.deadline = _SETTLED
-        lost = f"a message on queue {self._queue!r} was settled already, or its lease lapsed"
+        lost = f"a message on queue {self._queue!r} was settled already, or its lease expired"
         return [Failure(settlements[position], LeaseLostError(lost)) for position in stale]
 
     def _copy_then_finish(
@@ -275,25 +276,25 @@ class RedisConsumer(Consumer):
         destination: tuple[str, ...],
         writes: Sequence[Argument],
     ) -> list[int]:
-        """As `_run_settle`, across slots. A crash in between leaves both, and never neither."""
+        """As `_run_settle`, across slots. A crash halfway leaves a duplicate, and loses nothing."""
         stale = set(self._run_settle(connection, "leave", "", receipts))
         ours = [row for row in range(len(receipts)) if row not in stale]
         if rows := [row for row in ours if receipts[row].copied_to != destination[0]]:
             columns = range(0, len(writes), len(receipts))
             cells = [writes[start + row] for start in columns for row in rows]
             send = self._layout.scripts.send
-            connection.run(send, destination, place, token_stem(), len(rows), *cells)
+            connection.run(send, destination, place, token_prefix(), len(rows), *cells)
             for row in rows:
                 receipts[row].copied_to = destination[0]
         if ours:
-            lapsed = self._run_settle(connection, "finish", "", [receipts[row] for row in ours])
-            stale.update(ours[position] for position in lapsed)
+            expired = self._run_settle(connection, "finish", "", [receipts[row] for row in ours])
+            stale.update(ours[position] for position in expired)
         return sorted(stale)
 
     def _run_settle(
         self,
         connection: Connection,
-        fate: str,
+        operation: str,
         detail: Argument,
         receipts: Sequence[_Receipt],
         destination: Sequence[str] = (),
@@ -303,7 +304,7 @@ class RedisConsumer(Consumer):
         stale: list[int] = connection.run(
             self._layout.scripts.settle,
             (*self._keys, *destination),
-            *(fate, detail, token_stem(), len(receipts)),
+            *(operation, detail, token_prefix(), len(receipts)),
             *[receipt.member for receipt in receipts],
             *[receipt.deadline for receipt in receipts],
             *writes,
@@ -316,7 +317,7 @@ def _size(settlement: Settlement) -> int:
 
 
 def _digest(member: bytes, value: bytes) -> str:
-    """Of both, so that a mistyped receipt cannot release an altered message."""
+    """It covers the value too, so that a mistyped receipt cannot release an altered message."""
     return hashlib.sha256(member + value).hexdigest()[:24]
 
 

@@ -20,7 +20,7 @@ _decode = msgspec.json.Decoder(_Frame).decode
 
 
 def frame(body: bytes, headers: Mapping[str, str]) -> bytes:
-    """A body that is not UTF-8 fits no frame. It stays bare: its bytes matter more than headers."""
+    """A body that is not UTF-8 cannot go in JSON, so it is stored unchanged, without headers."""
     try:
         return msgspec.json.encode(_Frame(version=1, headers=dict(headers), body=body.decode()))
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""Returns due messages and lapsed leases, for workers in other languages that know neither."""
+"""Returns due messages and expired leases, which the SDKs of other languages do not do."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ class RetryReinjector:
 
     def run(self) -> None:
         log.info(
-            "returning due messages and lapsed leases on %s", ", ".join(map(repr, self._queues))
+            "returning due messages and expired leases on %s", ", ".join(map(repr, self._queues))
         )
         while not self._stopped:
             pause = PAUSE

@@ -1,8 +1,8 @@
 """Reads a ready list in place, and removes from it.
 
-Removing from the middle of a list costs a walk to there, so removals happen only at the head:
-what was passed over first goes round to the tail, and `close` completes the turn. Every message
-is in the list at every moment, so a crash can change nothing but the order.
+Redis walks a list to remove from its middle, so a scan removes only near the head. It first rotates
+the entries that it has passed to the tail, and `close` rotates the rest to restore the order. Every
+message is in the list at every moment, so a crash can change nothing but the order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ class RedisScan(Scan):
         self._passed = 0
         """How many entries lie before the latest batch."""
         self._in_batch = 0
-        self._has_turned = False
+        self._has_rotated = False
 
     def __iter__(self) -> Iterator[list[Delivery]]:
         while self._unread:
@@ -48,10 +48,10 @@ class RedisScan(Scan):
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         if not deliveries:
             return
-        # A short way is cheap to walk, and then even new arrivals keep their places.
+        # Near the head, removal is cheap without a rotation, which would misplace new arrivals.
         if self._passed > BATCH_MESSAGES:
-            self._has_turned = True
-            self._turn()
+            self._has_rotated = True
+            self._rotate()
         values = [delivery.receipt for delivery in deliveries]
         removed = self._run("remove", self._passed + self._in_batch, *values)
         self._in_batch -= removed
@@ -62,12 +62,12 @@ class RedisScan(Scan):
             )
 
     def close(self) -> None:
-        if self._has_turned:
-            self._has_turned = False
+        if self._has_rotated:
+            self._has_rotated = False
             self._passed += self._in_batch + self._unread
             with suppress(TransportError):
-                self._turn()
+                self._rotate()
 
-    def _turn(self) -> None:
+    def _rotate(self) -> None:
         while step := min(self._passed, BATCH_MESSAGES):
-            self._passed -= self._run("turn", step, BATCH_BYTES)
+            self._passed -= self._run("rotate", step, BATCH_BYTES)

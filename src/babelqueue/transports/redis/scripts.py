@@ -1,4 +1,4 @@
-"""The Lua scripts, and the bounds on what one call of a script may carry."""
+"""The Lua scripts, and how many messages one call of a script may carry."""
 
 import os
 import time
@@ -31,6 +31,6 @@ class Scripts:
         self.push = _load("common", "push")
 
 
-def token_stem() -> str:
+def token_prefix() -> str:
     """26 hex characters, unique and in time order, since equal scores sort by member."""
     return f"{time.time_ns():016x}{os.urandom(5).hex()}"

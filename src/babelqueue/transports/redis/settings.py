@@ -16,7 +16,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """The connections on which consumers reserve and settle."""
     layout: Layout
     clock: Callable[[], float] | None
-    """None for Redis's own."""
+    """None to use Redis's clock."""
     lease: float
     """Whole seconds, or infinity."""
     recovers_expired: bool

@@ -23,12 +23,12 @@ from babelqueue.transports.redis import cluster, options
 from babelqueue.transports.redis.admin import RedisAdmin
 from babelqueue.transports.redis.consumer import RedisConsumer
 from babelqueue.transports.redis.layouts import LaravelLayout, Layout, ListLayout, Place
-from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_stem
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_prefix
 from babelqueue.transports.redis.settings import Settings
 from babelqueue.transports.redis.watchers import Watchers
 
-_MOST_MOVED_AT_ONCE = 20 * BATCH_MESSAGES
-"""The next `reserve` moves the rest, so that the worker can renew and settle in between."""
+_MAX_MIGRATED = 20 * BATCH_MESSAGES
+"""One `reserve` makes at most this many due messages ready, so that it cannot delay renewals."""
 
 
 class RedisTransport(Transport):
@@ -73,7 +73,7 @@ class RedisTransport(Transport):
             clock=clock,
             lease=lease or math.inf,
             recovers_expired=lease is not None or not laravel,
-            migration_limit=_MOST_MOVED_AT_ONCE if limit == -1 else limit,
+            migration_limit=_MAX_MIGRATED if limit == -1 else limit,
         )
         self._pool = ConnectionPool(connect)
         self.backend = Backend("redis", (self._pool, self._on_cluster))
@@ -160,7 +160,7 @@ class RedisTransport(Transport):
             now = self._settings.now(connection, keys[0])
             scores = [layout.due_at(now, delay) for delay in delays]
             connection.run(
-                layout.scripts.send, keys, place, token_stem(), len(values), *values, *scores
+                layout.scripts.send, keys, place, token_prefix(), len(values), *values, *scores
             )
         elif len(keys := layout.ready_keys(queue)) == 1:
             connection.call("RPUSH", *keys, *values)

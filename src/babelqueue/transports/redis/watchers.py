@@ -8,7 +8,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from queue import Empty, SimpleQueue
 from weakref import WeakSet
@@ -57,7 +57,7 @@ class Watchers:
     def watch(self, keys: Keys) -> Watcher:
         with self._lock:
             if sum(not each.is_closed for each in self._blocking) >= MAX_BLOCKING_QUEUES:
-                return _PolledWatcher(self._poller, keys)
+                return _PolledWatcher(self._poller, keys, self._settings.layout.slot(keys.ready))
             self._blocking.add(watcher := _BlockingWatcher(self._settings, keys))
             return watcher
 
@@ -140,8 +140,9 @@ class _BlockingWatcher(Watcher):
 
 
 class _PolledWatcher(Watcher):
-    def __init__(self, poller: "_Poller", keys: Keys) -> None:
+    def __init__(self, poller: "_Poller", keys: Keys, slot: int) -> None:
         self.keys = keys
+        self.slot = slot
         self.wakeups: SimpleQueue[None] = SimpleQueue()
         self.wanted_until = 0.0
         """When polling for it ends, unless it waits again."""
@@ -215,17 +216,16 @@ class _Poller:
 
     def _poll(self, connection: Connection, watchers: list[_PolledWatcher]) -> None:
         """One round trip. On a cluster it holds a script call for each slot."""
-        layout = self._settings.layout
-        by_slot: defaultdict[Hashable, list[_PolledWatcher]] = defaultdict(list)
+        by_slot: defaultdict[int, list[_PolledWatcher]] = defaultdict(list)
         for watcher in watchers:
-            by_slot[layout.slot(watcher.keys.ready)].append(watcher)
+            by_slot[watcher.slot].append(watcher)
         groups = [
             group
             for in_one_slot in by_slot.values()
             for group in batches(in_one_slot, lambda _: 0, BATCH_MESSAGES)
         ]
         replies = connection.run_many(
-            layout.scripts.poll,
+            self._settings.layout.scripts.poll,
             [[key for watcher in group for key in watcher.keys[:3]] for group in groups],
             *_poll_arguments(self._settings, self.interval()),
         )

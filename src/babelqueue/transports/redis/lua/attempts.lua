@@ -40,7 +40,7 @@ local function scan_for_attempts(job)
   end
 end
 
--- As `scan_for_attempts`, but nearly every job ends with its count, and needs no scan.
+-- As `scan_for_attempts`, but with a shortcut for the usual job, whose last member is `attempts`.
 local function find_attempts(job)
   if #job > LARGEST_PARSED then
     return string.match(job, ',%s*"attempts"%s*:%s*()%d+%s*}%s*$', -64)
@@ -49,7 +49,7 @@ local function find_attempts(job)
   return string.match(job, '^,"attempts":()%d}$', -14) or scan_for_attempts(job)
 end
 
--- cjson takes 09 and integers of any length. Counting from those could turn poison into a job.
+-- cjson takes 09 and integers of any length. Rewriting one could make an invalid job valid.
 local function is_int64(count)
   local sign, digits = string.match(count, '^(%-?)(.*)')
   local limit = sign == '' and INT64_MAX or MINUS_INT64_MIN
@@ -67,7 +67,8 @@ local function split_at_attempts(job)
   end
 end
 
--- In decimal, since Lua's numbers are exact only to 2^53. Negative counts as 0; the top saturates.
+-- In decimal, since Lua's numbers are exact only to 2^53. A negative count is taken as 0, and the
+-- largest 64-bit count stays as it is.
 local function plus_one(count)
   if count == '0' or string.byte(count) == 45 then return '1' end
   if count == INT64_MAX then return count end

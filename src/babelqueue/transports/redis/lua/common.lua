@@ -16,20 +16,21 @@ local function queue_keys()
   }
 end
 
--- A full server refuses only a script's first write. This one changes nothing and is always
--- allowed, so workers can still drain the queue. It also fails early on a key of the wrong type.
+-- A server that is out of memory checks only a script's first write. This write changes nothing and
+-- is always allowed, so the later ones pass and workers can still drain the queue. It also fails
+-- early on a replica, or on a key of the wrong type.
 local function begin_writing(queue)
   redis.call('LTRIM', queue.ready, 0, -1)
 end
 
 -- 32 hex characters: the caller's 26, which are unique to this call, and a position.
-local function token_at(stem, position)
-  return stem .. string.format('%06x', position)
+local function token_at(prefix, position)
+  return prefix .. string.format('%06x', position)
 end
 
 -- `count` entries of a list or sorted set, which must exist, or fewer once they reach `max_bytes`.
--- Sizes are unknown until read, so it reads only a few ahead, and fewer after large ones. Far down
--- a list it reads more, since every read begins with a walk to there.
+-- An entry's size is unknown until it is read, so this reads in small steps, and smaller ones after
+-- a large entry. Steps grow with `start`, since Redis walks the list to that index for each read.
 local function read_entries(range_command, key, start, count, max_bytes)
   local found, size, bytes, step = {}, 0, 0, 1
   local longest_step = 16 + math.floor(start / 250)
@@ -45,7 +46,7 @@ local function read_entries(range_command, key, start, count, max_bytes)
   return found
 end
 
--- `scores` has one for each member, or one for them all. Returns the members.
+-- `scores` has a score for each member, or a single score for them all. Returns the members.
 local function add_scored(set, members, scores)
   local scored = {}
   for i, member in ipairs(members) do

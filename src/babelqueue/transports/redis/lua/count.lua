@@ -3,7 +3,7 @@
 
 local queue = queue_keys()
 local due = redis.call('ZCOUNT', queue.delayed, '-inf', ARGV[1])
--- A worker that holds a lease is merely busy: it moves what is due with its next reservation.
+-- Nothing is overdue while a worker holds a lease, since its next reservation moves what is due.
 local has_worker = redis.call('ZCOUNT', queue.leases, '(' .. ARGV[1], '+inf') > 0
 return {
   redis.call('LLEN', queue.ready) + due,

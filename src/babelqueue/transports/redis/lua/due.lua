@@ -17,25 +17,25 @@ local function move_delayed(queue, now, limit, max_bytes)
   return #members, left
 end
 
-local function recover_lapsed(queue, now, limit, max_bytes)
+local function recover_expired(queue, now, limit, max_bytes)
   local members, left = due_members(queue.leases, now, limit, max_bytes)
   if #members == 0 then return 0 end
   local values = layout.recover(queue, members)
   redis.call('ZREM', queue.leases, unpack(members))
-  local lapsed = {} -- identical messages share a count, and one crash must add only one to it
-  for _, value in ipairs(values) do lapsed[layout.fingerprint(value)] = true end
-  for fingerprint in pairs(lapsed) do redis.call('HINCRBY', queue.lapses, fingerprint, 1) end
+  local expired = {} -- identical messages share a count, and one crash must add only one to it
+  for _, value in ipairs(values) do expired[layout.fingerprint(value)] = true end
+  for fingerprint in pairs(expired) do redis.call('HINCRBY', queue.lapses, fingerprint, 1) end
   redis.call('EXPIRE', queue.lapses, COUNTS_KEPT_SECONDS)
   return left
 end
 
--- ARGV starts with: now, the batch size, the byte limit, and 1 to recover lapsed leases too.
+-- ARGV starts with: now, the batch size, the byte limit, and 1 to recover expired leases too.
 -- Returns how many delayed messages moved, and how many of either kind are left to move.
 local function migrate(queue)
   local now, limit, max_bytes = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
   begin_writing(queue)
   redis.call('DEL', queue.delayed_notify) -- every consumer that was blocked on it has been woken
   local moved, left = move_delayed(queue, now, limit, max_bytes)
-  if ARGV[4] == '1' then left = left + recover_lapsed(queue, now, limit, max_bytes) end
+  if ARGV[4] == '1' then left = left + recover_expired(queue, now, limit, max_bytes) end
   return moved, left
 end

@@ -6,7 +6,7 @@ local layout = {}
 
 local TAG_LENGTH = 130
 
-local function spell(hex_digit)
+local function as_whitespace(hex_digit)
   local number, blanks = tonumber(hex_digit, 16), ''
   for shift = 3, 0, -1 do
     blanks = blanks .. (bit.band(bit.rshift(number, shift), 1) == 1 and ' ' or '\t')
@@ -18,11 +18,11 @@ function layout.notify(queue) return queue.companion end
 
 function layout.count_reserved(queue) return redis.call('ZCARD', queue.leases) end
 
-function layout.park(set, jobs, scores, stem)
+function layout.add_distinct(set, jobs, scores, prefix)
   local members, seen = {}, {}
   for i, present in ipairs(redis.call('ZMSCORE', set, unpack(jobs))) do
     local job = jobs[i]
-    local tag = (present or seen[job]) and string.gsub(token_at(stem, i), '.', spell)
+    local tag = (present or seen[job]) and string.gsub(token_at(prefix, i), '.', as_whitespace)
     members[i], seen[job] = tag and job .. '\r' .. tag .. '\r' or job, true
   end
   return add_scored(set, members, scores)
@@ -33,20 +33,20 @@ function layout.value_of(member)
   return tagged and string.sub(member, 1, -TAG_LENGTH - 1) or member
 end
 
--- Without the count, which every reservation changes.
+-- A digest of the job without its `attempts`, which every reservation changes.
 function layout.fingerprint(job)
   local before, _, after = split_at_attempts(job)
   return redis.sha1hex(before and before .. after or job)
 end
 
-function layout.lease(queue, jobs, deadline, stem)
+function layout.lease(queue, jobs, deadline, prefix)
   local counted = {}
   for i, job in ipairs(jobs) do
     jobs[i] = layout.value_of(job) -- Laravel leaves the tag on the jobs that it moves
     counted[i] = with_another_attempt(jobs[i])
   end
   redis.call('LTRIM', queue.companion, #jobs, -1)
-  return layout.park(queue.leases, counted, {deadline}, stem)
+  return layout.add_distinct(queue.leases, counted, {deadline}, prefix)
 end
 
 function layout.recover(queue, members)
@@ -56,4 +56,4 @@ function layout.recover(queue, members)
   return jobs
 end
 
-function layout.forget() end
+function layout.remove_reserved() end

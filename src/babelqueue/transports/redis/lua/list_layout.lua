@@ -7,12 +7,12 @@ local SETTLED = '\0settled'
 
 function layout.notify() return nil end
 
--- Not the leases: other SDKs reserve without one.
+-- Counts :processing rather than the leases, since other SDKs reserve without a lease.
 function layout.count_reserved(queue) return redis.call('LLEN', queue.companion) end
 
-function layout.park(set, values, scores, stem)
+function layout.add_distinct(set, values, scores, prefix)
   local members = {}
-  for i, value in ipairs(values) do members[i] = token_at(stem, i) .. ':' .. value end
+  for i, value in ipairs(values) do members[i] = token_at(prefix, i) .. ':' .. value end
   return add_scored(set, members, scores)
 end
 
@@ -24,12 +24,12 @@ function layout.fingerprint(value)
   return redis.sha1hex(value)
 end
 
-function layout.lease(queue, values, deadline, stem)
+function layout.lease(queue, values, deadline, prefix)
   redis.call('RPUSH', queue.companion, unpack(values))
-  return layout.park(queue.leases, values, {deadline}, stem)
+  return layout.add_distinct(queue.leases, values, {deadline}, prefix)
 end
 
--- Puts lapsed reservations back, except malformed and orphaned ones, and returns their values.
+-- Puts expired reservations back, except malformed and orphaned ones, and returns their values.
 function layout.recover(queue, members)
   local values = {}
   for _, member in ipairs(members) do
@@ -43,7 +43,8 @@ function layout.recover(queue, members)
   return values
 end
 
--- Removes what `wanted` counts from `size` entries at `start`, and returns how many that was.
+-- Looks at `size` entries from `start`, and removes each value as often as `wanted[value]` says.
+-- Returns how many entries it removed.
 local function remove_near(list, start, size, wanted)
   local hits = {}
   for i, value in ipairs(redis.call('LRANGE', list, start, start + size - 1)) do
@@ -63,7 +64,7 @@ end
 
 -- An LREM for each value would walk past every other worker's reservations each time. Values
 -- that were reserved together lie together, so find one and remove its neighbours with it.
-function layout.forget(queue, members)
+function layout.remove_reserved(queue, members)
   local values, wanted, left = {}, {}, #members
   for i, member in ipairs(members) do
     local value = layout.value_of(member)

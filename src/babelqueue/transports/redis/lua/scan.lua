@@ -14,7 +14,7 @@ function steps.read(start, count, max_bytes)
 end
 
 -- Moves `count` entries from the head to the tail, or fewer if they are large. Returns how many.
-function steps.turn(count, max_bytes)
+function steps.rotate(count, max_bytes)
   begin_writing(queue)
   local bytes = 0
   for moved = 1, count do
@@ -24,12 +24,12 @@ function steps.turn(count, max_bytes)
   return count
 end
 
--- Removes the values from ARGV[3] on, if they are among the first `reach`. Returns how many were.
-function steps.remove(reach)
+-- Removes the values from ARGV[3] on, if they are among the first `depth`. Returns how many were.
+function steps.remove(depth)
   begin_writing(queue)
   local wanted, removed = {}, 0
   for i = 3, #ARGV do wanted[ARGV[i]] = (wanted[ARGV[i]] or 0) + 1 end
-  for index = reach - 1, 0, -1 do
+  for index = depth - 1, 0, -1 do
     if removed == #ARGV - 2 then break end
     local value = redis.call('LINDEX', queue.ready, index)
     if (wanted[value] or 0) > 0 then

@@ -1,10 +1,10 @@
 -- Acts on the reservations that are still ours, and returns the positions, from 0, of the others.
 -- KEYS: the queue's, then the destination's if there is one.
--- ARGV: what becomes of the lease, the new deadline or the place to write to, a token stem and a
--- count; then columns of members, the deadlines that we gave them, values and scores.
+-- ARGV: the operation (renew, finish, release or leave); the new deadline or the place to write to;
+-- a token prefix; a count; then columns of members, their deadlines, values and scores.
 
 local queue = queue_keys()
-local fate, stem, count = ARGV[1], ARGV[3], tonumber(ARGV[4])
+local operation, prefix, count = ARGV[1], ARGV[3], tonumber(ARGV[4])
 local members, deadlines = column(5, count, 1), column(5, count, 2)
 
 -- In Laravel's layout the next holder can have the same member, but its deadline is later.
@@ -16,7 +16,7 @@ for i, score in ipairs(redis.call('ZMSCORE', queue.leases, unpack(members))) do
     stale[#stale + 1] = i - 1
   end
 end
-if #ours == 0 or fate == 'leave' then return stale end
+if #ours == 0 or operation == 'leave' then return stale end
 
 local function only_ours(cells)
   local kept = {}
@@ -25,7 +25,7 @@ local function only_ours(cells)
 end
 members = only_ours(members)
 
-if fate == 'renew' then
+if operation == 'renew' then
   begin_writing(queue)
   add_scored(queue.leases, members, {ARGV[2]})
   return stale
@@ -35,11 +35,11 @@ if KEYS[7] then
   -- A retry or release takes no more memory. Refusing it would stop a full server from draining.
   if KEYS[7] == queue.ready or KEYS[7] == queue.delayed then begin_writing(queue) end
   local values, scores = only_ours(column(5, count, 3)), only_ours(column(5, count, 4))
-  write(ARGV[2], KEYS[7], KEYS[8], values, scores, stem)
+  write(ARGV[2], KEYS[7], KEYS[8], values, scores, prefix)
 end
 redis.call('ZREM', queue.leases, unpack(members))
-layout.forget(queue, members)
-if fate == 'finish' and redis.call('HLEN', queue.lapses) > 0 then
+layout.remove_reserved(queue, members)
+if operation == 'finish' and redis.call('HLEN', queue.lapses) > 0 then
   for _, member in ipairs(members) do
     local fingerprint = layout.fingerprint(layout.value_of(member))
     redis.call('HDEL', queue.lapses, fingerprint, CRASHES_PREFIX .. fingerprint)

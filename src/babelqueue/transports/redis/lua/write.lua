@@ -1,10 +1,10 @@
 -- Writes values to a list's 'tail' or 'head', or to a 'delayed' set with one score each.
 -- For a delayed set, `notify` is the list that wakes idle consumers, if they must be woken.
 
-local function write(place, key, notify, values, scores, stem)
+local function write(place, key, notify, values, scores, prefix)
   if place == 'delayed' then
     if notify and redis.call('RPUSH', notify, 1) == 1 then redis.call('EXPIRE', notify, 2) end
-    layout.park(key, values, scores, stem)
+    layout.add_distinct(key, values, scores, prefix)
   elseif place == 'tail' then
     push('RPUSH', key, notify, values)
   else
