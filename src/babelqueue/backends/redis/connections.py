@@ -93,13 +93,7 @@ class Connection(ABC):
         """
         results = [self.run(script, keys[0], *arguments)]
         if commands := [("EVALSHA", script.sha, len(each), *each, *arguments) for each in keys[1:]]:
-            server = self.direct(keys[0][0])
-            server.send(*commands)
-            for _ in commands:
-                try:
-                    results.append(server.receive())
-                except redis.ResponseError as error:
-                    results.append(error)
+            results += self.direct(keys[0][0]).pipeline(commands)
         return results
 
     def now(self, key: str) -> float:
@@ -149,6 +143,17 @@ class DirectConnection(Connection):
         self._forget()
         if connection is not None:
             connection.disconnect()
+
+    def pipeline(self, commands: Sequence[tuple[Argument, ...]]) -> list[Any]:
+        """One round trip. A command that Redis refuses has the error as its reply."""
+        self.send(*commands)
+        replies = []
+        for _ in commands:
+            try:
+                replies.append(self.receive())
+            except redis.ResponseError as error:
+                replies.append(error)
+        return replies
 
     def send(self, *commands: tuple[Argument, ...]) -> None:
         """Call `receive` once for each. Replies that are still unread are discarded."""

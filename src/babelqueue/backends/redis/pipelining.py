@@ -7,7 +7,7 @@ from typing import Any
 import redis
 from redis.exceptions import NoScriptError
 
-from babelqueue.backends.redis.connections import Argument, DirectConnection
+from babelqueue.backends.redis.connections import Argument
 from babelqueue.backends.redis.routing import RoutedConnection, _did_not_run
 
 Command = tuple[Argument, ...]
@@ -30,7 +30,7 @@ def call_many(
             by_node[connection._directory.find(key)].append(position)
         for positions in by_node.values():
             node = connection._reach(commands[positions[0]][0])
-            received = _exchange(node, [commands[position][1] for position in positions])
+            received = node.pipeline([commands[position][1] for position in positions])
             replies.update(zip(positions, received, strict=True))
     except redis.RedisError as error:
         connection._learn_from(error)
@@ -45,14 +45,3 @@ def call_many(
         if position not in replies:
             replies[position] = call_alone(command)
     return [replies[position] for position in range(len(commands))]
-
-
-def _exchange(node: DirectConnection, commands: Sequence[Command]) -> list[Any]:
-    node.send(*commands)
-    replies = []
-    for _ in commands:
-        try:
-            replies.append(node.receive())
-        except redis.ResponseError as error:
-            replies.append(error)
-    return replies
