@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from babelqueue import BabelQueueError
 from babelqueue.core.messages import Action
 from babelqueue.kafka_transport import KafkaTransport
-from babelqueue.transports.kafka import projection as records
+from babelqueue.transports.kafka import records
 from babelqueue.transports.kafka.tiers import Tiers
 from babelqueue.transports.kafka.writer import Writer
 from conformance.case import Case, compare
@@ -87,7 +87,7 @@ def _delivered(
     if settlement.action is Action.RETRY and not tiers_ms:  # in place, so nothing is written
         return seen | {"copy": _described(records.copy_of(settlement.copy, delivery))}
     settlement.delivery = delivery
-    return seen | {"copy": _described(records.successor(settlement, Tiers(tiers_ms or ())))}
+    return seen | {"copy": _described(records.replacement_of(settlement, Tiers(tiers_ms or ())))}
 
 
 def _key(case: Case) -> bytes | None:

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from babelqueue.transports.kafka import commits
+from babelqueue.transports.kafka import committer
 from tests.contract.stage import only_on
 from tests.support import wait_until
 
@@ -10,7 +10,7 @@ from tests.support import wait_until
 @pytest.mark.parametrize("lease", [3])
 @only_on(["kafka"])
 def test_a_commit_that_lands_on_a_new_topic_skips_nothing(stage, monkeypatch):
-    commit_offsets, replaced = commits.commit_offsets, threading.Event()
+    commit_offsets, replaced = committer.commit_offsets, threading.Event()
 
     def commit_late(client, offsets):
         if [each.offset for each in offsets] == [1] and not replaced.is_set():
@@ -20,7 +20,7 @@ def test_a_commit_that_lands_on_a_new_topic_skips_nothing(stage, monkeypatch):
             stage.publish("new")
         return commit_offsets(client, offsets)
 
-    monkeypatch.setattr(commits, "commit_offsets", commit_late)
+    monkeypatch.setattr(committer, "commit_offsets", commit_late)
     handled = []
     stage.work(handled.append)
     stage.publish("old")

@@ -9,7 +9,7 @@ import pytest
 
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.testing.contract.rig import PATIENCE, QUIET, bodies, envelope
-from babelqueue.transports.kafka import backlog, member, settings
+from babelqueue.transports.kafka import group_member, settings
 from tests.contract.stage import URN, fail
 from tests.support import wait_until
 
@@ -59,6 +59,16 @@ def test_a_retry_in_place_holds_back_its_key_and_no_other(stage):
     assert [(d.body, d.attempts) for d in again] == [(sent[0], 1), (sent[1], 0), (sent[4], 0)]
 
 
+def test_the_next_owner_reads_a_records_crash_count(stage):
+    rig = stage.rig
+    first, second, _ = rig.hold(3)
+    counter = rig.consumer.crash_counter
+    for held, count in [(first, 1), (second, 2), (first, 0)]:
+        counter.write(held, count)
+    rig.close()
+    assert [rig.consumer.crash_counter.read(held) for held in rig.take(3)] == [0, 2, 0]
+
+
 def test_the_next_owner_keeps_a_retrys_attempts_and_delay(stage):
     rig = stage.rig
     failed, done = rig.hold(2)
@@ -71,13 +81,14 @@ def test_the_next_owner_keeps_a_retrys_attempts_and_delay(stage):
     rig.assert_empty()
 
 
+@pytest.mark.parametrize("options", [{"max_buffer_mb": 8}])
 def test_fetching_stops_while_too_much_waits_for_a_retry(stage):
     rig, waiting = stage.rig, 0
     sent = rig.fill(60, padding=500_000)
     while held := rig.consumer.reserve(10, 2):
         rig.settle(*(retry(rig, each, 600) for each in held))
         waiting += sum(len(each.body) for each in held)
-    assert 0 < waiting < 2 * backlog.MAX_BYTES < sum(map(len, sent))
+    assert 8 * 2**20 < waiting < 16 * 2**20 < sum(map(len, sent))
 
 
 @pytest.mark.parametrize("options", [{"session.timeout.ms": 2000, "max.poll.interval.ms": 2000}])
@@ -154,7 +165,7 @@ def test_a_spare_member_under_the_newer_protocol_finds_nothing_and_is_no_error(
     url = f"{kafka.address}?group.protocol=consumer&group_id={stage.queue}"
     stage.rig_on(stage.app(url=url).transport).hold(1)
     monkeypatch.setattr(settings, "_BROKERS_SESSION_MS", 500)
-    monkeypatch.setattr(member, "_ASSIGN_SECONDS", 0)
+    monkeypatch.setattr(group_member, "_ASSIGN_SECONDS", 0)
     stage.rig_on(stage.app(url=url).transport).assert_empty()
 
 

@@ -4,9 +4,11 @@ import pytest
 from confluent_kafka import Producer
 
 from babelqueue.testing.contract.rig import envelope
+from babelqueue.testing.contract.scanning import listed
 from babelqueue.transports.kafka import reader
 from tests.contract.stage import URN
 from tests.support import wait_until
+from tests.transports.kafka.test_consumer import retry
 
 
 def test_transaction_markers_and_aborted_records_are_not_ready(stage, kafka):
@@ -48,3 +50,15 @@ def test_parked_records_are_delayed_and_overdue_until_they_are_moved(stage, kafk
     assert counts() == (0, 3, 2)
     wait_until(reinjector.run_once)
     assert counts() == (2, 1, 0)
+
+
+@pytest.mark.parametrize("sample", [10, 20_000])
+def test_finished_records_behind_those_in_backoff_are_not_ready(stage, monkeypatch, sample):
+    monkeypatch.setattr(reader, "_SAMPLE_RECORDS", sample)
+    rig = stage.rig
+    held = rig.hold(2_000)
+    rig.settle(*(retry(rig, each, 600) for each in held[::4]))
+    rig.ack(*(each for n, each in enumerate(held) if n % 4))
+    rig.close()
+    stage.publish(1, 2)
+    assert stage.publisher.stats().ready == len(listed(rig)) == 502

@@ -29,7 +29,7 @@ class KafkaAdmin(Admin):
         self._settings = settings
 
     def count(self, queue: str) -> Counts:
-        """`ready` is the group's lag, which includes whatever workers hold."""
+        """`ready` is what the group has not settled, including what is running or in backoff."""
         # In the order in which records move, so that a moving one is not missed.
         delayed, overdue = self._count_parked(queue)
         with KafkaScan(self._settings, queue, "count") as scan:

@@ -1,4 +1,4 @@
-"""What the worker's consumer and the reinjector both ask of librdkafka's."""
+"""Fetching and committing with librdkafka's consumer, for the worker and the reinjector."""
 
 from collections.abc import Iterator
 
@@ -39,6 +39,6 @@ def read_commits(client: Consumer, partitions: list[TopicPartition]) -> list[Top
 
 
 def require_commits(client: Consumer, partitions: list[TopicPartition]) -> None:
-    """Commits are deleted with their topic. The client would skip records of a new one."""
+    """Raise if a commit is gone, as when its topic is deleted, so that reading starts afresh."""
     if any(commit.offset < 0 for commit in read_commits(client, partitions)):
         raise ConsumerLostError("the topic or the group's offsets were deleted")

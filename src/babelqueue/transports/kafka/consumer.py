@@ -12,76 +12,85 @@ from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
 from babelqueue.transports.consumer import Consumer, CrashCounter
 from babelqueue.transports.kafka.errors import explain
-from babelqueue.transports.kafka.member import Member
-from babelqueue.transports.kafka.progress import Entry
-from babelqueue.transports.kafka.projection import group_mark, marked, successor
+from babelqueue.transports.kafka.group_member import GroupMember
+from babelqueue.transports.kafka.offset_tracker import PendingRecord
+from babelqueue.transports.kafka.record_buffer import MemoryBudget
+from babelqueue.transports.kafka.records import group_mark, marked, replacement_of
 from babelqueue.transports.kafka.settings import Settings
 from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, TopicPlan, tier_plans
 from babelqueue.transports.kafka.writer import Writer
 
 _JOIN_SECONDS = 15.0
 """Allowed for joining the group, after a dead member's session has run out."""
-_ASK_TO_STOP_EVERY = 0.1
+_CHECK_STOP_EVERY = 0.1
 _CLOSE_SECONDS = 5.0
 
 
 class KafkaConsumer(Consumer, CrashCounter):
-    def __init__(self, settings: Settings, topic: str, writer: Writer) -> None:
+    def __init__(
+        self, settings: Settings, topic: str, writer: Writer, budget: MemoryBudget
+    ) -> None:
         self._settings = settings
         self._topic = topic
         self._writer = writer
         self._tier_plans = tier_plans(settings, topic)
         self._mark = group_mark(topic, settings.require_group())
-        self._member = Member(settings, topic)
+        self._member = GroupMember(settings, topic, budget)
         self._process = os.getpid()
         self.crash_counter = self
         atexit.register(self.close)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
-        member, backlog = self._member, self._member.backlog
+        member, buffer = self._member, self._member.buffer
         with member.changed:
             taken = self._take(limit, wait)
-            # The broker must know that these are running before one of them can kill us again.
+            # Their next lease expiry must be on record before one of them can crash the worker.
             if any(delivery.lapses for delivery in taken) and not member.commit_now():
-                backlog.give_back([backlog.held.pop(d) for d in taken if d in backlog.held])
+                buffer.give_back([buffer.held.pop(d) for d in taken if d in buffer.held])
                 raise self._commit_failure()
             member.renewed_at = time.monotonic()
-            if taken and backlog.has_room():
+            if taken and buffer.has_room():
                 member.changed.notify_all()
         return taken
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
         with self._member.changed:
             self._member.renewed_at = time.monotonic()
-            ours = self._member.backlog.held
+            ours = self._member.buffer.held
             return [delivery for delivery in held if delivery not in ours]
 
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
-        member, backlog = self._member, self._member.backlog
+        member, buffer = self._member, self._member.buffer
         replaced = [each for each in batch if each.copy and self._is_replaced(each)]
         refused = self._write_copies(replaced)
         failures: list[Failure] = []
-        returning: list[Entry] = []
+        returning: list[PendingRecord] = []
         has_lapsed = False
         with member.changed:
             for settlement in batch:
                 delivery = settlement.delivery
                 if delivery in refused:
                     failures.append(Failure(settlement, refused[delivery]))
-                    backlog.note_stopped(delivery)
-                elif (entry := backlog.held.pop(delivery, None)) is None:
+                    buffer.note_stopped(delivery)
+                elif (record := buffer.held.pop(delivery, None)) is None:
                     why = f"the record on {self._topic!r} is settled, or its partition has moved"
                     failures.append(Failure(settlement, LeaseLostError(why)))
                 else:
                     has_lapsed |= delivery.lapses > 0
                     if settlement.action is Action.ACK or self._is_replaced(settlement):
-                        backlog.finish(entry)
+                        buffer.finish(record)
                     else:
-                        returning.append(self._postpone(entry, settlement))
-            backlog.give_back(returning)
+                        returning.append(self._postpone(record, settlement))
+            buffer.give_back(returning)
             if has_lapsed:
-                member.commit_now()  # Or the next death would be counted against these too.
+                member.commit_now()  # Otherwise a crash would count as their lease expiry too.
+            member.note_settled()
         return failures
+
+    def wants_unstarted_back(self) -> bool:
+        with self._member.changed:
+            is_wanted, self._member.wants_unstarted_back = self._member.wants_unstarted_back, False
+            return is_wanted
 
     def flush(self) -> None:
         with self._member.changed:
@@ -90,17 +99,17 @@ class KafkaConsumer(Consumer, CrashCounter):
 
     def read(self, delivery: Delivery) -> int:
         with self._member.changed:
-            entry = self._member.backlog.held.get(delivery)
-            return entry.progress.crashes.get(entry.offset, 0) if entry else 0
+            record = self._member.buffer.held.get(delivery)
+            return record.tracker.crashes.get(record.offset, 0) if record else 0
 
     def write(self, delivery: Delivery, count: int) -> None:
         with self._member.changed:
-            if entry := self._member.backlog.held.get(delivery):
-                progress = entry.progress
-                progress.crashes.pop(entry.offset, None)
+            if record := self._member.buffer.held.get(delivery):
+                tracker = record.tracker
+                tracker.crashes.pop(record.offset, None)
                 if count:
-                    progress.crashes[entry.offset] = count
-                progress.needs_commit = True
+                    tracker.crashes[record.offset] = count
+                tracker.needs_commit = True
                 self.flush()
 
     def close(self) -> None:
@@ -111,26 +120,26 @@ class KafkaConsumer(Consumer, CrashCounter):
             self._member.thread.join(_CLOSE_SECONDS)
 
     def _take(self, limit: int, wait: float) -> list[Delivery]:
-        """It outlasts `wait` for the group or for a commit, since "empty" would not be true."""
-        member, backlog = self._member, self._member.backlog
+        """Waits beyond `wait` to join the group or to commit, as the topic may not be empty."""
+        member, buffer = self._member, self._member.buffer
         start = time.monotonic()
         while True:
             allowed = member.allowance(limit)
             if allowed < limit:
                 member.ask_for_commit()
-            if taken := backlog.take(allowed):
+            if taken := buffer.take(allowed):
                 return taken
             if problem := self._problem():
                 raise problem
             waited = time.monotonic() - start
             is_empty = allowed and not member.is_starting()
             # A caller that holds records must get back to settle them.
-            if is_empty or backlog.held or self.is_stopping():
+            if is_empty or buffer.held or self.is_stopping():
                 if waited >= wait:
                     return []
-                member.changed.wait(min(wait - waited, backlog.seconds_until_due()))
+                member.changed.wait(min(wait - waited, buffer.seconds_until_due()))
             elif waited < max(wait, self._settings.session_timeout + _JOIN_SECONDS):
-                member.changed.wait(_ASK_TO_STOP_EVERY)
+                member.changed.wait(_CHECK_STOP_EVERY)
             elif not allowed:
                 raise self._commit_failure()
             else:
@@ -156,32 +165,32 @@ class KafkaConsumer(Consumer, CrashCounter):
             return bool(self._settings.tiers.delays_ms)
         return settlement.action is Action.DEAD_LETTER
 
-    def _postpone(self, entry: Entry, settlement: Settlement) -> Entry:
+    def _postpone(self, record: PendingRecord, settlement: Settlement) -> PendingRecord:
         delay = settlement.delay
         if settlement.action is Action.LEAVE:
             delay = self._settings.session_timeout
         elif copy := settlement.copy:
             delay = copy.delay
-            entry.attempts = copy.summary.attempts or 0
-            entry.delivery = replace(entry.delivery, lapses=0)
-        entry.due = math.ceil((time.time() + delay) * 1000) if delay else 0
-        return entry
+            record.attempts = copy.summary.attempts or 0
+            record.delivery = replace(record.delivery, lapses=0)
+        record.due = math.ceil((time.time() + delay) * 1000) if delay else 0
+        return record
 
     def _write_copies(self, batch: list[Settlement]) -> dict[Delivery, TransportError]:
-        """Returns why each one that is still ours was not written."""
+        """Write dead letters and tier retries. Returns the errors of those that are still held."""
         if not batch:
             return {}
-        member, backlog = self._member, self._member.backlog
+        member, buffer = self._member, self._member.buffer
         with member.changed:
             for each in batch:
-                if entry := backlog.held.get(each.delivery):
-                    entry.progress.needs_commit = True
+                if record := buffer.held.get(each.delivery):
+                    record.tracker.needs_commit = True
             # Only a commit tells a worker that stalled whether its partitions have moved.
             is_committed = member.commit_now()
-            batch = [each for each in batch if each.delivery in backlog.held]
+            batch = [each for each in batch if each.delivery in buffer.held]
             if not is_committed:
                 return dict.fromkeys([each.delivery for each in batch], self._commit_failure())
-        records = [marked(successor(each, self._settings.tiers), self._mark) for each in batch]
+        records = [marked(replacement_of(each, self._settings.tiers), self._mark) for each in batch]
         topics = {record.topic for record in records}
         for_dead_letters = TopicPlan(self._topic, KEPT_FOR_EVER)
         needed = {topic: self._tier_plans.get(topic, for_dead_letters) for topic in topics}

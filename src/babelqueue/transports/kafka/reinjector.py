@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.transports.kafka.errors import explain, working_on
-from babelqueue.transports.kafka.projection import reinjected
+from babelqueue.transports.kafka.records import reinjected
 from babelqueue.transports.kafka.settings import REINJECTOR_GROUP, Settings, check_topic, log
 from babelqueue.transports.kafka.tier_reader import RETRY_SECONDS, TierReader
 from babelqueue.transports.kafka.writer import Writer

@@ -6,20 +6,20 @@ from functools import cached_property
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
-from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.batching import batches
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.exceptions import TransportError
 from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.kafka.errors import FORBIDDEN, REBALANCING, explain, working_on
-from babelqueue.transports.kafka.projection import (
+from babelqueue.transports.kafka.reader import Reader
+from babelqueue.transports.kafka.records import (
     GROUP_HEADER,
     Record,
     delivery_of,
     headers_of,
     marked_topic,
 )
-from babelqueue.transports.kafka.reader import Reader
-from babelqueue.transports.kafka.removals import Removals, removals_topic
+from babelqueue.transports.kafka.removed_offsets import RemovedOffsets, removals_topic
 from babelqueue.transports.kafka.settings import Settings, check_topic
 from babelqueue.transports.kafka.topics import KEPT_FOR_EVER, TopicPlan, create_topics
 from babelqueue.transports.kafka.writer import Writer
@@ -47,33 +47,19 @@ class KafkaScan(Scan):
             raise
 
     def __iter__(self) -> Iterator[list[Delivery]]:
-        batch, size = [], 0
-        with working_on("scan", self._topic):
-            for place, message in self._reader.read(self._topic, self._removals.trim(self._unread)):
-                if place in self._removals or not self._reader.is_ours(message):
-                    continue
-                body, headers = message.value() or b"", dict(headers_of(message))
-                delivery = delivery_of(body, message.key(), headers)
-                size += len(body) + len(delivery.receipt) + len(delivery.key or b"")
-                delivery.receipt = place, headers.get(GROUP_HEADER)
-                batch.append(delivery)
-                if len(batch) == _BATCH_MESSAGES or size >= BATCH_BYTES:
-                    yield batch
-                    batch, size = [], 0
-        if batch:
-            yield batch
+        return batches(self._deliveries(), _size, _BATCH_MESSAGES)
 
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         if not deliveries:
             return
         self._ensure_removals_topic()
-        removals = Removals(self._topic_id, (delivery.receipt[0] for delivery in deliveries))
-        note = Record(self._removals_topic, removals.encode(), None, {})
-        if errors := self._writer.write([note]):
-            raise TransportError(explain("write to", note.topic, errors[0]))
+        removals = RemovedOffsets(self._topic_id, (delivery.receipt[0] for delivery in deliveries))
+        removal = Record(self._removals_topic, removals.encode(), None, {})
+        if errors := self._writer.write([removal]):
+            raise TransportError(explain("write to", removal.topic, errors[0]))
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Destination) -> None:
-        self._ensure_removals_topic()  # Or copies could go out whose removal cannot be noted.
+        self._ensure_removals_topic()  # First, so that a failure to create it copies nothing.
         for delivery, copy in copies.items():
             mark = delivery.receipt[1]
             # Another topic may have other readers, so a copy that goes there is for them all.
@@ -94,9 +80,8 @@ class KafkaScan(Scan):
             if failure.args[0].code() not in FORBIDDEN:  # A monitor may have Describe alone.
                 raise TransportError(explain("count", self._topic, failure.args[0])) from None
         starts = {partition: offsets.start for partition, offsets in unread.items()}
-        return len(seen) + max(
-            sum(map(len, unread.values())) - self._removals.count_from(starts), 0
-        )
+        rest = self._reader.count_unsettled(self._topic, unread) - self._removals.count_from(starts)
+        return len(seen) + max(rest, 0)
 
     def skip_all(self) -> None:
         """Commit the group past every record of this pass."""
@@ -108,6 +93,15 @@ class KafkaScan(Scan):
             )
         if error:
             raise TransportError(explain("purge", self._topic, error))
+
+    def _deliveries(self) -> Iterator[Delivery]:
+        with working_on("scan", self._topic):
+            for place, message in self._reader.read(self._topic, self._removals.trim(self._unread)):
+                if place not in self._removals and self._reader.is_pending(message):
+                    headers = dict(headers_of(message))
+                    delivery = delivery_of(message.value() or b"", message.key(), headers)
+                    delivery.receipt = place, headers.get(GROUP_HEADER)
+                    yield delivery
 
     @cached_property
     def _topic_id(self) -> str:
@@ -127,12 +121,12 @@ class KafkaScan(Scan):
                 raise TransportError(explain("create", name, error))
             self._has_removals_topic = True
 
-    def _read_removals(self) -> Removals:
+    def _read_removals(self) -> RemovedOffsets:
         offsets = self._reader.unconsumed(self._removals_topic)
         self._has_removals_topic = bool(offsets)
         if not offsets or not any(self._unread.values()):
-            return Removals("")
-        removals = Removals(self._topic_id)
+            return RemovedOffsets("")
+        removals = RemovedOffsets(self._topic_id)
         try:
             for _, message in self._reader.read(self._removals_topic, offsets):
                 removals.merge(message.value() or b"")
@@ -142,3 +136,7 @@ class KafkaScan(Scan):
                 f"{self._topic!r}, and has other records; give those another topic"
             ) from None
         return removals
+
+
+def _size(delivery: Delivery) -> int:
+    return len(delivery.body) + len(delivery.key or b"") + sum(map(len, delivery.headers.values()))

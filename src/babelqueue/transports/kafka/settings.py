@@ -27,13 +27,13 @@ _NO_GROUP = (
     "a new name starts again at the earliest record"
 )
 _OPTIONS = (
-    "group_id, reinjector_group_id, retry_tiers_ms, delivery_timeout, partitions, replicas "
-    "and librdkafka's dotted settings"
+    "group_id, reinjector_group_id, retry_tiers_ms, delivery_timeout, partitions, replicas, "
+    "max_buffer_mb and librdkafka's dotted settings"
 )
 _HOST = r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?"
 _URL = re.compile(rf"kafka://(?:(?P<login>.*)@)?(?P<hosts>{_HOST}(,{_HOST})*)/?")
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
-_OURS_TO_SET = {
+_RESERVED_SETTINGS = {
     "bootstrap.servers": "name the brokers in the URL",
     "metadata.broker.list": "name the brokers in the URL",
     "group.id": "use group_id",
@@ -56,13 +56,13 @@ _CONSUMER = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "enable.partition.eof": True,
-    # A small prefetch, topped up promptly. The defaults are 64 MB and a second's wait.
-    "queued.max.messages.kbytes": 1024,
-    "queued.min.messages": 4000,
-    "fetch.queue.backoff.ms": 5,
+    "fetch.queue.backoff.ms": 5,  # Tops up the small prefetch promptly. The default is a second.
     "fetch.wait.max.ms": 100,
     "topic.metadata.refresh.interval.ms": 10_000,
 }
+_PREFETCH_KILOBYTES = 1024
+"""The client's default is 64 MB. A broker sends a whole batch, even if it is larger than this."""
+_MIN_PREFETCH_KILOBYTES = 64
 _CLASSIC_GROUP = {
     # What other SDKs' workers use. A group refuses members whose strategy it cannot match.
     "partition.assignment.strategy": "range,roundrobin",
@@ -108,6 +108,7 @@ class Settings:
         self.tiers = Tiers(query.take("retry_tiers_ms", _numbers, retry_tiers_ms or ()))
         self.partitions = query.take("partitions", _positive, -1)
         self.replicas = query.take("replicas", _positive, -1)
+        self.max_buffer_mb = query.take("max_buffer_mb", _positive, 64)
         dotted = {name: query.remaining.pop(name) for name in list(query.remaining) if "." in name}
         query.refuse_the_rest(_OPTIONS)
         self._given = {**client_config, **dotted}
@@ -134,10 +135,19 @@ class Settings:
             raise ConfigurationError(_NO_GROUP)
         return self.group_id
 
-    def consumer(self, group_id: str, **callbacks: object) -> Consumer:
+    def consumer(self, group_id: str, sharing: int = 1, **callbacks: object) -> Consumer:
+        """`sharing` is how many consumers are open, with this one. It divides the prefetch."""
+        kilobytes = max(_PREFETCH_KILOBYTES // sharing, _MIN_PREFETCH_KILOBYTES)
+        prefetch = {
+            "queued.max.messages.kbytes": kilobytes,
+            "queued.min.messages": 4 * kilobytes,
+            "max.partition.fetch.bytes": 1024 * kilobytes,
+        }
         # Under the newer protocol the broker decides these, and the client refuses them.
         group = _CLASSIC_GROUP if self.is_classic_protocol else {}
-        return self.client(Consumer, _CONSUMER | group, {"group.id": group_id, **callbacks})
+        return self.client(
+            Consumer, _CONSUMER | prefetch | group, {"group.id": group_id, **callbacks}
+        )
 
     def producer(self, fixed: Config) -> Producer:
         # New messages are checked beforehand, and only the broker may refuse a copy for its size.
@@ -149,7 +159,7 @@ class Settings:
         return self.client(Producer, defaults, limits | fixed)
 
     def _check_given(self) -> None:
-        for name, why in _OURS_TO_SET.items():
+        for name, why in _RESERVED_SETTINGS.items():
             if name in self._given:
                 raise ConfigurationError(f"the Kafka setting {name!r} cannot be changed: {why}")
         if self._given:

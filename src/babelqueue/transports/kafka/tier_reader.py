@@ -33,7 +33,7 @@ class Partition(NamedTuple):
     number: int
 
 
-class _Place(Struct):
+class _PartitionState(Struct):
     """Where the reader stands in one partition. Times are Unix seconds."""
 
     has_commit: bool
@@ -56,7 +56,7 @@ class TierReader:
     def __init__(self, settings: Settings, delays: Mapping[str, float]) -> None:
         """`delays` has the seconds of each tier topic."""
         self._delays = delays
-        self._places: dict[Partition, _Place] = {}
+        self._states: dict[Partition, _PartitionState] = {}
         self._has_joined = False
         self._outage: KafkaError | None = None
         self._checked_at = self._identified_at = 0.0
@@ -66,22 +66,22 @@ class TierReader:
         keep_after_fork(self)
 
     def is_healthy(self) -> bool:
-        return self._has_joined and not any(each.is_failing for each in self._places.values())
+        return self._has_joined and not any(each.is_failing for each in self._states.values())
 
     def is_drained(self) -> bool:
-        return self._has_joined and all(each.is_drained for each in self._places.values())
+        return self._has_joined and all(each.is_drained for each in self._states.values())
 
     def due(self) -> dict[Partition, list[Message]]:
         """Poll once, briefly. Call `advance` for each batch, and then `commit`."""
         self._resume_due()
         batches = self._poll()
         if batches or time.monotonic() - self._checked_at > CHECK_COMMITS_EVERY:
-            committed = [TopicPartition(*at) for at, p in self._places.items() if p.has_commit]
+            committed = [TopicPartition(*at) for at, p in self._states.items() if p.has_commit]
             require_commits(self._client, committed)
             self._checked_at = time.monotonic()
         if time.monotonic() - self._identified_at > CHECK_COMMITS_EVERY:
             self._identified_at = time.monotonic()
-            if replaced := self._rewind_replaced(self._places):
+            if replaced := self._rewind_replaced(self._states):
                 raise ConsumerLostError(
                     f"the topic {min(replaced)!r} was deleted and created again"
                 )
@@ -89,31 +89,31 @@ class TierReader:
 
     def advance(self, at: Partition, batch: list[Message], moved: int) -> None:
         """The first `moved` records are safe in their work topic. The rest will come again."""
-        place = self._places[at]
-        place.is_failing = moved < len(batch)
+        state = self._states[at]
+        state.is_failing = moved < len(batch)
         if moved:
-            place.uncommitted = _offset(batch[moved - 1]) + 1
-        if place.is_failing:
+            state.uncommitted = _offset(batch[moved - 1]) + 1
+        if state.is_failing:
             self._hold(at, batch[moved], time.time() + RETRY_SECONDS)
 
     def commit(self) -> None:
-        places = {at: place for at, place in self._places.items() if place.uncommitted}
-        offsets = [TopicPartition(*at, place.uncommitted) for at, place in places.items()]
+        states = {at: state for at, state in self._states.items() if state.uncommitted}
+        offsets = [TopicPartition(*at, state.uncommitted) for at, state in states.items()]
         if (error := commit_offsets(self._client, offsets)) is None:
-            for place in places.values():
-                place.uncommitted, place.has_commit = 0, True
+            for state in states.values():
+                state.uncommitted, state.has_commit = 0, True
         elif error.code() not in REBALANCING:
             raise KafkaException(error)
 
     def close(self) -> None:
         with suppress(KafkaException):
-            self._rewind_replaced(self._places)
-        self._places.clear()
+            self._rewind_replaced(self._states)
+        self._states.clear()
         with suppress(KafkaException):
             self._client.close()
 
     def _rewind_replaced(self, partitions: Collection[Partition]) -> set[str]:
-        """A commit that was under way can land on a new topic, and would skip its first records."""
+        """If a topic was created again, undo our commits, which would skip its first records."""
         replaced = self._ids.replaced({at.topic for at in partitions})
         starts = [TopicPartition(*at, 0) for at in partitions if at.topic in replaced]
         if (error := commit_offsets(self._client, starts)) is not None:
@@ -124,12 +124,12 @@ class TierReader:
         batches: defaultdict[Any, list[Message]] = defaultdict(list)
         for message in fetch(self._client, _BATCH_RECORDS, _POLL_SECONDS):
             at: Any = message.topic(), message.partition()
-            error, place = message.error(), self._places.get(at)
+            error, state = message.error(), self._states.get(at)
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 self._on_error(error)
                 log.warning("%s", explain("read", message.topic() or "", error))
-            elif place:
-                place.is_drained = error is not None
+            elif state:
+                state.is_drained = error is not None
                 if error is None:
                     batches[at].append(message)
         if self._outage is not None:
@@ -138,16 +138,16 @@ class TierReader:
 
     def _leading_due(self, at: Partition, batch: list[Message]) -> list[Message]:
         """The partition is held at the first record that is not due."""
-        place, delay, now = self._places[at], self._delays[at.topic], time.time()
+        state, delay, now = self._states[at], self._delays[at.topic], time.time()
         for count, message in enumerate(batch):
             parked_at = (message.timestamp()[1] + 1) / 1000
-            if _offset(message) < place.seen_end:
-                parked_at = min(parked_at, place.seen_at) if parked_at > 0 else place.seen_at
+            if _offset(message) < state.seen_end:
+                parked_at = min(parked_at, state.seen_at) if parked_at > 0 else state.seen_at
             elif not 0 < parked_at <= now:
                 # Its clock is wrong, but all that is in the partition now was parked by now.
                 end = self._client.get_watermark_offsets(TopicPartition(*at), cached=True)[1]
-                place.seen_end = max(end, _offset(batch[-1]) + 1)
-                parked_at = place.seen_at = now
+                state.seen_end = max(end, _offset(batch[-1]) + 1)
+                parked_at = state.seen_at = now
             if parked_at + delay > now:
                 self._hold(at, message, parked_at + delay)
                 return batch[:count]
@@ -157,32 +157,34 @@ class TierReader:
         position = TopicPartition(*at, _offset(message))
         self._client.pause([position])
         self._client.seek(position)
-        self._places[at].paused_until, self._places[at].is_drained = until, False
+        self._states[at].paused_until, self._states[at].is_drained = until, False
 
     def _resume_due(self) -> None:
-        for at, place in self._places.items():
-            if place.paused_until <= time.time():
+        for at, state in self._states.items():
+            if state.paused_until <= time.time():
                 self._client.resume([TopicPartition(*at)])
-                place.paused_until = math.inf
+                state.paused_until = math.inf
 
     def _on_error(self, error: KafkaError) -> None:
         if is_outage(error):
             self._outage = error
 
     def _on_assign(self, client: Consumer, assigned: list[TopicPartition]) -> None:
-        self._ids.remember({each.topic for each in assigned} - {at.topic for at in self._places})
+        self._ids.remember({each.topic for each in assigned} - {at.topic for at in self._states})
         asked = [TopicPartition(each.topic, each.partition) for each in assigned]
         for commit in read_commits(client, asked):
-            self._places[Partition(commit.topic, commit.partition)] = _Place(commit.offset >= 0)
+            self._states[Partition(commit.topic, commit.partition)] = _PartitionState(
+                commit.offset >= 0
+            )
         self._has_joined = True
 
     def _on_revoke(self, client: Consumer, revoked: list[TopicPartition]) -> None:
         client.resume(revoked)  # A pause would outlive the revocation.
-        leaving = self._places.keys() & {Partition(each.topic, each.partition) for each in revoked}
+        leaving = self._states.keys() & {Partition(each.topic, each.partition) for each in revoked}
         with suppress(KafkaException):  # A member that was expelled cannot commit.
             self._rewind_replaced(leaving)
         for at in leaving:
-            del self._places[at]
+            del self._states[at]
 
 
 def _offset(message: Message) -> int:

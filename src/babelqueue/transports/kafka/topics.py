@@ -1,4 +1,4 @@
-"""Creates topics that keep what is still wanted, and tells a topic from its successor."""
+"""Creates topics with the right retention, and notices when one is deleted and created again."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -90,7 +90,7 @@ class TopicIds:
         self.replaced(names)
 
     def replaced(self, names: Collection[str]) -> set[str]:
-        """It leaves out those of which the broker cannot say."""
+        """The topics whose id has changed. One that the broker cannot describe is left out."""
         self._client.poll(0)  # or its log lines would pile up
         found = describe(self._client, names, _DESCRIBE_SECONDS) if names else {}
         ids = {name: str(topic.topic_id) for name, topic in found.items()}

@@ -16,7 +16,8 @@ from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.kafka.admin import KafkaAdmin
 from babelqueue.transports.kafka.consumer import KafkaConsumer
 from babelqueue.transports.kafka.errors import explain
-from babelqueue.transports.kafka.projection import OWN_HEADERS, Record, parked, record_of
+from babelqueue.transports.kafka.record_buffer import MemoryBudget
+from babelqueue.transports.kafka.records import OWN_HEADERS, Record, parked, record_of
 from babelqueue.transports.kafka.settings import Settings, check_topic
 from babelqueue.transports.kafka.topics import TopicPlan, tier_plans
 from babelqueue.transports.kafka.writer import Writer
@@ -46,6 +47,7 @@ class KafkaTransport(Transport):
         settings = Settings(url, group_id, delivery_timeout, retry_tiers_ms, client_config)
         self._settings = settings
         self._writer = Writer(settings)
+        self._budget = MemoryBudget(settings.max_buffer_mb * 2**20)
         self._last_checked_topic = "any-legal-name"
         self.admin = KafkaAdmin(settings)
         room = settings.max_record_bytes
@@ -85,13 +87,13 @@ class KafkaTransport(Transport):
         super().publish_delayed(queue, body, delay)
 
     def open(self, queue: str) -> Consumer:
-        return KafkaConsumer(self._settings, check_topic(queue), self._writer)
+        return KafkaConsumer(self._settings, check_topic(queue), self._writer, self._budget)
 
     def disconnect(self) -> None:
         self._writer.close()
 
     def _park(self, message: Outgoing, tiers: dict[str, TopicPlan]) -> Record:
-        """Its tier is added to `tiers`."""
+        """The record for the tier that covers its delay. That tier is added to `tiers`."""
         tier, delay_ms = self._settings.tiers.for_delay(message.queue, message.delay)
         if tier not in tiers:
             tiers[tier] = tier_plans(self._settings, message.queue)[tier]

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.transports.kafka.errors import is_fatal
-from babelqueue.transports.kafka.projection import Record
+from babelqueue.transports.kafka.records import Record
 from babelqueue.transports.kafka.settings import Config, Settings
 from babelqueue.transports.kafka.topics import TopicPlans, create_topics
 
@@ -31,8 +31,8 @@ class Writer:
         self._settings = settings
         self._brief_wait = min(settings.timeout / 4, 2.0)
         self._written_topics: set[str] = set()
-        self._forget_sessions()
-        reset_after_fork(self._forget_sessions)
+        self._forget_producers()
+        reset_after_fork(self._forget_producers)
 
     def write(self, records: Sequence[Record], needed: TopicPlans | None = None) -> Errors:
         """Wait for every record's report. Topics in `needed` are first created, if missing."""
@@ -41,7 +41,7 @@ class Writer:
         deadline = self._deadline()
         if needed:
             self._create(needed)
-        errors = self._session(records[0].topic, one_by_one=False).write(records, deadline)
+        errors = self._producer_for(records[0].topic, one_by_one=False).write(records, deadline)
         if needed:
             self._written_topics.update(needed)
             self._written_topics -= {records[at].topic for at in errors}
@@ -56,8 +56,8 @@ class Writer:
         errors = self.write(records, needed)
         large = [at for at in errors if errors[at].code() == KafkaError.MSG_SIZE_TOO_LARGE]
         if large:
-            session = self._session(records[large[0]].topic, one_by_one=True)
-            still = session.write([records[at] for at in large], self._deadline())
+            producer = self._producer_for(records[large[0]].topic, one_by_one=True)
+            still = producer.write([records[at] for at in large], self._deadline())
             for at in large:
                 del errors[at]
             errors |= {large[at]: error for at, error in still.items()}
@@ -65,7 +65,7 @@ class Writer:
 
     def close(self) -> None:
         """A producer ends as soon as no write is using it."""
-        self._sessions: dict[bool, _Session] = {}
+        self._producers: dict[bool, _SharedProducer] = {}
 
     def _create(self, needed: TopicPlans) -> None:
         """Left to the broker, they would get its retention. If this fails, the write says why."""
@@ -76,29 +76,31 @@ class Writer:
     def _deadline(self) -> float:
         return time.monotonic() + self._settings.timeout + _REPORT_GRACE
 
-    def _session(self, topic: str, *, one_by_one: bool) -> "_Session":
+    def _producer_for(self, topic: str, *, one_by_one: bool) -> "_SharedProducer":
         with self._lock:
-            session = self._sessions.get(one_by_one)
-            if session is None or session.health.is_spent:
-                session = _Session(self._settings, _ALONE_AND_COMPRESSED if one_by_one else {})
-                session.connect(topic, self._brief_wait)
-                self._sessions[one_by_one] = session
-            return session
+            producer = self._producers.get(one_by_one)
+            if producer is None or producer.errors.is_broken:
+                producer = _SharedProducer(
+                    self._settings, _ALONE_AND_COMPRESSED if one_by_one else {}
+                )
+                producer.connect(topic, self._brief_wait)
+                self._producers[one_by_one] = producer
+            return producer
 
-    def _forget_sessions(self) -> None:
+    def _forget_producers(self) -> None:
         self._lock = threading.Lock()
-        self._sessions = {}
+        self._producers = {}
 
 
-class _Health:
-    """Apart from the session, so that no reference cycle keeps a closed producer alive."""
+class _ErrorLog:
+    """What a producer's error callback has heard. It is separate to avoid a reference cycle."""
 
-    is_spent = False
+    is_broken = False
     """Whether the next write needs a new producer."""
     last_error = ""
 
     def note(self, error: KafkaError) -> None:
-        self.is_spent |= is_fatal(error)
+        self.is_broken |= is_fatal(error)
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last_error = error.str()
 
@@ -107,12 +109,12 @@ class _Health:
         return KafkaError(KafkaError._MSG_TIMED_OUT, f"not confirmed in time{cause}")
 
 
-class _Session:
+class _SharedProducer:
     """One producer. One waiting thread at a time polls it for everybody's reports."""
 
     def __init__(self, settings: Settings, fixed: Config) -> None:
-        self.health = _Health()
-        self._producer = settings.producer({"error_cb": self.health.note, **fixed})
+        self.errors = _ErrorLog()
+        self._producer = settings.producer({"error_cb": self.errors.note, **fixed})
         self._turn = threading.Condition()
         self._is_polled = False
 
@@ -166,7 +168,7 @@ class _Session:
         try:
             self._producer.flush(_POLL_SECONDS)  # Unlike a poll, this ends the linger.
         except KafkaException:
-            self.health.is_spent = True
+            self.errors.is_broken = True
         finally:
             with self._turn:
                 self._is_polled = False
@@ -178,12 +180,12 @@ class _Session:
         if len(reports) == count and not any(reports.values()):
             return {}
         # A producer remembers that a topic was forbidden, long after access is granted.
-        self.health.is_spent |= any(
+        self.errors.is_broken |= any(
             is_fatal(error) or error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
             for error in list(reports.values())
             if error is not None
         )
-        timeout = self.health.timeout()
+        timeout = self.errors.timeout()
         return {
             position: timeout if error.code() == timeout.code() else error
             for position in range(count)

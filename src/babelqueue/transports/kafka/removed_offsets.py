@@ -13,11 +13,11 @@ from msgspec import Struct
 _CHUNK = 1024
 
 
-class _Note(Struct):
-    """One record of the list."""
+class _Removal(Struct):
+    """One record of a `.removed` topic."""
 
     topic_id: str
-    """A topic that is created again has a new one, and uses the same offsets for other records."""
+    """A topic that is created again has a new id, and uses the same offsets for other records."""
     chunks: list[tuple[int, int, str]]
     """A partition, a chunk's number, and a bit for each of its offsets, in hexadecimal."""
 
@@ -26,7 +26,7 @@ def removals_topic(topic: str) -> str:
     return f"{topic[:241]}.removed"
 
 
-class Removals:
+class RemovedOffsets:
     """A set of one topic's offsets, at a bit each."""
 
     def __init__(self, topic_id: str, removed: Iterable[tuple[int, int]] = ()) -> None:
@@ -60,11 +60,11 @@ class Removals:
 
     def encode(self) -> bytes:
         chunks = [(*place, f"{bits:x}") for place, bits in self._bits.items()]
-        return msgspec.json.encode(_Note(self._topic_id, chunks))
+        return msgspec.json.encode(_Removal(self._topic_id, chunks))
 
     def merge(self, encoded: bytes) -> None:
         """Raises `ValueError` for bytes that `encode` did not make."""
-        note = msgspec.json.decode(encoded, type=_Note)
+        note = msgspec.json.decode(encoded, type=_Removal)
         if note.topic_id == self._topic_id:
             for partition, chunk, bits in note.chunks:
                 self._bits[partition, chunk] |= int(bits, 16)

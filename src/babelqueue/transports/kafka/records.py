@@ -11,7 +11,7 @@ from babelqueue.transports.kafka.tiers import Tiers
 
 Headers = dict[str, str | bytes | None]
 HeaderList = list[tuple[str, str | bytes | None]]
-"""Slower, but a name may repeat."""
+"""Slower than `Headers`, but a name may repeat."""
 
 PARKING_HEADERS = ("bq-delay", "bq-original-topic")
 _SUMMARY_HEADERS = (
@@ -63,15 +63,15 @@ def record_of(message: Outgoing) -> Record:
 
 
 def copy_of(copy: Outgoing, delivery: Delivery) -> Record:
-    """A retry or a dead letter. What its summary does not say carries on from the original."""
+    """A retry or a dead letter. Summary headers that the copy lacks come from the original."""
     record, original = record_of(copy), msgpack.decode(delivery.receipt)
-    said = dict(record.headers)
-    unsaid = [name for name in _SUMMARY_HEADERS if name in original and name not in said]
-    record.headers = said | {name: original[name] for name in unsaid}
+    headers = dict(record.headers)
+    missing = [name for name in _SUMMARY_HEADERS if name in original and name not in headers]
+    record.headers = headers | {name: original[name] for name in missing}
     return record
 
 
-def successor(settlement: Settlement, tiers: Tiers) -> Record:
+def replacement_of(settlement: Settlement, tiers: Tiers) -> Record:
     """A dead letter, or a retry in its tier."""
     assert settlement.copy is not None
     record = copy_of(settlement.copy, settlement.delivery)
@@ -100,7 +100,7 @@ def is_for_another_group(mark: str | bytes | None, group: str) -> bool:
 
 
 def parked(record: Record, tier_topic: str, delay_ms: int) -> Record:
-    """Without a timestamp, since its delay counts from the time of writing."""
+    """A copy for a tier. It has no timestamp, since its delay counts from the time of writing."""
     headers = dict(record.headers)
     headers.update(zip(PARKING_HEADERS, (str(delay_ms), record.topic), strict=True))
     return Record(tier_topic, record.value, record.key, headers)

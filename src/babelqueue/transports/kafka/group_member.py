@@ -4,6 +4,7 @@ It runs beside the worker, so that no handler is too slow for the group, and so 
 revoked partition until the worker has settled what it holds from there.
 """
 
+import math
 import threading
 import time
 from collections.abc import Iterable
@@ -13,12 +14,12 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from babelqueue.core.forks import keep_after_fork
 from babelqueue.exceptions import ConsumerLostError, TransportError
-from babelqueue.transports.kafka.backlog import Backlog
 from babelqueue.transports.kafka.clients import fetch
-from babelqueue.transports.kafka.commits import Commits
+from babelqueue.transports.kafka.committer import Committer
 from babelqueue.transports.kafka.errors import REBALANCING, explain, is_fatal, is_outage
-from babelqueue.transports.kafka.progress import Entry
-from babelqueue.transports.kafka.projection import (
+from babelqueue.transports.kafka.offset_tracker import PendingRecord
+from babelqueue.transports.kafka.record_buffer import RECORD_OVERHEAD, MemoryBudget, RecordBuffer
+from babelqueue.transports.kafka.records import (
     GROUP_HEADER,
     delivery_of,
     headers_of,
@@ -28,58 +29,74 @@ from babelqueue.transports.kafka.projection import (
 from babelqueue.transports.kafka.settings import Settings, log
 from babelqueue.transports.kafka.topics import TopicIds
 
-_FETCH_RECORDS = 2_500
+_RECORD_BYTES = 2_000
+"""A generous guess at the memory of a record, to turn bytes into a number to fetch."""
+_MIN_FETCH = 500
+"""Each fetch costs a commit."""
 _TICK = 0.05
 _COMMIT_EVERY = 0.1
 _COMMIT_LATE_AFTER = 0.2
 _MAX_REPEATS = 1_000
+"""How many records may have run without a commit, and so run again after a crash."""
 _PROBE_EVERY = 0.2
-_ALERT_FOR = 0.2
+_SHORT_POLLS_FOR = 0.2
 """Nothing can interrupt a poll, so for this long after a request for a commit, polls are short."""
-_PAUSE_AFTER = 0.5
-"""Pausing throws the client's prefetch away, so a full backlog first gets time to drain."""
+_POLL_FULL_EVERY = 0.5
+"""Only a poll notices a rebalance. Pausing throws the client's prefetch away, so a full buffer
+takes one record a poll for as long as it is shrinking."""
 _ASSIGN_SECONDS = 10.0
 """Two heartbeats of `group.protocol=consumer`, in which a dead member's partitions reach us."""
 
 
-class Member:
+class GroupMember:
     """Other threads use the public attributes and methods, while they hold `changed`."""
 
-    def __init__(self, settings: Settings, topic: str) -> None:
+    def __init__(self, settings: Settings, topic: str, budget: MemoryBudget) -> None:
         self.changed = threading.Condition()
-        self.backlog = Backlog()
+        self.buffer = RecordBuffer(budget)
         self.problem: TransportError | None = None
         self.renewed_at = 0.0
         """A rebalance waits for held records only while their holder keeps renewing them."""
+        self.wants_unstarted_back = False
         self._settings = settings
         self._topic = topic
         self._group = settings.require_group()
-        self._client = settings.consumer(self._group, error_cb=self._on_error)
-        self._commits = Commits(self._client, topic, TopicIds(settings), self.changed)
-        self._partitions = self._commits.owned
-        self._unheard: set[int] = set()
+        self._budget = budget
+        budget.buffers.add(self.buffer)
+        self._client = settings.consumer(self._group, len(budget.buffers), error_cb=self._on_error)
+        self._committer = Committer(self._client, topic, TopicIds(settings), self.changed)
+        self._partitions = self._committer.owned
+        self._silent_partitions: set[int] = set()
         """Partitions that have given us neither a record nor their end."""
-        self._arrivals: list[Entry] = []
-        """They join the backlog only once a commit lists them, so that a death is counted."""
+        self._unlisted: list[PendingRecord] = []
+        """Fetched records. They go out only once a commit lists them, so that a crash counts."""
         self._has_joined = self._is_paused = self._is_stopping = False
         self._joining_since = time.monotonic()
         self._commits_asked = self._commits_done = 0
-        self._asked_at = self._committed_at = self._polled_at = 0.0
+        self._asked_at = self._committed_at = self._polled_at = self._size_at_poll = 0.0
         self.thread = threading.Thread(target=self._run, name=f"kafka-{topic}", daemon=True)
         keep_after_fork(self)
         self.thread.start()
 
     def is_starting(self) -> bool:
-        """Whether an empty backlog says nothing yet about the topic."""
-        is_fetching = bool(self._unheard) and not self._is_paused
-        return not (self._has_joined or self._is_spare()) or is_fetching or bool(self._arrivals)
+        """Whether the topic may have records, even if the buffer is empty."""
+        is_fetching = bool(self._silent_partitions) and not self._is_paused
+        return (
+            not (self._has_joined or self._is_unassigned()) or is_fetching or bool(self._unlisted)
+        )
 
     def allowance(self, limit: int) -> int:
-        """How many of `limit` may go out now. All that no commit covers repeats if we are lost."""
-        held, uncommitted = len(self.backlog.held), self.backlog.uncommitted
+        """How many of `limit` may go out now, so that a crash repeats at most `_MAX_REPEATS`."""
+        held, uncommitted = len(self.buffer.held), self.buffer.uncommitted
         if uncommitted and time.monotonic() - self._committed_at > _COMMIT_LATE_AFTER:
             return 0
         return min(limit, max(max(limit, _MAX_REPEATS - held) - uncommitted, 0))
+
+    def note_settled(self) -> None:
+        """A worker may hold far more than `allowance` intends, if they wait behind their keys."""
+        if self.buffer.uncommitted >= _MAX_REPEATS // 4 and len(self.buffer.held) > _MAX_REPEATS:
+            self.ask_for_commit()
+            self.wants_unstarted_back |= self.buffer.uncommitted >= _MAX_REPEATS // 2
 
     def ask_for_commit(self) -> int:
         self._commits_asked += 1
@@ -88,7 +105,7 @@ class Member:
         return self._commits_asked
 
     def commit_now(self) -> bool:
-        """Wait until the broker knows the backlog as it is now. False if that takes too long."""
+        """Wait until the broker knows the buffer as it is now. False if that takes too long."""
         ticket = self.ask_for_commit()
         self.changed.wait_for(
             lambda: self._commits_done >= ticket or self.problem or self._is_stopping,
@@ -100,7 +117,7 @@ class Member:
         self._is_stopping = True
         self.changed.notify_all()
 
-    def _is_spare(self) -> bool:
+    def _is_unassigned(self) -> bool:
         """Under `group.protocol=consumer`, a member that gets no partition is never told so."""
         settings, waited = self._settings, time.monotonic() - self._joining_since
         has_waited = waited > settings.session_timeout + _ASSIGN_SECONDS
@@ -115,32 +132,35 @@ class Member:
                 self._commit_if_due()
                 if self.problem:
                     self._probe()
-            self._hand_over(list(self._partitions))
+            self._revoke(list(self._partitions))
         except Exception as error:
             self._report(ConsumerLostError(f"the consumer of {self._topic!r} failed: {error}"))
         finally:
             with self.changed:
                 self._is_stopping = True
                 self._forget(list(self._partitions))
+            self._budget.buffers.discard(self.buffer)
             with suppress(KafkaException):
                 client.close()
-            del self._client, self._commits  # Its callbacks would keep the client alive.
+            del self._client, self._committer  # Its callbacks would keep the client alive.
 
     def _fetch(self) -> None:
         with self.changed:
             if not self._is_paused and not self._has_room() and not self._is_commit_wanted():
                 self.changed.wait(_TICK)
-            has_room = self._has_room()
+            has_room, size = self._has_room(), self.buffer.size
         now = time.monotonic()
-        if not has_room and not self._is_paused and now - self._polled_at < _PAUSE_AFTER:
+        if not has_room and not self._is_paused and now - self._polled_at < _POLL_FULL_EVERY:
             return
-        self._set_paused(not has_room)
-        self._polled_at = now
-        wait = 0.001 if now - self._asked_at < _ALERT_FOR else _TICK
-        self._accept(fetch(self._client, _FETCH_RECORDS, wait))
+        is_draining = not self._is_paused and size < self._size_at_poll
+        self._set_paused(not (has_room or is_draining))
+        self._polled_at, self._size_at_poll = now, math.inf if has_room else size
+        limit = max(self._budget.ready_bytes() // _RECORD_BYTES, _MIN_FETCH) if has_room else 1
+        wait = 0.001 if now - self._asked_at < _SHORT_POLLS_FOR else _TICK
+        self._accept(fetch(self._client, limit, wait))
 
     def _has_room(self) -> bool:
-        return not self._arrivals and self.backlog.has_room()
+        return not self._unlisted and self.buffer.has_room()
 
     def _is_commit_wanted(self) -> bool:
         return self._commits_asked > self._commits_done
@@ -149,7 +169,7 @@ class Member:
         if is_paused != self._is_paused:
             self._is_paused = is_paused
             change = self._client.pause if is_paused else self._client.resume
-            change(self._commits.named(self._partitions))
+            change(self._committer.named(self._partitions))
 
     def _accept(self, messages: Iterable[Message]) -> None:
         with self.changed:
@@ -157,46 +177,46 @@ class Member:
                 number: int = message.partition()  # type: ignore[assignment]
                 if (error := message.error()) is not None:
                     if error.code() == KafkaError._PARTITION_EOF:
-                        self._unheard.discard(number)
+                        self._silent_partitions.discard(number)
                         self.changed.notify_all()
                     elif error.code() != KafkaError._MAX_POLL_EXCEEDED:
                         self._fail(error)
-                elif progress := self._partitions.get(number):
+                elif tracker := self._partitions.get(number):
                     body, key = message.value() or b"", message.key()
                     headers = dict(headers_of(message))
                     delivery = delivery_of(body, key, headers)
-                    size = len(body) + len(key or b"") + len(delivery.receipt)
-                    if entry := progress.add(message.offset(), delivery, size):  # type: ignore[arg-type]
+                    size = len(body) + len(key or b"") + len(delivery.receipt) + RECORD_OVERHEAD
+                    if record := tracker.add(message.offset(), delivery, size):  # type: ignore[arg-type]
                         if GROUP_HEADER in headers and self._is_not_ours(headers[GROUP_HEADER]):
-                            del progress.entries[entry.offset]
+                            del tracker.pending[record.offset]
                         else:
-                            self._arrivals.append(entry)
-                            self._unheard.discard(number)
+                            self._unlisted.append(record)
+                            self._silent_partitions.discard(number)
 
     def _is_not_ours(self, mark: str | bytes | None) -> bool:
         """A worker on a dead-letter topic gets the dead letters of every group."""
         return marked_topic(mark) == self._topic and is_for_another_group(mark, self._group)
 
     def _commit_if_due(self) -> None:
-        is_time = time.monotonic() - self._commits.written_at >= _COMMIT_EVERY
-        if not (self._arrivals or self._is_commit_wanted() or is_time):
+        is_time = time.monotonic() - self._committer.written_at >= _COMMIT_EVERY
+        if not (self._unlisted or self._is_commit_wanted() or is_time):
             return
         with self.changed:
-            ticket, covered = self._commits_asked, self.backlog.uncommitted
+            ticket, covered = self._commits_asked, self.buffer.uncommitted
         is_committed = self._commit(self._partitions, is_last=False)
         with self.changed:
             if not is_committed:
                 self.changed.wait(_TICK)
                 return
             self._committed_at = time.monotonic()
-            if covered or self._arrivals or ticket > self._commits_done:
-                self.backlog.uncommitted -= covered
-                self.backlog.extend(self._arrivals)
-                self._arrivals, self._commits_done = [], ticket
+            if covered or self._unlisted or ticket > self._commits_done:
+                self.buffer.uncommitted -= covered
+                self.buffer.extend(self._unlisted)
+                self._unlisted, self._commits_done = [], ticket
                 self.changed.notify_all()
 
     def _commit(self, numbers: Iterable[int], *, is_last: bool) -> bool:
-        error = self._commits.write(numbers, is_last=is_last)
+        error = self._committer.write(numbers, is_last=is_last)
         if error is not None and error.code() not in REBALANCING:
             self._fail(error, "commit on")
         return error is None
@@ -213,7 +233,7 @@ class Member:
             self._fail(error)
         with self.changed:
             self.changed.wait_for(lambda: self._is_stopping, _PROBE_EVERY)
-            if error is None and not self._arrivals:
+            if error is None and not self._unlisted:
                 self.problem = None
 
     def _on_error(self, error: KafkaError) -> None:
@@ -233,31 +253,32 @@ class Member:
     def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:
         self._set_paused(False)
         numbers = [each.partition for each in assigned]
-        self._commits.adopt(numbers)
+        self._committer.adopt(numbers)
         with self.changed:
-            self._unheard.update(numbers)
+            self._silent_partitions.update(numbers)
             self._has_joined = True
             self.changed.notify_all()
 
     def _on_revoke(self, _: Consumer, revoked: list[TopicPartition]) -> None:
         self._set_paused(False)  # A pause would outlive the revocation.
-        self._hand_over([each.partition for each in revoked if each.partition in self._partitions])
+        self._revoke([each.partition for each in revoked if each.partition in self._partitions])
 
     def _on_lost(self, _: Consumer, lost: list[TopicPartition]) -> None:
         self._set_paused(False)
         with self.changed:
             self._forget([each.partition for each in lost if each.partition in self._partitions])
 
-    def _hand_over(self, numbers: list[int]) -> None:
+    def _revoke(self, numbers: list[int]) -> None:
         """Hand out no more from these partitions, let what is running finish, and commit."""
         deadline = time.monotonic() + self._settings.max_poll_interval / 2
         with self.changed:
             for number in numbers:
-                self._partitions[number].is_leaving = True
+                self._partitions[number].is_revoked = True
+            self.wants_unstarted_back = self.buffer.is_running_any_revoked()
         while time.monotonic() < deadline:
             with self.changed:
                 is_stalled = time.monotonic() - self.renewed_at > self._settings.session_timeout
-                if self._is_stopping or is_stalled or not self.backlog.is_running_any_leaving():
+                if self._is_stopping or is_stalled or not self.buffer.is_running_any_revoked():
                     break
                 self.changed.wait(_TICK / 5)
             self._commit_if_due()
@@ -268,11 +289,11 @@ class Member:
 
     def _forget(self, numbers: list[int]) -> None:
         for number in numbers:
-            progress = self._partitions.pop(number)
-            progress.is_leaving = True
-            progress.entries.clear()
-            self._unheard.discard(number)
-        self._arrivals = [entry for entry in self._arrivals if not entry.progress.is_leaving]
+            tracker = self._partitions.pop(number)
+            tracker.is_revoked = True
+            tracker.pending.clear()
+            self._silent_partitions.discard(number)
+        self._unlisted = [record for record in self._unlisted if not record.tracker.is_revoked]
         if numbers and not self._partitions:
             self._has_joined, self._joining_since = False, time.monotonic()
-        self.backlog.drop_leaving()
+        self.buffer.drop_revoked()

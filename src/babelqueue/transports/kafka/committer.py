@@ -13,20 +13,21 @@ from babelqueue.transports.kafka.clients import (
     read_commits,
     require_commits,
 )
-from babelqueue.transports.kafka.progress import MAX_METADATA, Progress
+from babelqueue.transports.kafka.commit_metadata import MAX_METADATA
+from babelqueue.transports.kafka.offset_tracker import OffsetTracker
 from babelqueue.transports.kafka.topics import TopicIds
 
 _CHECK_BUSY_EVERY = 0.1
-"""A topic that is replaced more quickly is noticed by its id."""
+"""How often a busy member checks that its commits still exist, as they go with their topic."""
 
 
-class Commits:
-    """For the member's thread. `lock` guards each `Progress`, and is not held during a request."""
+class Committer:
+    """For the member's thread. `lock` guards the trackers, and is not held during a request."""
 
     def __init__(
         self, client: Consumer, topic: str, ids: TopicIds, lock: threading.Condition
     ) -> None:
-        self.owned: dict[int, Progress] = {}
+        self.owned: dict[int, OffsetTracker] = {}
         """By partition."""
         self.written_at = 0.0
         self._client = client
@@ -44,14 +45,14 @@ class Commits:
         if not self.owned:
             self._ids.remember([self._topic])
         for commit in read_commits(self._client, self.named(numbers)):
-            self.owned[commit.partition] = Progress(commit.offset, commit.metadata)
+            self.owned[commit.partition] = OffsetTracker(commit.offset, commit.metadata)
 
     def write(self, numbers: Iterable[int], *, is_last: bool) -> KafkaError | None:
         offsets = self._changes(numbers, is_last)
         self.written_at = time.monotonic()
         if not offsets and self.written_at - self._checked_at < CHECK_COMMITS_EVERY:
             return None
-        error = self._check_they_still_exist() or commit_offsets(self._client, offsets)
+        error = self._check_commits_exist() or commit_offsets(self._client, offsets)
         for each in offsets:
             if error is None:
                 self.owned[each.partition].has_commit = True
@@ -65,11 +66,11 @@ class Commits:
         self._checked_at = self.written_at
         is_due = is_last or self.written_at - self._identified_at >= CHECK_COMMITS_EVERY
         if is_due and self.owned:
-            return self._check_the_topic_is_the_same()
+            return self._check_topic_id()
         return None
 
-    def _check_the_topic_is_the_same(self) -> KafkaError | None:
-        """A commit that was under way can land on a new topic, and would skip its first records."""
+    def _check_topic_id(self) -> KafkaError | None:
+        """If the topic was created again, undo our commits, which would skip its first records."""
         if not self._ids.replaced([self._topic]):
             self._identified_at = time.monotonic()
             return None
@@ -82,14 +83,14 @@ class Commits:
         offsets, room = [], self._max_metadata
         with self._lock:
             for number in numbers:
-                progress = self.owned[number]
-                is_needed = progress.needs_commit or (is_last and progress.entries)
-                if is_needed and (commit := progress.commit(is_last=is_last, room=room)):
+                tracker = self.owned[number]
+                is_needed = tracker.needs_commit or (is_last and tracker.pending)
+                if is_needed and (commit := tracker.commit(is_last=is_last, room=room)):
                     offsets.append(TopicPartition(self._topic, number, *commit))
-                progress.needs_commit = False
+                tracker.needs_commit = False
         return offsets
 
-    def _check_they_still_exist(self) -> KafkaError | None:
+    def _check_commits_exist(self) -> KafkaError | None:
         if time.monotonic() - self._checked_at < _CHECK_BUSY_EVERY:
             return None
         numbers = [number for number, each in self.owned.items() if each.has_commit]

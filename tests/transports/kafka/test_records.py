@@ -3,7 +3,7 @@ import pytest
 from babelqueue.core.messages import Outgoing
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.envelope.summary import Summary
-from babelqueue.transports.kafka.projection import copy_of, delivery_of, record_of
+from babelqueue.transports.kafka.records import copy_of, delivery_of, record_of
 
 
 def test_the_summary_becomes_headers_and_the_timestamp():
