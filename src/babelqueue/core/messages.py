@@ -13,8 +13,6 @@ from babelqueue.exceptions import BabelQueueError
 NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 REASON_HEADER = "bq-dead-letter-reason"
 """On a dead letter that had no room for its `dead_letter` member."""
-SUSPECT_LAPSES = 2
-"""A crash lapses a whole window. A message that was in two runs alone, to see if it is to blame."""
 
 
 class EnqueueOptions(Struct, frozen=True, kw_only=True):
