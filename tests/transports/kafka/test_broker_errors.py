@@ -111,3 +111,12 @@ def test_a_count_waits_for_a_partition_to_find_its_leader(cluster, stage):
     stage.publish(0)
     cluster.fail(cluster.LIST_OFFSETS, *[KafkaError.NOT_LEADER_FOR_PARTITION] * 6)
     assert stage.publisher.stats().ready == 1
+
+
+def test_the_last_commit_outlasts_a_rebalance(cluster, stage):
+    rig = stage.rig
+    held = rig.hold(3)
+    cluster.fail(cluster.OFFSET_COMMIT, *[KafkaError.REBALANCE_IN_PROGRESS] * 6)
+    rig.ack(*held)
+    rig.close()
+    assert stage.publisher.stats().ready == 0

@@ -44,6 +44,9 @@ _SHORT_POLLS_FOR = 0.2
 _POLL_FULL_EVERY = 0.5
 """Only a poll notices a rebalance. Pausing throws the client's prefetch away, so a full buffer
 takes one record a poll for as long as it is shrinking."""
+_BETWEEN_GENERATIONS = (KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION)
+_LAST_COMMIT_SECONDS = 2.0
+"""A group refuses commits while it completes a rebalance, so the last is retried this long."""
 _ASSIGN_SECONDS = 10.0
 """Two heartbeats of `group.protocol=consumer`, in which a dead member's partitions reach us."""
 
@@ -203,7 +206,7 @@ class GroupMember:
             return
         with self.changed:
             ticket, covered = self._commits_asked, self.buffer.uncommitted
-        is_committed = self._commit(self._partitions, is_last=False)
+        is_committed = self._commit(self._partitions, is_last=False) is None
         with self.changed:
             if not is_committed:
                 self.changed.wait(_TICK)
@@ -215,11 +218,11 @@ class GroupMember:
                 self._unlisted, self._commits_done = [], ticket
                 self.changed.notify_all()
 
-    def _commit(self, numbers: Iterable[int], *, is_last: bool) -> bool:
+    def _commit(self, numbers: Iterable[int], *, is_last: bool) -> KafkaError | None:
         error = self._committer.write(numbers, is_last=is_last)
         if error is not None and error.code() not in REBALANCING:
             self._fail(error, "commit on")
-        return error is None
+        return error
 
     def _probe(self) -> None:
         """The client reports when trouble starts, and never when it ends."""
@@ -282,8 +285,13 @@ class GroupMember:
                     break
                 self.changed.wait(_TICK / 5)
             self._commit_if_due()
-        if not self._commit(numbers, is_last=True):
-            log.warning("could not commit on leaving %r; some records may run twice", self._topic)
+        give_up = time.monotonic() + _LAST_COMMIT_SECONDS
+        while (error := self._commit(numbers, is_last=True)) is not None:
+            if error.code() not in _BETWEEN_GENERATIONS or time.monotonic() > give_up:
+                why = "could not commit on leaving %r, so some records may run twice: %s"
+                log.warning(why, self._topic, error.str())
+                break
+            time.sleep(_TICK)
         with self.changed:
             self._forget(numbers)
 
