@@ -56,6 +56,10 @@ class Consumer(ABC):
         """Commit both, or raise and do neither. For `Feature.PUBLISH_WITH_ACK`."""
         raise UnsupportedError("this transport cannot commit new messages with an ack")
 
+    def wants_unstarted_back(self) -> bool:
+        """True once for each time that the worker should release all that it has not started."""
+        return False
+
     def flush(self) -> None:  # noqa: B027
         """For a consumer that tells its broker of settlements later: do so now, or raise."""
 

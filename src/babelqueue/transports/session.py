@@ -150,7 +150,10 @@ class Session:
             return duplicates
 
     def renew(self) -> bool:
-        """Extend the leases if it is time to. False if any has been lost since the last call."""
+        """Extend the leases if it is time to.
+
+        False if unstarted deliveries must go back: a lease was lost, or the consumer asks for them.
+        """
         with self._locked():
             now = self._clock()
             if now >= self._renew_at and self.held and self.consumer:
@@ -159,7 +162,7 @@ class Session:
                 self._forget_lost(lost)
                 self._has_lost_leases |= bool(lost)
             has_lost, self._has_lost_leases = self._has_lost_leases, False
-            return not has_lost
+            return not (has_lost or (self.consumer and self.consumer.wants_unstarted_back()))
 
     def release_everything(self) -> list[Settlement]:
         """Settle what has finished, and give back the rest. Returns as `settle` does."""

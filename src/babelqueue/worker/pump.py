@@ -142,6 +142,7 @@ class Pump:
         if not session.renew():
             # A delivery whose lease is lost must not start, so release all that have not started.
             self._take_back_everything()
+            self._announce(session.settle())  # Before later ones with their keys are reserved.
 
     def _fill(self) -> float:
         capacity, buffer, idle_timer = self._capacity, self._buffer, self._shared.idle_timer

@@ -90,3 +90,18 @@ def test_topics_share_the_limits_and_each_can_still_fetch():
     fetched(budget, 1, 2**24)
     assert not first.has_room()
     assert fetched(budget, 0).has_room()
+
+
+def test_a_rebalance_does_not_wait_for_a_hot_keys_backlog(stage):
+    stage.publisher.publish_many(URN, [{"n": n} for n in range(5_000)], key="hot")
+    stage.publisher.publish(URN, {"n": "other"}, key="other")
+    handled = []
+
+    def handler(data):
+        handled.append(data["n"])
+        time.sleep(0.05)
+
+    stage.work(handler, concurrency=2)
+    wait_until(lambda: "other" in handled)
+    assert stage.rig.consumer.reserve(1, 0) is not None  # It raises if it cannot join in time.
+    assert len(handled) < 1_000
