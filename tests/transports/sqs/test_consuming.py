@@ -179,3 +179,12 @@ def test_a_long_poll_that_cannot_keep_what_it_finds_says_so(stage, spied, spy, m
     stage.publish(1)
     with pytest.raises(TransportError, match="ChangeMessageVisibility"):
         stage.rig_on(spied.transport).consumer.reserve(1, 3)
+
+
+def test_during_a_backlog_a_brief_reserve_gets_what_it_polled_for(stage, spied, spy, monkeypatch):
+    monkeypatch.setattr("babelqueue.transports.sqs.receiver._ROUND_TRIP", PATIENCE)
+    rig = stage.rig_on(spied.transport)
+    rig.fill(6)
+    assert rig.consumer.reserve(1, PATIENCE)
+    assert [len(rig.consumer.reserve(1, 0.001)) for _ in range(5)] == [1] * 5
+    assert spy.entries(HIDE) == []

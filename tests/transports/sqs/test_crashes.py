@@ -78,7 +78,9 @@ def test_a_message_released_as_unknown_runs_once_it_has_a_handler(
 ):
     monkeypatch.setattr("babelqueue.worker.policy.MIN_RELEASE_DELAY", 0)
     stage.publish(1)
-    stop = stage.work(on_unknown_urn="release", state=state)
+    app = stage.app(on_unknown_urn="release", state=state)
+    app.register("urn:test:another", fail)
+    stop = stage.run(app)
     wait_until(lambda: len(spy.entries("change_message_visibility_batch")) >= 20)
     stop()
     seen = []
@@ -125,6 +127,5 @@ def test_a_killer_is_the_only_dead_letter(stage, state, has_store, fifo, local_f
     assert (record["data"]["n"], "died" in record["dead_letter"]["error"]) == (10, True)
     stage.dead.assert_empty()
     assert local_files.exists() != has_store
-    print("DEATHS", len(workers) - 1)
     if fifo:
         assert stage.journal("finished") == sorted(stage.journal("finished"))

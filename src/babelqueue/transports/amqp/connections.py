@@ -1,8 +1,8 @@
 """A connection and its channels, for any thread to use.
 
-One thread at a time drives pika. Changing threads costs more than a publish does, so a caller that
-finds nobody driving drives by itself. Otherwise it leaves its request with the driver, and the
-connection's own thread takes over whatever is left.
+One thread at a time, the driver, runs pika's I/O loop. Handing a request to another thread costs
+more than a publish does, so if there is no driver, the caller becomes it. Otherwise the caller
+queues its request for the driver, and the connection's own thread finishes whatever is left.
 """
 
 import queue
@@ -21,9 +21,9 @@ from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, ex
 Reply = Callable[[Any], None]
 
 _TICK = 0.2
-"""How often an idle connection sees to its heartbeats, and a driver looks at the clock."""
+"""How often an idle connection sends heartbeats, and the driver checks its timeout."""
 _HANDOVER = 0.002
-"""How long a caller waits for a driver that has nothing left to do."""
+"""How long a caller waits to take over from a driver that is finishing."""
 
 
 class _Answer:
@@ -156,7 +156,7 @@ class Connection(_Requests):
         """Drop a connection that does not answer, unless an alarm blocks it, and say why."""
         silence = f"RabbitMQ did not answer within {self._timeout:g} s"
         if alarm := self._alarm:
-            # It takes what it was sent once the alarm ends, so each new try would add a copy.
+            # The broker reads what it was sent once the alarm ends, so a retry would duplicate it.
             self._is_blocked = True
             self.tell(self._forget_ended_alarm)
             return BrokerError(f"{silence}, and blocks publishers: {alarm}")
@@ -194,7 +194,7 @@ class Connection(_Requests):
             self.raw.close()
 
     def _abort_after(self, error: BaseException) -> None:
-        # Its text may quote a message.
+        # Only the error's type, since its text may quote a message.
         self._abort(DisconnectedError(f"the connection was ended by {type(error).__name__}"))
 
     def _perform(self) -> None:

@@ -24,6 +24,7 @@ from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.forwarding import Forwarder
 from babelqueue.transports.amqp.mapping import AmqpMessage, clear_mark, copy_of, updated_copy
 from babelqueue.transports.amqp.peeks import Peeks
+from babelqueue.transports.amqp.prefetch import PrefetchShares
 from babelqueue.transports.amqp.publisher import Problems, Publisher
 from babelqueue.transports.amqp.subscription import Subscription
 from babelqueue.transports.amqp.topology import Topology
@@ -43,7 +44,14 @@ _UNCOUNTED_LAPSES = 1_000
 
 
 class AmqpConsumer(Consumer):
-    def __init__(self, parameters: pika.URLParameters, publisher: Publisher, queue: str) -> None:
+    def __init__(
+        self,
+        parameters: pika.URLParameters,
+        publisher: Publisher,
+        shares: PrefetchShares,
+        queue: str,
+    ) -> None:
+        self._shares = shares
         self._publisher = publisher
         self._queue = queue
         self._held: set[Delivery] = set()
@@ -80,12 +88,15 @@ class AmqpConsumer(Consumer):
                 self._collect()
                 reserved = self._take(limit)
                 starved = len(reserved) < limit and not self._waiting
-                subscription.want(len(self._held), limit, starved=starved)
+                others = self._shares.others(self._queue)
+                subscription.want(len(self._held), limit, others, starved=starved)
                 left = deadline - time.monotonic()
                 if reserved or left <= 0:
                     break
                 subscription.changed.wait(left)
-            self._held.update(reserved)
+            if reserved:
+                self._held.update(reserved)
+                self._shares.note_busy(self._queue, self._held)
             self._idle_at = time.monotonic() + IDLE_SECONDS
         return reserved
 
@@ -118,6 +129,7 @@ class AmqpConsumer(Consumer):
 
     def close(self) -> None:
         self._closed.set()
+        self._shares.forget(self._queue)
         self._forwarder.stop()
         with suppress(ConsumerLostError), self._using_subscription():
             self._give_back()

@@ -1,4 +1,4 @@
-"""The way of a delayed message through the delay queues.
+"""Routes a delayed message through the delay queues.
 
 RabbitMQ expires messages only at the head of a queue, so each delay queue has one fixed wait:
 0.1 s, 0.2 s, 0.4 s and so on. A delay is a binary number of steps. Each level's exchange puts a
@@ -68,9 +68,9 @@ class Router(Topology):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._unsaved: dict[str, float] = {}
-        """The seals that are still to be declared, and when."""
+        """The marker exchanges that are still to be declared, and when."""
         self._check_at: dict[str, float] = {}
-        """For each queue, when to see again to the delay queues that lead to it."""
+        """For each queue, when to next check the delay queues that lead to it."""
 
     def route(self, message: AmqpMessage) -> str:
         """Declare the queues on its way, add the headers that steer it, and name its exchange."""
@@ -96,13 +96,13 @@ class Router(Topology):
     def wait_until_saved(self) -> None:
         """Call this between `route` and publishing. It waits only for a new delay queue.
 
-        A queue does not tell its age, so whoever has waited declares a seal: an unused exchange.
+        RabbitMQ does not tell a queue's age, so whoever has waited declares a marker exchange.
         """
-        for seal, saved_at in self._unsaved.copy().items():
+        for marker, saved_at in self._unsaved.copy().items():
             time.sleep(max(saved_at - time.monotonic(), 0))
-            self._unsaved.pop(seal, None)
+            self._unsaved.pop(marker, None)
             with suppress(BrokerError):  # Then the next process waits too.
-                self.call("exchange_declare", seal, "fanout", durable=True)
+                self.call("exchange_declare", marker, "fanout", durable=True)
 
     def _renew(self, queue: str) -> None:
         """An `expires` policy deletes a quorum queue that nobody reads, messages and all."""
@@ -173,12 +173,12 @@ class Router(Topology):
             "x-dead-letter-strategy": "at-least-once",
             "x-overflow": "reject-publish",
         }
-        seal = f"babelqueue.saved.{_digest(name)}"
+        marker = f"babelqueue.saved.{_digest(name)}"
         if self.ready_count(name) is None:
-            self.call("exchange_delete", seal)
+            self.call("exchange_delete", marker)
         self.call("queue_declare", name, durable=True, arguments=arguments)
-        if not self.has_exchange(seal):
-            self._unsaved.setdefault(seal, time.monotonic() + _SAVING_SECONDS)
+        if not self.has_exchange(marker):
+            self._unsaved.setdefault(marker, time.monotonic() + _SAVING_SECONDS)
 
 
 def _note_renewal(channel: Channel) -> None:

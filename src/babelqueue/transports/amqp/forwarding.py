@@ -16,8 +16,8 @@ from babelqueue.transports.amqp.connections import Channel, Connection
 from babelqueue.transports.amqp.delays import STEP_MS, due_queue_of
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.mapping import AmqpMessage, copy_of, delivery_of
+from babelqueue.transports.amqp.prefetch import PREFETCH_BYTES
 from babelqueue.transports.amqp.publisher import Publisher
-from babelqueue.transports.amqp.subscription import PREFETCH_BYTES
 from babelqueue.transports.amqp.topology import Topology
 
 log = logging.getLogger("babelqueue.rabbitmq")
@@ -128,7 +128,7 @@ class Forwarder:
             changed.wait(left)
 
     def _bypass_due_queue(self, changed: threading.Event) -> None:
-        """An outage stalls the due queue and ends consumers, so each new one covers a stall."""
+        """After an outage the due queue stalls for a while, so a new consumer does its work."""
         until = time.monotonic() + _STALL_SECONDS
         with _Source(self._connection, changed, PREFETCH_BYTES) as source:
             source.start(due_queue_of(self._queue), _DUE_PREFETCH)

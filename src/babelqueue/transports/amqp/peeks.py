@@ -1,7 +1,7 @@
 """Which messages of a classic queue are marked as redelivered only because a scan read them.
 
 Their digests are the body of one message, in a queue that is named after theirs. Whoever holds
-that message may replace it. If it cannot be read or written, the marks count as lapses.
+that message may replace it. If it cannot be read or written, the marks count as lease expiries.
 """
 
 import hashlib
@@ -44,7 +44,7 @@ class Peeks:
                 peeked.update(digests)
 
     def claim(self, marked: Sequence[Delivery]) -> set[Delivery]:
-        """Those whose mark a scan made. Each is found once, so a later mark is a lapse."""
+        """Those that a scan marked. Each is found once, so a later mark counts as usual."""
         found: set[Delivery] = set()
         with suppress(BrokerError):
             if self._topology.ready_count(self._name) is not None:

@@ -31,7 +31,7 @@ _MOVED_FOR_ORDER = 1_000
 """A scan that ends early copies up to this many unread messages too, to keep the queue's order."""
 
 
-class _Holder(Channel):
+class _Reader(Channel):
     """Gets messages one by one. A subscription would stall once it held its prefetch count."""
 
     _reply: Reply
@@ -92,7 +92,7 @@ class AmqpScan(Scan):
         topology = publisher.topology()
         self._exists = topology.ready_count(queue) is not None
         self._is_quorum = self._exists and topology.arguments_of(queue)["x-queue-type"] == "quorum"
-        self._holders: list[_Holder] = []
+        self._readers: list[_Reader] = []
         self._unread = 0
         self._has_copied = False
         self._kept: dict[Delivery, None] = {}
@@ -103,7 +103,7 @@ class AmqpScan(Scan):
     def __iter__(self) -> Iterator[list[Delivery]]:
         # Counted by the first get. A plain count overtakes messages that are being given back.
         batch = self._take(1) if self._exists else []
-        self._unread = self._holders[-1].left if batch else 0
+        self._unread = self._readers[-1].left if batch else 0
         while batch:
             yield batch
             batch = self._next_batch()
@@ -111,7 +111,7 @@ class AmqpScan(Scan):
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         if deliveries:
             with working_on("remove messages from", self._queue):
-                self._holders[-1].ack(deliveries)
+                self._readers[-1].ack(deliveries)
             for delivery in deliveries:
                 self._kept.pop(delivery, None)
 
@@ -139,8 +139,8 @@ class AmqpScan(Scan):
             Peeks(self._connection, self._publisher, self._queue).add(self._peeked)
         with suppress(BrokerError):
             # Newest first, so that the broker finds each one's place at the head.
-            while self._holders:
-                self._holders.pop().give_back()
+            while self._readers:
+                self._readers.pop().give_back()
         self._connection.close()
 
     def _next_batch(self) -> list[Delivery]:
@@ -168,9 +168,9 @@ class AmqpScan(Scan):
 
     def _take(self, count: int) -> list[Delivery]:
         with working_on("scan", self._queue):
-            if not self._holders or self._holders[-1].held >= _HELD_BY_A_CHANNEL:
-                self._holders.append(_Holder(self._connection, self._queue))
-            batch = self._holders[-1].take(count)
+            if not self._readers or self._readers[-1].held >= _HELD_BY_A_CHANNEL:
+                self._readers.append(_Reader(self._connection, self._queue))
+            batch = self._readers[-1].take(count)
         self._kept = dict.fromkeys(batch)
         return batch
 

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +11,10 @@ from babelqueue.core.messages import Delivery
 from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.mapping import delivery_of
+from babelqueue.transports.amqp.prefetch import PREFETCH_BYTES, prefetch_count
 
-PREFETCH_BYTES = 4 * 2**20
-MAX_PREFETCH = 2_000
+_SHRINK_AFTER = 0.25
+"""Seconds of low demand. A worker with several queues alternates large and small requests."""
 _TRANSIT_SECONDS = 0.05
 """Long enough for messages that are on their way to arrive."""
 
@@ -33,6 +35,7 @@ class Subscription(Channel):
         self._wanted = self._prefetch = 0
         """The prefetch count to change to, and that of the current subscription."""
         self._is_running = False
+        self._needed_at = self._acked_at = 0.0
         self._typical_bytes = 1.0
         self._consumer_tag: str | None = None
         self._unacked: dict[int, str] = {}
@@ -46,21 +49,29 @@ class Subscription(Channel):
         super().__init__(connection)
         self.tell(lambda: self.raw.add_on_cancel_callback(self._on_cancel))
 
-    def want(self, held: int, more: int, *, starved: bool) -> None:
-        """Have the broker send about `more` messages beyond the `held` ones."""
+    def want(self, held: int, more: int, others: list[int], *, starved: bool) -> None:
+        """Have the broker send about `more` messages beyond the `held` ones.
+
+        `others` is what the worker holds from each of its other busy queues.
+        """
         if self.is_single_active and self._is_running:
             return
-        affordable = min(math.ceil(PREFETCH_BYTES / self._typical_bytes), MAX_PREFETCH)
-        count = min(held + more, affordable)
-        too_many = self._wanted >= 3 * count or self._wanted > 2 * affordable
+        now = time.monotonic()
+        affordable = math.ceil(PREFETCH_BYTES / self._typical_bytes / (len(others) + 1))
+        count = min(prefetch_count(held, more, others), affordable)
+        if self._wanted < (2 if others else 3) * count:
+            self._needed_at = now
+        too_many = now > self._needed_at + _SHRINK_AFTER or self._wanted > 2 * affordable
+        # Beside other queues, acknowledgements make the room unless handlers are slow.
+        may_top_up = not others or count == affordable or now > self._acked_at + _TRANSIT_SECONDS
         if too_many or (starved and self._wanted < count):
-            self._wanted, self._is_running = count, True
+            self._wanted, self._is_running, self._needed_at = count, True, now
             self.tell(self._adjust)
-        elif starved and held >= self._wanted:
+        elif starved and held >= self._wanted and may_top_up:
             self.tell(self._top_up)
 
     def stop(self) -> None:
-        """Once this returns, nothing more arrives until something is wanted."""
+        """Unsubscribe. Once this returns, nothing more arrives until the next `want`."""
 
         def start(reply: Reply) -> None:
             self._on_stopped = reply
@@ -74,6 +85,7 @@ class Subscription(Channel):
         """Return once the broker has read these acknowledgements, on a channel that still lives."""
         tags = [delivery.receipt.tag for delivery in deliveries]
         size = sum([len(delivery.body) for delivery in deliveries])
+        self._acked_at = time.monotonic()
         self.ask(lambda reply: self._ack(tags, size, reply))
 
     def ping(self) -> None:
@@ -131,7 +143,7 @@ class Subscription(Channel):
     def _cancel(self) -> None:
         if self._consumer_tag:
             self.raw.basic_cancel(self._consumer_tag, callback=lambda _: None)
-            # pika would reject what is still on its way, which would look like a lapse.
+            # pika would reject what is still on its way, which would look like a lease expiry.
             self.raw._cancelled.discard(self._consumer_tag)
         self._consumer_tag, self._outstanding, self._prefetch = None, 0, 0
 
@@ -150,9 +162,9 @@ class Subscription(Channel):
             self.changed.set()
 
     def _requeue_excess(self, tag: int) -> None:
-        """Messages have grown far past the size that the prefetch count was chosen for.
+        """For when messages are far larger than those that the prefetch count was chosen for.
 
-        Requeueing costs one a lapse, once. Running out of memory would cost that and more.
+        A requeued message is counted one lease expiry, which is better than running out of memory.
         """
 
         def requeue(_answer: object) -> None:
@@ -161,7 +173,7 @@ class Subscription(Channel):
 
         self._cancel()
         self._wanted = 0
-        self._round_trip(requeue)  # Any sooner, it would come straight back.
+        self._round_trip(requeue)  # After the cancel, or it would be sent here again.
 
     def _on_cancel(self, _frame: object) -> None:
         reason = (

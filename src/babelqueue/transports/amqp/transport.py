@@ -13,6 +13,7 @@ from babelqueue.transports.amqp.consumer import AmqpConsumer
 from babelqueue.transports.amqp.delays import MAX_DELAY
 from babelqueue.transports.amqp.errors import working_on
 from babelqueue.transports.amqp.options import parameters_of
+from babelqueue.transports.amqp.prefetch import PrefetchShares
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.scan import AmqpScan
 from babelqueue.transports.base import Transport
@@ -29,6 +30,7 @@ class PikaTransport(Transport):
         super().__init__()
         self._parameters = parameters_of(url)
         self._publisher = Publisher(self._parameters)
+        self._shares = PrefetchShares()
         self.admin = AmqpAdmin(self._parameters, self._publisher)
         self.traits = Traits(
             name="RabbitMQ", system="rabbitmq", renew_every=None, max_delay=MAX_DELAY
@@ -46,7 +48,7 @@ class PikaTransport(Transport):
     def open(self, queue: str) -> Consumer:
         with working_on("consume", queue):
             _check_name(queue)
-            return AmqpConsumer(self._parameters, self._publisher, queue)
+            return AmqpConsumer(self._parameters, self._publisher, self._shares, queue)
 
     def disconnect(self) -> None:
         self._publisher.close()

@@ -26,13 +26,17 @@ class SqsConsumer(Consumer):
     def __init__(self, service: Service, sender: Sender, queue: str) -> None:
         self._queue = queue
         self._is_fifo = service.settings.fifo
+        self._fifo_held: list[Receipt] = []
         self._sender = sender
         self._leases = Leases(service, queue)
         self._receiver = Receiver(service, queue, self._leases)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
-        reserved = self._receiver.take(limit, wait)
+        # A FIFO queue may have nothing to give until what is held has been settled.
+        self._fifo_held = [receipt for receipt in self._fifo_held if receipt.is_held()]
+        reserved = self._receiver.take(limit, wait, may_overstay=not self._fifo_held)
         if self._is_fifo:
+            self._fifo_held += [delivery.receipt for delivery in reserved]
             self._sender.note_origins(reserved)
         return reserved
 

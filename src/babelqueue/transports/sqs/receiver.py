@@ -23,6 +23,9 @@ LONG_POLL_LEASE = 5
 UNTAKEN_SECONDS = 1.0
 """A message that nobody takes for this long goes back to the other workers."""
 _SHORT_POLL_PAUSE = 0.2
+_ROUND_TRIP = 0.1
+"""During a backlog, `take` waits this long for its poll. Otherwise a worker would offer the same
+room to its other queues, and receive more than it can run."""
 
 
 class Poll(Struct, eq=False):
@@ -45,10 +48,13 @@ class Receiver:
         self._polls: list[Poll] = []
         self._error: Exception | None = None
         self._has_answered = False
+        self._has_backlog = False
         self._is_closed = False
         self._found_at = time.monotonic()
 
-    def take(self, limit: int, wait: float) -> list[Delivery]:
+    def take(self, limit: int, wait: float, may_overstay: bool) -> list[Delivery]:
+        if wait and may_overstay and self._has_backlog:
+            wait = max(wait, _ROUND_TRIP)
         deadline = time.monotonic() + wait
         with self._changed:
             if not (wait or self._polls or self._ready):
@@ -61,6 +67,7 @@ class Receiver:
                 if left > 0 or not wait or not self._has_answered:
                     self._start_polls(limit)
                 if left <= 0 and self._has_answered:
+                    self._has_backlog = False
                     return []
                 # Until SQS has answered once, nothing says that the queue is empty.
                 self._changed.wait(left if self._has_answered else None)
@@ -115,6 +122,7 @@ class Receiver:
         with self._changed:
             self._error = error
             self._has_answered |= error is None
+            self._has_backlog = len(found) == poll.size
             self._adapt(poll, found)
             is_wanted = not self._is_closed
             if is_wanted:
