@@ -96,7 +96,7 @@ class AmqpConsumer(Consumer):
                 subscription.changed.wait(left)
             if reserved:
                 self._held.update(reserved)
-                self._shares.note_busy(self._queue, self._held)
+                self._shares.note_busy(self._queue, self._held, subscription.claim)
             self._idle_at = time.monotonic() + IDLE_SECONDS
         return reserved
 

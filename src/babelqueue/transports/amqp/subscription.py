@@ -11,7 +11,7 @@ from babelqueue.core.messages import Delivery
 from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.mapping import delivery_of
-from babelqueue.transports.amqp.prefetch import PREFETCH_BYTES, prefetch_count
+from babelqueue.transports.amqp.prefetch import PREFETCH_BYTES, OtherQueues
 
 _SHRINK_AFTER = 0.25
 """Seconds of low demand. A worker with several queues alternates large and small requests."""
@@ -35,7 +35,7 @@ class Subscription(Channel):
         self._wanted = self._prefetch = 0
         """The prefetch count to change to, and that of the current subscription."""
         self._is_running = False
-        self._needed_at = self._acked_at = 0.0
+        self._shrink_at = math.inf
         self._typical_bytes = 1.0
         self._consumer_tag: str | None = None
         self._unacked: dict[int, str] = {}
@@ -49,26 +49,31 @@ class Subscription(Channel):
         super().__init__(connection)
         self.tell(lambda: self.raw.add_on_cancel_callback(self._on_cancel))
 
-    def want(self, held: int, more: int, others: list[int], *, starved: bool) -> None:
-        """Have the broker send about `more` messages beyond the `held` ones.
-
-        `others` is what the worker holds from each of its other busy queues.
-        """
+    def want(self, held: int, more: int, others: OtherQueues, *, starved: bool) -> None:
+        """Have the broker send about `more` messages beyond the `held` ones."""
         if self.is_single_active and self._is_running:
             return
         now = time.monotonic()
-        affordable = math.ceil(PREFETCH_BYTES / self._typical_bytes / (len(others) + 1))
-        count = min(prefetch_count(held, more, others), affordable)
-        if self._wanted < (2 if others else 3) * count:
-            self._needed_at = now
-        too_many = now > self._needed_at + _SHRINK_AFTER or self._wanted > 2 * affordable
-        # Beside other queues, acknowledgements make the room unless handlers are slow.
-        may_top_up = not others or count == affordable or now > self._acked_at + _TRANSIT_SECONDS
-        if too_many or (starved and self._wanted < count):
-            self._wanted, self._is_running, self._needed_at = count, True, now
-            self.tell(self._adjust)
-        elif starved and held >= self._wanted and may_top_up:
-            self.tell(self._top_up)
+        affordable = math.ceil(PREFETCH_BYTES / self._typical_bytes / (others.queues + 1))
+        count = min(others.prefetch_count(held, more), affordable)
+        is_needed = self._wanted < (2 if others.queues else 3) * count
+        self._shrink_at = math.inf if is_needed else min(self._shrink_at, now + _SHRINK_AFTER)
+        too_many = now > self._shrink_at or self._wanted > 2 * affordable
+        room = others.room(held) - self.claim()
+        if too_many or (starved and not self._wanted):
+            self._change_to(int(max(min(count, room), 1)))
+        elif starved and self._wanted < count <= room:
+            self._change_to(count)
+        elif starved and self._wanted <= min(held, room):
+            # A queue gets more than its share only while the others claim little.
+            is_uneven = held * others.queues >= 2 * others.claimed
+            if is_uneven or count == affordable:
+                self.tell(self._top_up)
+
+    def claim(self) -> int:
+        """The most that can be unacknowledged, counting a subscription that is about to start."""
+        pending = self._wanted if self._wanted != self._prefetch else 0
+        return len(self._unacked) - self._outstanding + self._prefetch + pending
 
     def stop(self) -> None:
         """Unsubscribe. Once this returns, nothing more arrives until the next `want`."""
@@ -85,7 +90,6 @@ class Subscription(Channel):
         """Return once the broker has read these acknowledgements, on a channel that still lives."""
         tags = [delivery.receipt.tag for delivery in deliveries]
         size = sum([len(delivery.body) for delivery in deliveries])
-        self._acked_at = time.monotonic()
         self.ask(lambda reply: self._ack(tags, size, reply))
 
     def ping(self) -> None:
@@ -95,6 +99,10 @@ class Subscription(Channel):
     def fail(self, error: BrokerError) -> None:
         super().fail(error)
         self.changed.set()
+
+    def _change_to(self, count: int) -> None:
+        self._wanted, self._is_running, self._shrink_at = count, True, math.inf
+        self.tell(self._adjust)
 
     def _ack(self, tags: list[int], size: int, reply: Reply) -> None:
         self._spare_bytes += size
