@@ -1,5 +1,7 @@
+import os
 from contextlib import contextmanager
 from functools import cache
+from tempfile import TemporaryDirectory
 from types import MappingProxyType
 from urllib.parse import urlencode
 
@@ -12,6 +14,11 @@ from tests.servers.sqs import REGION, ElasticMq, endpoint_of, url_for
 @cache
 def client_for(endpoint):
     return boto3.client("sqs", REGION, endpoint_url=endpoint)
+
+
+@cache
+def scratch_state_folder():
+    return TemporaryDirectory(prefix="babelqueue-state-")
 
 
 class Sqs(Broker):
@@ -34,6 +41,8 @@ class Sqs(Broker):
 
     def __init__(self, address):
         super().__init__(endpoint_of(address))
+        # Without a state store, workers count crashes in a file, by default in the home folder.
+        os.environ["XDG_STATE_HOME"] = scratch_state_folder().name
         self.client = client_for(self.address)
 
     def url(self, lease):

@@ -23,7 +23,7 @@ def state(has_store, tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def local_files(tmp_path, monkeypatch):
+def local_files(broker, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "local"))
     return tmp_path / "local"
 
