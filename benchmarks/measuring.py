@@ -122,9 +122,13 @@ def _run_scenario(run: Run, scenario: Scenario, url: str, queue: str) -> Figures
     spec |= {"queue": queue, "count": run.count, "size": run.size, "options": run.options}
     # -E, so that no PYTHONPATH puts our package in the place of the peer of the same name.
     command = [run.library.python(), "-E", "-m", "benchmarks.scenarios", json.dumps(spec)]
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        tempfile.TemporaryDirectory() as state,
+    ):
+        environment = os.environ | {"XDG_STATE_HOME": state}
         process = subprocess.Popen(
-            command, cwd=ROOT, stdout=subprocess.PIPE, stderr=log, process_group=0
+            command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=log, process_group=0
         )
         try:
             output, _ = process.communicate(timeout=TIMEOUT_SECONDS)

@@ -1,5 +1,6 @@
 """A producer, worker or reinjector that is started again whenever it is killed."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +19,7 @@ class Process:
         self.problems = []
         self._command = [sys.executable, "-m", *arguments]
         self._log = directory / f"{name}.log"
+        self._environment = os.environ | {"XDG_STATE_HOME": str(directory / "state")}
 
     @property
     def identity(self):
@@ -26,7 +28,12 @@ class Process:
     def start(self):
         with self._log.open("ab") as log:
             self.child = subprocess.Popen(
-                self._command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self._command,
+                cwd=ROOT,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
 
     def kill(self):

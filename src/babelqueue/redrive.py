@@ -211,7 +211,7 @@ def _copy(
     if bypass:
         headers[HEADER_REPLAY_BYPASS] = "1"
     try:
-        body = reemit(letter.body, 0)
+        body = reemit(letter.body, 0, keeps_expiry=False)
         key = delivery.key if Feature.ORDERED_KEYS in transport.traits.features else None
         # Checked with an empty summary, so that the broker reserves no room for its attributes:
         # another producer may have filled that room with headers, which take precedence.

@@ -61,3 +61,12 @@ def test_the_labels_of_sent_urns_are_bounded(sdk, app):
         app.publish(f"urn:{n}", {})
     sent = totals(sdk, "messaging.client.sent.messages")
     assert (len(sent), sent["_OTHER"]) == (MAX_SENT_URNS + 1, 5)
+
+
+def test_a_message_that_the_worker_finds_expired_is_counted(sdk, app):
+    sdk.instrument(app).register("urn:a", print)
+    envelope = EnvelopeCodec.make("urn:a", {})
+    envelope["meta"]["ext"] = {"babelqueue": {"expires_at": 1}}
+    app.transport.publish("orders", EnvelopeCodec.encode(envelope))
+    drain(app)
+    assert totals(sdk, "babelqueue.expired.messages") == {"urn:a": 1}

@@ -18,7 +18,6 @@ def acknowledging(app):
 
 USES = {
     Feature.PRIORITY: ("priority", publishing(priority=1)),
-    Feature.EXPIRY: ("ttl", publishing(ttl=600)),
     Feature.DEDUPE: ("dedupe_key", publishing(dedupe_key="k")),
     Feature.OWN_IDS: ("id", publishing(id="a")),
     Feature.ORDERED_KEYS: ("key", publishing(key="k")),

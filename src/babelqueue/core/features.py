@@ -17,7 +17,10 @@ class Feature(StrEnum):
     PRIORITY = "priority"
     """Ready messages with a higher `EnqueueOptions.priority` are handed out first."""
     EXPIRY = "expiry"
-    """A message is not handed out after its `EnqueueOptions.ttl`."""
+    """The broker itself expires a message after its `EnqueueOptions.ttl`.
+
+    Without this feature, the expiry travels in the envelope and the worker drops the message.
+    """
     DEDUPE = "deduplication"
     """At most one waiting or running message in a queue has a given `dedupe_key`."""
     OWN_IDS = "own ids"
@@ -74,5 +77,5 @@ class Traits(Struct, frozen=True, kw_only=True):
     def unsupported(self, feature: Feature, needed_by: str) -> UnsupportedError:
         return UnsupportedError(
             f"{self.name} does not support {feature}, which {needed_by} needs; "
-            f"{_REMEDIES.get(feature, 'leave it out')}, or use the embedded queue"
+            f"{_REMEDIES.get(feature, 'leave it out')}, or use PostgreSQL or the embedded queue"
         )

@@ -107,6 +107,8 @@ class Settlement(Struct):
     """Why the handler failed, for transports that can show it to an operator."""
     cause: BaseException | None = None
     """What the handler raised."""
+    is_expired: bool = False
+    """Whether it is an ack that drops a message whose ttl has ended."""
 
     def summary(self) -> Summary:
         return self.copy.summary if self.copy else summarize(self.delivery.body)

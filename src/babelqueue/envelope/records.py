@@ -42,7 +42,8 @@ def block(
 
 def failure_record(body: bytes, dead_letter: dict[str, Any]) -> bytes:
     written = msgspec.json.encode(dead_letter).decode()
-    return reemit(body, dead_letter["attempts"], dead_letter=written)
+    # Without its expiry, or a redrive by another SDK would send it back only to be dropped.
+    return reemit(body, dead_letter["attempts"], dead_letter=written, keeps_expiry=False)
 
 
 def poison_record(body: bytes, dead_letter: dict[str, Any]) -> bytes:

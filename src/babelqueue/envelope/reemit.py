@@ -1,17 +1,22 @@
 """Rewrites a received envelope from its bytes, so that nothing but the named members changes."""
 
 from babelqueue.envelope import rules
+from babelqueue.envelope.expiry import expiry_of, without_expiry
 from babelqueue.envelope.members import Member, join, split
 from babelqueue.envelope.reading import identity
 
 
-def reemit(body: bytes, attempts: int, *, dead_letter: str | None = None) -> bytes:
+def reemit(
+    body: bytes, attempts: int, *, dead_letter: str | None = None, keeps_expiry: bool = True
+) -> bytes:
     """A valid `body` with new `attempts`. `dead_letter` is JSON to append as that member.
 
     An earlier `dead_letter` is kept when there is no new one.
     """
     members = _normalised(body)
     members["attempts"] = _member("attempts", str(min(attempts, rules.INT64_MAX)))
+    if not keeps_expiry and (meta := members.get("meta")) and expiry_of(meta.value) is not None:
+        meta.written_value = without_expiry(meta.written_value)
     if dead_letter is not None:
         members.pop("dead_letter", None)
         members["dead_letter"] = _member("dead_letter", dead_letter)

@@ -37,6 +37,9 @@ class Metrics(Middleware):
         dead = meter.create_counter(
             "babelqueue.dead_lettered.messages", "{message}", "Dead letters"
         )
+        self._expired = meter.create_counter(
+            "babelqueue.expired.messages", "{message}", "Messages dropped because their ttl ended"
+        )
         self._counters = {Action.RETRY: retried, Action.DEAD_LETTER: dead}
         self._handler_time = meter.create_histogram(
             "messaging.process.duration",
@@ -82,7 +85,7 @@ class Metrics(Middleware):
         for each in settlements:
             if each.error and not each.cause:  # No handler saw it, as with poison.
                 self._consumed.add(1, self._labels("process", queue, ""))
-            if counter := self._counters.get(each.action):
+            if counter := self._expired if each.is_expired else self._counters.get(each.action):
                 counter.add(1, self._labels("process", queue, each.summary().urn))
 
     def _labels(

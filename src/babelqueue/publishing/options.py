@@ -21,8 +21,9 @@ class PublishOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     meta: Mapping[str, Any] | None
     priority: int | None
-    """Higher runs first. This and the options below each need a feature of the broker."""
+    """Higher runs first. Any but 0 needs a feature of the broker, as do `dedupe_key` and `id`."""
     ttl: float | timedelta | None
+    """How long after the publish it may still be handled."""
     dedupe_key: str | None
     id: str | None
     on_conflict: Literal["raise", "ignore", "replace"] | None
@@ -35,6 +36,7 @@ DEFAULT_TIMEOUT = 30.0
 
 _KNOWN = PublishOptions.__optional_keys__
 _ENQUEUE_OPTIONS = ("priority", "ttl", "dedupe_key", "id", "on_conflict", "timeout")
+_DEFAULTS = EnqueueOptions(timeout=DEFAULT_TIMEOUT)
 _MAX_PRIORITY = INT64_MAX >> 32
 
 
@@ -73,7 +75,7 @@ def enqueue_options(options: PublishOptions, max_pending: int | None) -> Enqueue
             raise ConfigurationError("on_conflict needs an id to conflict on")
     if timeout is not None and max_pending is None:
         raise ConfigurationError("timeout waits for room, so it needs the app's max_pending")
-    return EnqueueOptions(
+    checked = EnqueueOptions(
         priority=priority,
         ttl=None if ttl is None else seconds("ttl", ttl),
         dedupe_key=_text("dedupe_key", options.get("dedupe_key")),
@@ -82,6 +84,12 @@ def enqueue_options(options: PublishOptions, max_pending: int | None) -> Enqueue
         max_pending=max_pending,
         timeout=DEFAULT_TIMEOUT if timeout is None else seconds("timeout", timeout),
     )
+    return unless_default(checked)
+
+
+def unless_default(options: EnqueueOptions) -> EnqueueOptions | None:
+    """None if they ask for nothing, which lets a transport take its fastest path."""
+    return None if options == _DEFAULTS else options
 
 
 def _text(name: str, value: str | None) -> str | None:

@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from babelqueue.core.context import current_call
 from babelqueue.core.features import MAX_MESSAGE_BYTES, Feature
 from babelqueue.core.forks import reset_after_fork
@@ -13,11 +15,18 @@ from babelqueue.core.messages import NO_DUPLICATES, NO_HEADERS, Duplicates, Enqu
 from babelqueue.core.middleware import Chain, Draft
 from babelqueue.core.validation import check_count, check_headers, check_queue_name
 from babelqueue.envelope import writing
+from babelqueue.envelope.expiry import with_expiry
 from babelqueue.envelope.rules import SCHEMA_VERSION, SOURCE_LANG
 from babelqueue.envelope.summary import Summary
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import ConfigurationError, seconds
-from babelqueue.publishing.options import PublishOptions, enqueue_options, key_bytes, refuse_unknown
+from babelqueue.publishing.options import (
+    PublishOptions,
+    enqueue_options,
+    key_bytes,
+    refuse_unknown,
+    unless_default,
+)
 from babelqueue.transports.base import Transport
 
 if TYPE_CHECKING:
@@ -122,6 +131,8 @@ class Publication:
     _trace_id: str | None = None
     _meta: Mapping[str, Any] | None = None
     _delay = 0.0
+    _envelope_ttl: float | None = None
+    """The ttl, if the broker cannot keep it."""
     _key: bytes | None = None
     _headers = NO_HEADERS
 
@@ -151,6 +162,8 @@ class Publication:
         meta = envelope["meta"]
         if self.options and self.options.own_id:
             meta["id"] = self.options.own_id
+        if self._envelope_ttl:
+            envelope["meta"] = with_expiry(meta, self._envelope_ttl)
         if draft.queue not in self.publisher.fan_out:
             return [self._message(envelope, draft)]
         copies = []
@@ -181,4 +194,8 @@ class Publication:
         self._delay = 0.0 if delay is None else seconds("delay", delay)
         self._key = None if key is None else key_bytes(key)
         self._headers = NO_HEADERS if headers is None else check_headers(headers)
-        self.options = enqueue_options(options, self.publisher.max_pending)
+        self.options = enqueue = enqueue_options(options, self.publisher.max_pending)
+        features = self.publisher.transport.traits.features
+        if enqueue and enqueue.ttl and Feature.EXPIRY not in features:
+            self._envelope_ttl = enqueue.ttl
+            self.options = unless_default(replace(enqueue, ttl=None))

@@ -78,7 +78,7 @@ class _Drain:
     ) -> None:
         names = [queues] if isinstance(queues, str) else queues or [app.queue]
         self._dispatchers = {name: app.dispatcher(name, app.routes) for name in names}
-        self._storage = app.transport.storage
+        self._transport = app.transport
         self._raise_errors = raise_errors
         self._timeout = seconds("timeout", timeout)
         self.count = 0
@@ -108,12 +108,10 @@ class _Drain:
                 dispatcher.session.release_everything()
 
     def _next(self) -> _Begun | None:
-        if not self._storage:
-            return self._reserve(0) or self._reserve(self._timeout)
         while not (found := self._reserve(0)):
             # One at a time, so that delayed messages run in the order in which they fall due.
-            if not self._storage.end_next_delay(list(self._dispatchers)):
-                return None
+            if not (ended := self._transport.end_next_delay(list(self._dispatchers))):
+                return self._reserve(self._timeout) if ended is None else None
         return found
 
     def _reserve(self, wait: float) -> _Begun | None:

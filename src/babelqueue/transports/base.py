@@ -80,6 +80,10 @@ class Transport(ABC):
         """The id of the waiting or running message with that key."""
         return None
 
+    def end_next_delay(self, queues: Sequence[str]) -> bool | None:
+        """For tests: make the next delayed message due. False if none is; None if it cannot."""
+        return self.storage.end_next_delay(queues) if self.storage else None
+
     def check(self, message: Outgoing) -> None:
         """Refuse a new message that this broker cannot carry, before anything is sent."""
         traits = self.traits

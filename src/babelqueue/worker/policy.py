@@ -14,6 +14,7 @@ from babelqueue.core.features import Traits
 from babelqueue.core.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
 from babelqueue.core.routes import Route, Routes, UnknownUrnRoute
 from babelqueue.envelope import records
+from babelqueue.envelope.expiry import expiry_of
 from babelqueue.envelope.reading import Envelope, Poison, read
 from babelqueue.envelope.records import text_of
 from babelqueue.envelope.reemit import reemit
@@ -75,6 +76,8 @@ class Policy:
         version = envelope.meta.get("schema_version")
         if version != SCHEMA_VERSION and version is not None:
             return self._unsupported(delivery, str(version))
+        if "ext" in envelope.meta and (settlement := self._expired(delivery, envelope)):
+            return settlement
         if delivery.attempts is not None or delivery.min_attempts:
             _adopt_broker_count(envelope, delivery)
         if delivery.crashes >= FATAL_CRASHES:
@@ -123,6 +126,14 @@ class Policy:
         with logging_errors(log, "retry_backoff failed, so the wait is %g s", MIN_RELEASE_DELAY):
             return seconds("the result of retry_backoff", route.backoff(failures, error))
         return MIN_RELEASE_DELAY
+
+    def _expired(self, delivery: Delivery, envelope: Envelope) -> Settlement | None:
+        """None unless the envelope's own expiry has passed. Dead letters never expire."""
+        expires_at, now = expiry_of(envelope.meta), self._clock()
+        if expires_at is None or expires_at > now * 1000 or envelope.as_dict().get("dead_letter"):
+            return None
+        why = f"its ttl ended {now - max(expires_at, 0) / 1000:.3f} s ago by this machine's clock"
+        return Settlement(Action.ACK, delivery, error=why, is_expired=True)
 
     def _unrouted(self, delivery: Delivery, envelope: Envelope) -> Settlement | None:
         """None if it is to fail as a handler would."""

@@ -76,6 +76,8 @@ def _fate(settlement: Settlement) -> tuple[int, str]:
             return logging.ERROR, f"goes to {copy.queue!r}"
         case Action.RELEASE:
             return logging.INFO, "is left for another worker"
+        case Action.ACK if settlement.is_expired:
+            return logging.WARNING, "has expired, and is dropped"
         case Action.LEAVE:
             return logging.ERROR, "is left to the broker's redrive policy"
     return logging.ERROR, "is dropped"

@@ -20,7 +20,13 @@ class Options:
             "synchronous", one_of({"full": "FULL", "normal": "NORMAL"}), "FULL"
         )
         self._busy_timeout = query.take("busy_timeout", _seconds, 30.0)
-        query.refuse_the_rest("retry_after, keep_finished, synchronous and busy_timeout")
+        self.like = query.take("like", str, None) if self._path is None else None
+        """The scheme of the broker whose limits `memory://` is to have."""
+        self.like_options = query.remaining
+        if self.like is None:
+            query.refuse_the_rest(
+                "retry_after, keep_finished, synchronous, busy_timeout and, on memory://, like"
+            )
 
     def database(self) -> Database:
         return Database(self._path, self._synchronous, self._busy_timeout)

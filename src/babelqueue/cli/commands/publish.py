@@ -36,7 +36,7 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option("--meta", metavar="NAME=VALUE", multiple=True, callback=_pairs)
 @click.option("--trace-id", metavar="ID", help="Continue this trace.")
 @click.option("--priority", metavar="N", type=int, help="Embedded queue: higher runs first.")
-@options.duration_option("--ttl", help="Embedded queue: never handle it later than this.")
+@options.duration_option("--ttl", help="Never handle it later than this.")
 @click.option("--dedupe-key", metavar="KEY", help="Embedded queue: one message a key at a time.")
 @click.option("--id", metavar="ID", help="Embedded queue: your own id.")
 @click.option("--on-conflict", type=click.Choice(["raise", "ignore", "replace"]), help="For --id.")

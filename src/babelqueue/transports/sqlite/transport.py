@@ -61,10 +61,3 @@ class SqliteTransport(Transport):
         """How many messages are waiting, delayed ones included."""
         counts = self.admin.count(queue)
         return (counts.ready or 0) + (counts.delayed or 0)
-
-
-class InMemoryTransport(SqliteTransport):
-    """The same engine with no file. Its messages last as long as this object."""
-
-    def __init__(self, url: str = "memory://") -> None:
-        super().__init__(url)

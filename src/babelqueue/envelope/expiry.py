@@ -1,0 +1,52 @@
+"""A message's `ttl` in its envelope, for brokers that cannot expire messages themselves.
+
+It is `meta.ext.babelqueue.expires_at`, in Unix milliseconds. The wire format keeps `meta.ext` for
+vendors, and every SDK keeps it through a retry.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from babelqueue.envelope.members import join, split
+from babelqueue.exceptions import ConfigurationError
+
+_PATH = ("ext", "babelqueue", "expires_at")
+
+
+def with_expiry(meta: Mapping[str, Any], ttl: float) -> dict[str, Any]:
+    """A copy of a new envelope's `meta` that expires `ttl` seconds after its `created_at`."""
+    # One more, because `created_at` was rounded down.
+    return _with(meta, _PATH, meta["created_at"] + math.ceil(ttl * 1000) + 1)
+
+
+def expiry_of(meta: Mapping[str, Any]) -> int | None:
+    """In Unix milliseconds. A member of another type counts as absent."""
+    value: Any = meta
+    for name in _PATH:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if type(value) is int else None
+
+
+def without_expiry(written_meta: str) -> str:
+    """The JSON of a `meta` that has an expiry, without it. Other members keep their bytes."""
+    return _without(written_meta, _PATH)
+
+
+def _with(members: object, path: tuple[str, ...], value: int) -> dict[str, Any]:
+    if not isinstance(members, Mapping):
+        raise ConfigurationError(
+            "on this broker ttl is kept in meta.ext.babelqueue, so meta.ext and that member must "
+            f"be mappings, not {type(members).__name__}"
+        )
+    name, rest = path[0], path[1:]
+    return {**members, name: _with(members.get(name, {}), rest, value) if rest else value}
+
+
+def _without(written: str, path: tuple[str, ...]) -> str:
+    members = {member.name: member for member in split(written)}
+    name, rest = path[0], path[1:]
+    members[name].written_value = _without(members[name].written_value, rest) if rest else "{}"
+    if members[name].written_value == "{}":
+        del members[name]
+    return join(members.values())
