@@ -1,4 +1,4 @@
-"""Connections to SQLite and Redis, for transports and state stores alike."""
+"""Connections to SQLite, PostgreSQL and Redis, for transports and state stores alike."""
 
 from typing import NamedTuple
 
