@@ -37,6 +37,8 @@ _REMEDIES = {
 class Database:
     """Thread-safe and fork-safe. It connects on first use, and again after `close` or a failure."""
 
+    _idle: list[Connection]
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self.name = options.name
@@ -87,7 +89,7 @@ class Database:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._idle: list[Connection] = []
+        self._idle = []
         # A semaphore that costs a tenth of `threading.Semaphore`.
         self._permits: SimpleQueue[None] = SimpleQueue()
         for _ in range(self.options.pool_size):
