@@ -9,12 +9,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
+from unittest.mock import patch
+
+import psycopg
 
 from babelqueue.transports.registry import transport_for
 from benchmarks.drivers.sdks import WARM_UP
 from benchmarks.peers import CACHE
 from tests.servers.base import Server
 from tests.servers.kafka import KafkaServer, mock_cluster
+from tests.servers.postgres import PostgresServer
 from tests.servers.proxy import Proxy
 from tests.servers.rabbitmq import RabbitMqServer
 from tests.servers.redis import RedisServer
@@ -34,6 +38,21 @@ def memory(queue: str) -> Iterator[str]:
 def sqlite(queue: str) -> Iterator[str]:
     with _scratch() as folder:
         yield f"sqlite:///{folder / 'queue'}"
+
+
+@contextmanager
+def postgres(queue: str) -> Iterator[str]:
+    """A new database, and beside it an empty one to compare with."""
+    url, names = _shared(_DurablePostgres), (queue, f"{queue}-empty")
+    with psycopg.connect(url, autocommit=True) as admin:
+        for name in names:
+            admin.execute(f'CREATE DATABASE "{name}"')
+        admin.execute("CHECKPOINT")  # Or an earlier run's writes would be flushed during this one.
+        try:
+            yield f"{url.rpartition('/')[0]}/{queue}"
+        finally:
+            for name in names:
+                admin.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
 
 
 @contextmanager
@@ -103,6 +122,18 @@ def _scratch() -> Iterator[Path]:
     CACHE.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=CACHE) as folder:
         yield Path(folder)
+
+
+class _DurablePostgres(PostgresServer):
+    """Syncs every commit, which the tests' server does not."""
+
+    def command(self) -> list[str]:
+        return [*super().command(), "-c", "fsync=on"]
+
+    def __enter__(self) -> PostgresServer:
+        # Unlike /tmp it is never in memory, and unlike our cache the server's user can enter it.
+        with patch.object(tempfile, "tempdir", "/var/tmp"):
+            return super().__enter__()
 
 
 class _SlowProxy(Proxy):

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.drivers import sdks, sqlite_queues, task_queues
+from benchmarks.drivers import postgres_queues, sdks, sqlite_queues, task_queues
 from benchmarks.drivers.base import Driver
 from benchmarks.peers import PEERS, peer_python
 
@@ -28,6 +28,16 @@ HUEY = Library("Huey 3.6.1", sqlite_queues.Huey, ("huey==3.6.1",))
 CELERY = Library("Celery 5.7.0", task_queues.Celery, ("celery[redis,gevent]==5.7.0", "hiredis"))
 DRAMATIQ = Library(
     "Dramatiq 2.2.1", task_queues.Dramatiq, ("dramatiq[rabbitmq,redis]==2.2.1", "hiredis")
+)
+_ON_POSTGRES = ("psycopg[binary]", "uvloop")
+PGQUEUER = Library(
+    "PgQueuer 1.6.0",
+    postgres_queues.PgQueuer,
+    ("pgqueuer[asyncpg]==1.6.0", "orjson", *_ON_POSTGRES),
+)
+AWA = Library("awa 0.6.9", postgres_queues.Awa, ("awa-pg==0.6.9", *_ON_POSTGRES))
+PROCRASTINATE = Library(
+    "Procrastinate 3.10.0", postgres_queues.Procrastinate, ("procrastinate==3.10.0", *_ON_POSTGRES)
 )
 TASKIQ = Library(
     "Taskiq 0.13.0",

@@ -36,6 +36,10 @@ class Driver(ABC):
         """The fastest way to publish in bulk, which for some libraries is one at a time."""
         self.publish_each(payloads)
 
+    def publish_at_priority(self, payloads: Iterable[Data], priority: int) -> None:
+        """In bulk, for libraries that have priorities."""
+        raise NotImplementedError
+
     def publish_from_tasks(self, shares: list[Iterable[Data]]) -> None:
         """For async libraries: one task for each share, which publishes one at a time."""
         raise NotImplementedError

@@ -43,6 +43,9 @@ class Ours(Sdk):
     def publish_many(self, payloads: Iterable[Data]) -> None:
         self.app.publish_many(URN, payloads)
 
+    def publish_at_priority(self, payloads: Iterable[Data], priority: int) -> None:
+        self.app.publish_many(URN, payloads, priority=priority)
+
     def consume(self, count: int, handler: Handler, concurrency: int = 1) -> None:
         self.app.register(URN, handler, replace=True)
         self.app.consume(max_messages=count, concurrency=concurrency)

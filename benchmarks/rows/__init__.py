@@ -4,6 +4,7 @@ from benchmarks.rows import (
     cli,
     features,
     kafka,
+    postgres,
     rabbitmq,
     redis,
     special_cases,
@@ -15,6 +16,7 @@ from benchmarks.rows import (
 AREAS = {
     "Redis": redis.ROWS,
     "SQLite and memory": sqlite.ROWS,
+    "PostgreSQL": postgres.ROWS,
     "Other inputs and paths": special_cases.ROWS,
     "RabbitMQ": rabbitmq.ROWS,
     "Kafka": kafka.ROWS,

@@ -6,6 +6,7 @@ from typing import Any
 from benchmarks.libraries import SDK, Library
 from benchmarks.measuring import Broker, Row, Run
 from benchmarks.scenarios.common import fill, peak_memory, steady
+from benchmarks.scenarios.databases import BACKLOG, behind_backlog
 from benchmarks.scenarios.special_cases import failing, poison, redriving
 
 DEFAULT_TARGET = 2
@@ -38,6 +39,12 @@ def special_case_rows(broker: Broker, count: int) -> list[Row]:
         row("all poison", "consume", Run(broker, poison, count // 2)),
         row("redrive", "redrive", Run(broker, redriving, count // 2)),
     ]
+
+
+def backlog_row(broker: Broker, kind: str, **options: Any) -> Row:
+    run = Run(broker, behind_backlog, 20_000, options=options, once=True)
+    what = f"consume behind {BACKLOG:,} {kind}"
+    return row(what, "behind", run, run, 1 / 1.3, baseline="no backlog", peer_figure="empty")
 
 
 def memory_row(broker: Broker, count: int, size: int = Run.size) -> Row:

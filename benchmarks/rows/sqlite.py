@@ -1,13 +1,12 @@
 """The embedded queue, on a file and in memory."""
 
 from dataclasses import replace
-from typing import Any
 
 from benchmarks.brokers import memory, sqlite
 from benchmarks.libraries import HUEY, LOCALQUEUE
 from benchmarks.measuring import Row, Run
-from benchmarks.rows.builders import DEFAULT_TARGET, memory_row, row, with_peer
-from benchmarks.scenarios import sqlite as scenarios
+from benchmarks.rows.builders import DEFAULT_TARGET, backlog_row, memory_row, row, with_peer
+from benchmarks.scenarios import databases as scenarios
 from benchmarks.scenarios.common import in_bulk, one_by_one
 
 BULK = Run(sqlite, in_bulk, 50_000)
@@ -17,12 +16,6 @@ _HUEY = replace(SINGLE, library=HUEY)
 _THREADS = Run(sqlite, scenarios.publish_from_threads, 6_000)
 _IDLE = Run(sqlite, scenarios.idle_worker, 21, once=True)
 _MEMORY = with_peer(Run(memory, one_by_one, 60_000), 30_000)
-
-
-def behind(kind: str, **options: Any) -> Row:
-    run = Run(sqlite, scenarios.behind_backlog, 20_000, options=options, once=True)
-    what = f"consume behind {scenarios.BACKLOG:,} {kind}"
-    return row(what, "behind", run, run, 1 / 1.3, baseline="an empty file", peer_figure="empty")
 
 
 def processes(what: str, method: str, count: int) -> Row:
@@ -43,8 +36,8 @@ ROWS = [
         1,
     ),
     row("publish from 8 threads", "publish", _THREADS, SINGLE, 3, baseline="one thread"),
-    behind("waiting", priority=-1),
-    behind("delayed", delay=3600),
+    backlog_row(sqlite, "waiting", priority=-1),
+    backlog_row(sqlite, "delayed", delay=3600),
     processes("publish", "publish_each", 3_000),
     processes("publish_many", "publish_many", 30_000),
     row("idle, publish to handler in another process", "latency", _IDLE, target=20, unit=" ms"),

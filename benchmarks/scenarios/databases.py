@@ -1,4 +1,4 @@
-"""The embedded queue under a backlog, and among threads and processes."""
+"""Queues in a database under a backlog, and among threads and processes."""
 
 import multiprocessing
 import random
@@ -19,20 +19,26 @@ PROCESSES = 4
 THREADS = 8
 IDLE_SECONDS = 3
 
-_spawn = multiprocessing.get_context("spawn")
+spawn = multiprocessing.get_context("spawn")
 
 
-def behind_backlog(work: Workload, **options: Any) -> None:
-    """Builds the backlog once, which is slow, then samples it and an empty file alternately."""
+def consume_rate(like: Workload, driver: Driver) -> float:
+    """Of a new batch of messages."""
+    sample = Workload(driver, like.count, like.size)
+    in_bulk(sample)
+    return sample.figures["consume"]
+
+
+def behind_backlog(work: Workload, dead: bool = False, **options: Any) -> None:
+    """Builds the backlog once, which is slow, then samples it and an empty one in turn."""
     full = work.driver
-    full.app.publish_many(URN, (work.order for _ in range(BACKLOG)), **options)
+    queue = full.dead_letter_queue() if dead else full.queue
+    full.app.publish_many(URN, (work.order for _ in range(BACKLOG)), queue=queue, **options)
     sides = {"behind": full, "empty": type(full)(f"{full.url}-empty", full.queue)}
     rates: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(BACKLOG_SAMPLES):
         for name, driver in sides.items():
-            sample = Workload(driver, work.count, work.size)
-            in_bulk(sample)
-            rates[name].append(sample.figures["consume"])
+            rates[name].append(consume_rate(work, driver))
     work.figures |= {name: statistics.median(each) for name, each in rates.items()}
 
 
@@ -51,11 +57,11 @@ def publish_from_threads(work: Workload) -> None:
 
 def across_processes(work: Workload, method: str) -> None:
     """Four producers and four workers, until all is handled."""
-    payloads, arrivals = list(work.payloads()), _spawn.RawArray("b", work.count)
-    ready = _spawn.Barrier(2 * PROCESSES + 1)
+    payloads, arrivals = list(work.payloads()), spawn.RawArray("b", work.count)
+    ready = spawn.Barrier(2 * PROCESSES + 1)
     for n in range(PROCESSES):
-        _start(work, _produce, ready, method, payloads[n::PROCESSES])
-        _start(work, _consume, ready, arrivals)
+        start(work, _produce, ready, method, payloads[n::PROCESSES])
+        start(work, _consume, ready, arrivals)
     ready.wait()
     started = time.perf_counter()
     while 0 in bytes(arrivals):
@@ -65,8 +71,8 @@ def across_processes(work: Workload, method: str) -> None:
 
 def idle_worker(work: Workload) -> None:
     """A worker in another process: milliseconds to wake, and percent of a core while it waits."""
-    reports, latencies, pauses = _spawn.SimpleQueue(), [], random.Random(0)
-    _start(work, _report, reports)
+    reports, latencies, pauses = spawn.SimpleQueue(), [], random.Random(0)
+    start(work, _report, reports)
     for data in work.payloads():
         time.sleep(pauses.uniform(0.02, 0.08))
         started = time.monotonic()
@@ -80,9 +86,9 @@ def idle_worker(work: Workload) -> None:
     work.figures["load"] = (later_cpu - cpu) / (later_wall - wall) * 100
 
 
-def _start(work: Workload, role: Callable[..., None], *arguments: Any) -> None:
+def start(work: Workload, role: Callable[..., None], *arguments: Any) -> None:
     where = type(work.driver), work.driver.url, work.driver.queue
-    _spawn.Process(target=_run_role, args=[role, *where, *arguments], daemon=True).start()
+    spawn.Process(target=_run_role, args=[role, *where, *arguments], daemon=True).start()
 
 
 def _run_role(
