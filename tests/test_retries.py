@@ -23,8 +23,10 @@ def url(tmp_path):
     return f"sqlite:///{tmp_path / 'babelqueue.db'}"
 
 
-@pytest.fixture(params=["file", "memory", "redis"])
-def store(request, url):
+@pytest.fixture(params=["file", "memory", "postgres", "redis"])
+def store(request, url, server_url, queue):
+    if request.param == "postgres":
+        url = f"{server_url('postgres')}?schema={queue}"
     if request.param == "redis":
         url = request.getfixturevalue("own_redis").url
     with RetryStore("memory://" if request.param == "memory" else url) as store:

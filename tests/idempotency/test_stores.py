@@ -15,7 +15,7 @@ from babelqueue.idempotency.store import Entry
 from tests.servers.redis import RedisServer
 from tests.support import wait_until
 
-shared = pytest.mark.parametrize("kind", ["sqlite", "redis"], indirect=True)
+shared = pytest.mark.parametrize("kind", ["sqlite", "postgres", "redis"], indirect=True)
 
 CRASH = """
 import json, os, sys

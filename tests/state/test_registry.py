@@ -79,7 +79,7 @@ def test_an_app_that_uses_no_state_imports_and_creates_no_store(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster"])
+@pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster", "postgres"])
 def test_a_forked_child_shares_the_store_with_its_parent(url_of, kind, queue):
     subprocess.run([sys.executable, "-c", FORKING, url_of(kind), queue], check=True)
 

@@ -2,7 +2,14 @@
 
 from babelqueue.idempotency.guard import wrap
 from babelqueue.idempotency.memory import InMemoryStore
-from babelqueue.idempotency.shared import RedisStore, SqliteStore
+from babelqueue.idempotency.shared import PostgresStore, RedisStore, SqliteStore
 from babelqueue.idempotency.store import IdempotencyStore
 
-__all__ = ["IdempotencyStore", "InMemoryStore", "RedisStore", "SqliteStore", "wrap"]
+__all__ = [
+    "IdempotencyStore",
+    "InMemoryStore",
+    "PostgresStore",
+    "RedisStore",
+    "SqliteStore",
+    "wrap",
+]

@@ -73,6 +73,17 @@ class SqliteStore(SharedStore):
         super().__init__(SqliteState.from_url(url, _ClaimsTable()), ttl=ttl, lease=lease)
 
 
+class PostgresStore(SharedStore):
+    """For any workers. `url` may be the queue's, whose schema it then shares."""
+
+    def __init__(
+        self, url: str, *, ttl: float | timedelta = TTL, lease: float | timedelta = LEASE
+    ) -> None:
+        from babelqueue.state.postgres import PostgresState  # psycopg is an extra.
+
+        super().__init__(PostgresState.from_url(url), ttl=ttl, lease=lease)
+
+
 class RedisStore(SharedStore):
     """One key for each message, named `key_prefix` plus its id. `url` may be the queue's."""
 

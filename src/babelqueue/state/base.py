@@ -1,6 +1,7 @@
 """The interface of a state store: small, batched, and the same on every server."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -15,6 +16,7 @@ ABSENT = b""
 
 VERSION_BYTES = 8
 MAX_TTL = 100 * 365 * 24 * 3600
+_COUNTER = re.compile(rb"-?\d{1,15}")
 
 
 class Key(NamedTuple):
@@ -154,6 +156,19 @@ class StateStore(ABC):
 def new_version() -> bytes:
     """Random, because a counter would have to outlive its record."""
     return os.urandom(VERSION_BYTES)
+
+
+def is_allowed(write: Write, found: Record | None) -> bool:
+    """Whether the write's conditions hold for the key's present record."""
+    if found and isinstance(write, Add) and not _COUNTER.fullmatch(found.value):
+        return False
+    return write.if_version in (None, found.version if found else ABSENT)
+
+
+def value_after(write: Put | Add, found: Record | None) -> bytes:
+    if isinstance(write, Put):
+        return write.value
+    return b"%d" % (write.amount + (int(found.value) if found else 0))
 
 
 def check_groups(groups: Sequence[Group]) -> None:

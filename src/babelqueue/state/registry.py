@@ -11,10 +11,11 @@ from babelqueue.exceptions import ConfigurationError, TransportError, missing_ex
 from babelqueue.state.base import StateStore
 
 # The class in each backend's module under `state`.
-_CLASSES = {"sqlite": "SqliteState", "redis": "RedisState"}
+_CLASSES = {"sqlite": "SqliteState", "postgres": "PostgresState", "redis": "RedisState"}
 # By the scheme, up to any "+".
 _BACKENDS = {
     **dict.fromkeys(("sqlite", "memory"), "sqlite"),
+    **dict.fromkeys(("postgresql", "postgres"), "postgres"),
     **dict.fromkeys(("redis", "rediss", "valkey", "valkeys", "unix"), "redis"),
 }
 
@@ -23,8 +24,8 @@ def backend_of(url: str) -> str:
     scheme, separator, _ = clean_url(url).partition("://")
     if not separator or not (backend := _BACKENDS.get(scheme.partition("+")[0])):
         raise ConfigurationError(
-            "a state store's URL must be one of SQLite or Redis, such as sqlite:///state.db, "
-            "memory:// or redis://localhost"
+            "a state store's URL must be one of SQLite, PostgreSQL or Redis, such as "
+            "sqlite:///state.db, memory://, postgresql://localhost/shop or redis://localhost"
         )
     return backend
 

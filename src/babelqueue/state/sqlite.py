@@ -1,6 +1,5 @@
 """The state store in a SQLite file, which may be the embedded queue's, or in memory."""
 
-import re
 import time
 from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
@@ -11,23 +10,21 @@ from babelqueue.backends.sqlite.options import Options
 from babelqueue.backends.sqlite.schema import STATE_TABLE
 from babelqueue.envelope.text import well_formed
 from babelqueue.state.base import (
-    ABSENT,
     Add,
     Delete,
     Group,
     Key,
     Outcome,
     Page,
-    Put,
     Record,
     StateStore,
-    Write,
     check_groups,
     check_scan,
+    is_allowed,
     new_version,
+    value_after,
 )
 
-_COUNTER = re.compile(rb"-?\d{1,15}")
 _SWEEP_EVERY = 1.0
 """Seconds between two searches for expired rows, unless the last one left some behind."""
 _LEAST_SWEPT = 100
@@ -143,12 +140,9 @@ class SqliteState(StateStore):
         for write in group:
             is_blind = write.if_version is None and not isinstance(write, Add)
             found = None if is_blind else table.read(db, write.key, now)
-            if not _is_allowed(write, found):
+            if not is_allowed(write, found):
                 return Outcome(False, [table.read(db, each.key, now) for each in group])
-            if isinstance(write, Add):
-                values.append(b"%d" % (write.amount + (int(found.value) if found else 0)))
-            else:
-                values.append(write.value if isinstance(write, Put) else b"")
+            values.append(b"" if isinstance(write, Delete) else value_after(write, found))
         records: list[Record | None] = []
         for write, value in zip(group, values, strict=True):
             if isinstance(write, Delete):
@@ -157,12 +151,6 @@ class SqliteState(StateStore):
             else:
                 records.append(table.write(db, write.key, value, now + write.ttl))
         return Outcome(True, records)
-
-
-def _is_allowed(write: Write, found: Record | None) -> bool:
-    if found and isinstance(write, Add) and not _COUNTER.fullmatch(found.value):
-        return False
-    return write.if_version in (None, found.version if found else ABSENT)
 
 
 def _columns(key: Key) -> tuple[str, str, str]:

@@ -113,6 +113,15 @@ class StateStoreContract:
         assert _values(store, *keys) == [b"%d" % n for n in range(len(keys))]
         assert all(len(_listed(store, collection, text)) == len(texts) for text in texts)
 
+    def test_long_keys_are_kept_apart_and_in_order(
+        self, store: StateStore, key: Keys, collection: str
+    ) -> None:
+        stem = "".join(uuid.uuid4().hex for _ in range(300))
+        names = [stem + ending for ending in "abc"]
+        store.commit([[Put(key(name, stem), name.encode(), TTL)] for name in reversed(names)])
+        assert _values(store, key(names[1], stem)) == [names[1].encode()]
+        assert _listed(store, collection, stem, limit=2) == names
+
     def test_a_condition_holds_only_for_the_current_version(
         self, store: StateStore, key: Keys
     ) -> None:

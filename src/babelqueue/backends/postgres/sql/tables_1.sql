@@ -85,12 +85,14 @@ CREATE TABLE {schema}.workers (
 );
 
 CREATE TABLE {schema}.state (
+    id bytea PRIMARY KEY,         -- a digest of the next three, which may be too long for an index
     collection text COLLATE "C" NOT NULL,
     partition bytea NOT NULL,
     name bytea NOT NULL,
     expires_at bigint NOT NULL,
     version bytea NOT NULL,
-    value bytea NOT NULL,
-    PRIMARY KEY (collection, partition, name)
+    value bytea NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
+CREATE INDEX state_by_name ON {schema}.state (collection, sha256(partition), substr(name, 1, 1000))
+    WHERE partition <> '';
 CREATE INDEX state_by_expiry ON {schema}.state (expires_at);
