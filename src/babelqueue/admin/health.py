@@ -97,5 +97,5 @@ def _check_workers(app: BabelQueue, queue: str, stats: Stats) -> Iterator[Findin
         count, names = plural(len(stale), "stale worker"), ", ".join(stale[:3])
         yield Finding(status, f"{count} ({names}), which 'babelqueue maintain' forgets")
     if not (workers or stats.dead or queue in app.storage.queues()):
-        reason = "the file has no message and no worker for this name; is it mistyped?"
+        reason = "there is no message and no worker for this name; is it mistyped?"
         yield Finding("degraded", reason)

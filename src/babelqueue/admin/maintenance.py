@@ -12,7 +12,9 @@ from babelqueue.transports.storage import Maintenance, Storage
 def require_storage(app: BabelQueue, operation: str) -> Storage:
     if not can_browse(app):
         broker = app.transport.traits.name
-        raise UnsupportedError(f"{operation} is for the embedded queue, not {broker}")
+        raise UnsupportedError(
+            f"{operation} is for a queue that is kept in a database, not {broker}"
+        )
     return app.storage
 
 

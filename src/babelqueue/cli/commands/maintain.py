@@ -8,8 +8,8 @@ from babelqueue.admin.text import plural
 from babelqueue.cli import options, output
 from babelqueue.cli.connection import connect
 
-_whole_file = click.option(
-    "--queue", metavar="NAME", help="Has no effect: this covers every queue in the file."
+_all_queues = click.option(
+    "--queue", metavar="NAME", help="Has no effect: this covers every queue."
 )
 _MAINTENANCE = {
     "reclaimed": "Lapsed leases reclaimed",
@@ -27,7 +27,7 @@ _MAINTENANCE = {
 
 @click.command()
 @options.url_option
-@_whole_file
+@_all_queues
 @options.duration_option("--keep-expired", default="7d", help="Remove older expired messages.")
 @options.duration_option("--keep-dead", help="Remove older dead letters. Default: keep them all.")
 @options.duration_option("--keep-retries", help="Remove older retry records. Default: keep all.")
@@ -37,7 +37,7 @@ _MAINTENANCE = {
 def maintain(
     url: str, queue: str | None, dry_run: bool, yes: bool, as_json: bool, **keep: Any
 ) -> None:
-    """Apply retention to the embedded queue, and give disk space back.
+    """Apply retention on PostgreSQL or the embedded queue, and free the space.
 
     Workers carry on meanwhile. It also prunes retry and idempotency records.
 
@@ -49,7 +49,7 @@ def maintain(
 
     if queue is not None and keep["keep_dead"] is not None:
         raise click.UsageError(
-            "--keep-dead covers every queue in the file; for one, use 'dead purge --older-than'"
+            "--keep-dead covers every queue; for one, use 'dead purge --older-than'"
         )
     with connect(url) as app:
         if not (dry_run or yes):
@@ -71,7 +71,7 @@ def maintain(
 @click.command()
 @click.argument("path")
 @options.url_option
-@_whole_file
+@_all_queues
 @options.json_option
 def backup(path: str, url: str, queue: str | None, as_json: bool) -> None:
     """Copy the embedded queue to a new file, while it stays in use.

@@ -27,7 +27,7 @@ _use_attempts_option = click.option(
     type=click.Choice(["ready", "delayed", "in-flight", "expired", "finished"]),
     default="ready",
     show_default=True,
-    help="The others need the embedded queue.",
+    help="The others need PostgreSQL or the embedded queue.",
 )
 @_use_attempts_option
 def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_json: bool) -> None:
@@ -64,7 +64,7 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
 def inspect(message_id: str, url: str, use_attempts: bool, as_json: bool, **queues: Any) -> None:
     """Show one message or dead letter without consuming it.
 
-    The embedded queue finds it in any state; other brokers, only while it is ready or dead.
+    PostgreSQL and the embedded queue find it in any state; others, only if it is ready or dead.
 
     \b
     Example:

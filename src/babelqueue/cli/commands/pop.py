@@ -21,8 +21,9 @@ from babelqueue.exceptions import (
 def pop(url: str, queue: str, then_ack: bool, wait: float | None, as_json: bool) -> None:
     """Reserve one message, and print it with a receipt.
 
-    Unless you ack or release it, it returns when its lease lapses. The embedded queue, Redis
-    and SQS give receipts; elsewhere, use --ack. The status is 1 if there is no message.
+    Unless you ack or release it, it returns when its lease expires. The embedded queue,
+    PostgreSQL, Redis and SQS give receipts; elsewhere, use --ack. The status is 1 if there is
+    no message.
 
     \b
     Example:

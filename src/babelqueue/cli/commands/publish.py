@@ -35,10 +35,10 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, callback=_pairs)
 @click.option("--meta", metavar="NAME=VALUE", multiple=True, callback=_pairs)
 @click.option("--trace-id", metavar="ID", help="Continue this trace.")
-@click.option("--priority", metavar="N", type=int, help="Embedded queue: higher runs first.")
+@click.option("--priority", metavar="N", type=int, help="SQL brokers: higher runs first.")
 @options.duration_option("--ttl", help="Never handle it later than this.")
-@click.option("--dedupe-key", metavar="KEY", help="Embedded queue: one message a key at a time.")
-@click.option("--id", metavar="ID", help="Embedded queue: your own id.")
+@click.option("--dedupe-key", metavar="KEY", help="SQL brokers: one message a key at a time.")
+@click.option("--id", metavar="ID", help="SQL brokers: your own id.")
 @click.option("--on-conflict", type=click.Choice(["raise", "ignore", "replace"]), help="For --id.")
 def publish(
     urn: str | None,
