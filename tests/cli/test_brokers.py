@@ -1,6 +1,7 @@
 """The commands on each broker."""
 
 import sys
+import time
 
 import pytest
 
@@ -124,6 +125,15 @@ def test_a_redis_receipt_is_short_and_outlives_its_connection(cli, choose, serve
     assert again["body"] == body
     assert "RECEIPT" in cli.error("ack", "nonsense", status=2)
     cli.run("ack", again["receipt"])
+    assert cli.json("size", "--state", "ready", "--state", "in-flight") == {"size": 0}
+
+
+def test_pop_passes_over_a_message_whose_ttl_has_ended(cli, choose):
+    choose("redis")
+    cli.run("publish", "urn:x", "{}", "--ttl", "0.001")
+    time.sleep(0.01)
+    fresh = cli.json("publish", "urn:x", "{}", "--ttl", "1h", "--priority", "0")["id"]
+    assert cli.json("pop", "--ack")["id"] == fresh
     assert cli.json("size", "--state", "ready", "--state", "in-flight") == {"size": 0}
 
 

@@ -7,7 +7,9 @@ from contextlib import closing, contextmanager, suppress
 from babelqueue.admin.messages import Message
 from babelqueue.admin.queues import require_queue
 from babelqueue.app import BabelQueue
-from babelqueue.core.messages import Action, Settlement
+from babelqueue.core.messages import Action, Delivery, Settlement
+from babelqueue.envelope.expiry import seconds_late
+from babelqueue.envelope.reading import Envelope, read
 from babelqueue.exceptions import (
     BabelQueueError,
     ConfigurationError,
@@ -37,10 +39,9 @@ def pop(
         if wait is None:
             wait = _JOIN_SECONDS if app.transport.admin.count(queue).ready else 0
         deadline = time.monotonic() + wait
-        while not (reserved := session.reserve(1, min(wait, 1))):
+        while not (delivery := _reserve_unexpired(session, min(wait, 1))):
             if time.monotonic() >= deadline:
                 raise MessageNotFoundError(f"{queue!r} gave no message")
-        (delivery,) = reserved
         receipt = None if then_ack else session.write_receipt(delivery)
         try:
             yield Message(queue, "in_flight", delivery.body, delivery.headers), receipt
@@ -60,6 +61,17 @@ def ack(app: BabelQueue, queue: str, receipt: str) -> None:
 def release(app: BabelQueue, queue: str, receipt: str, delay: float = 0) -> None:
     """Give a popped message back unchanged. Raises as `ack` does."""
     _settle(app, queue, receipt, Action.RELEASE, seconds("the delay", delay))
+
+
+def _reserve_unexpired(session: Session, wait: float) -> Delivery | None:
+    """It drops expired messages on its way, as a worker would."""
+    while reserved := session.reserve(1, wait):
+        (delivery,) = reserved
+        envelope = read(delivery.body)
+        if not isinstance(envelope, Envelope) or seconds_late(envelope, time.time()) is None:
+            return delivery
+        session.settle_now(Settlement(Action.ACK, delivery))
+    return None
 
 
 def _settle(app: BabelQueue, queue: str, receipt: str, action: Action, delay: float = 0) -> None:

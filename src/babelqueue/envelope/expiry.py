@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from babelqueue.envelope.members import join, split
+from babelqueue.envelope.reading import Envelope
 from babelqueue.exceptions import ConfigurationError
 
 _PATH = ("ext", "babelqueue", "expires_at")
@@ -26,6 +27,14 @@ def expiry_of(meta: Mapping[str, Any]) -> int | None:
     for name in _PATH:
         value = value.get(name) if isinstance(value, dict) else None
     return value if type(value) is int else None
+
+
+def seconds_late(envelope: Envelope, now: float) -> float | None:
+    """How long ago it expired; None if it has not. A dead letter never does."""
+    expires_at = expiry_of(envelope.meta)
+    if expires_at is None or expires_at > now * 1000 or envelope.as_dict().get("dead_letter"):
+        return None
+    return now - max(expires_at, 0) / 1000
 
 
 def without_expiry(written_meta: str) -> str:

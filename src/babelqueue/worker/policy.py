@@ -14,7 +14,7 @@ from babelqueue.core.features import Traits
 from babelqueue.core.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
 from babelqueue.core.routes import Route, Routes, UnknownUrnRoute
 from babelqueue.envelope import records
-from babelqueue.envelope.expiry import expiry_of
+from babelqueue.envelope.expiry import seconds_late
 from babelqueue.envelope.reading import Envelope, Poison, read
 from babelqueue.envelope.records import text_of
 from babelqueue.envelope.reemit import reemit
@@ -128,11 +128,10 @@ class Policy:
         return MIN_RELEASE_DELAY
 
     def _expired(self, delivery: Delivery, envelope: Envelope) -> Settlement | None:
-        """None unless the envelope's own expiry has passed. Dead letters never expire."""
-        expires_at, now = expiry_of(envelope.meta), self._clock()
-        if expires_at is None or expires_at > now * 1000 or envelope.as_dict().get("dead_letter"):
+        """None unless the envelope's own expiry has passed."""
+        if (late := seconds_late(envelope, self._clock())) is None:
             return None
-        why = f"its ttl ended {now - max(expires_at, 0) / 1000:.3f} s ago by this machine's clock"
+        why = f"its ttl ended {late:.3f} s ago by this machine's clock"
         return Settlement(Action.ACK, delivery, error=why, is_expired=True)
 
     def _unrouted(self, delivery: Delivery, envelope: Envelope) -> Settlement | None:
