@@ -29,7 +29,7 @@ from babelqueue.core.validation import check_count, check_queue_name
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.publishing.bulk import BulkPublish
 from babelqueue.publishing.options import PublishOptions
-from babelqueue.publishing.publisher import Publication, Publisher, Subscribers
+from babelqueue.publishing.publisher import Destination, Publication, Publisher, Subscribers
 from babelqueue.publishing.transaction import Transaction
 from babelqueue.state.base import StateStore
 from babelqueue.state.registry import configured_store, store_on
@@ -76,6 +76,12 @@ class Health(Struct, frozen=True):
     """A worker is running, and reaches its broker."""
 
 
+def _writer_on(publisher: Publisher, connection: object) -> Destination:
+    from babelqueue.outbox.writer import ConnectionWriter
+
+    return ConnectionWriter(publisher, connection)
+
+
 class BabelQueue:
     """Thread-safe and fork-safe. Connects on first use."""
 
@@ -103,6 +109,7 @@ class BabelQueue:
         breaker_pause: Duration = 30.0,
         subscribers: Subscribers | None = None,
         max_pending: int | None = None,
+        outbox: str | None = None,
         schemas: "Mapping[str, Schema] | SchemaProvider | Schemas | None" = None,
         empty_array_as_object: bool = False,
     ) -> None:
@@ -145,8 +152,12 @@ class BabelQueue:
         self._dead_letter_suffix = dead_letter_suffix
         self.dead_letter_queue_of(queue)
         self.publisher = Publisher(
-            self.transport, self.queue, self.middlewares, subscribers or {}, max_pending
+            self.transport, self.queue, self.middlewares, subscribers or {}, max_pending, _writer_on
         )
+        if outbox is not None:
+            from babelqueue.outbox.in_worker import RelayInWorker
+
+            self.middlewares.add(RelayInWorker(self, outbox))
         self._early_stop = EarlyStop()
         self._forget_consumers()
         reset_after_fork(self._forget_consumers)
@@ -178,8 +189,9 @@ class BabelQueue:
 
     def publish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
         """Return the message's id once the broker has it."""
-        messages = Publication(self.publisher, urn, self.queue, options).messages(data)
-        return self.publisher.send(messages).get(0) or messages[0].summary.id
+        publication = Publication(self.publisher, urn, self.queue, options)
+        messages = publication.messages(data)
+        return publication.destination.send(messages).get(0) or messages[0].summary.id
 
     def publish_with_headers(
         self,
@@ -189,8 +201,11 @@ class BabelQueue:
         *,
         queue: str | None = None,
         trace_id: str | None = None,
+        connection: object = None,
     ) -> str:
-        return self.publish(urn, data, headers=headers, queue=queue, trace_id=trace_id)
+        return self.publish(
+            urn, data, headers=headers, queue=queue, trace_id=trace_id, connection=connection
+        )
 
     def publish_many(
         self, urn: str, payloads: Iterable[Any], **options: Unpack[PublishOptions]
@@ -200,8 +215,10 @@ class BabelQueue:
         return BulkPublish(publication, payloads).send_all(payloads)
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
-        messages = Publication(self.publisher, urn, self.queue, options).messages(data)
-        return (await self.publisher.send_async(messages)).get(0) or messages[0].summary.id
+        publication = Publication(self.publisher, urn, self.queue, options)
+        messages = publication.messages(data)
+        duplicates = await publication.destination.send_async(messages)
+        return duplicates.get(0) or messages[0].summary.id
 
     async def apublish_many(
         self,

@@ -2,11 +2,11 @@
 
 import asyncio
 import inspect
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from unittest import mock
 
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.test import TestCase, TransactionTestCase, override_settings
 
 from babelqueue import BabelQueue, EnvelopeCodec
@@ -51,6 +51,34 @@ class PublishingOnCommit(TransactionTestCase):
                 publish("urn:undone", {})
                 raise KeyError
         assert [message.urn for message in self.sent] == ["urn:kept"]
+
+    def test_a_block_that_rolls_back_inside_app_transaction_takes_its_own(self):
+        for around in (nullcontext(), transaction.atomic()):
+            self.sent.clear()
+            with around, get_app().transaction():
+                publish("urn:before", {})
+                with suppress(KeyError), transaction.atomic(), get_app().transaction():
+                    publish("urn:undone", {}, dedupe_key=repr(around))
+                    raise KeyError
+                with suppress(KeyError), transaction.atomic():
+                    with get_app().transaction():
+                        publish("urn:undone", {}, dedupe_key=repr(around))
+                    raise KeyError
+                with transaction.atomic():
+                    kept = publish("urn:kept", {}, dedupe_key=repr(around))
+            assert [message.urn for message in self.sent] == ["urn:before", "urn:kept"]
+            assert self.sent[1].id == kept
+
+    def test_a_named_connection_is_the_only_transaction_that_counts(self):
+        with suppress(KeyError), transaction.atomic("other"):
+            publish("urn:at-once", {}, connection=connection)
+            with transaction.atomic():
+                publish("urn:on-commit", {}, connection=connection)
+                async_to_sync(get_app().apublish)("urn:async", {}, connection=connection)
+                publish("urn:undone", {}, connection=connections["other"])
+                assert len(self.sent) == 1
+            raise KeyError
+        assert [each.urn for each in self.sent] == ["urn:at-once", "urn:on-commit", "urn:async"]
 
     def test_a_transactions_publishes_go_in_batches_and_in_order(self):
         transport = get_app().transport

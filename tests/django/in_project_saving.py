@@ -14,6 +14,7 @@ from django.http import HttpResponse
 from django.test import TestCase, TransactionTestCase, override_settings
 from django.urls import path
 
+from babelqueue import BabelQueue
 from babelqueue.django import get_app, publish
 from babelqueue.django.models import PendingMessage
 from babelqueue.django.pending import PendingStore
@@ -86,6 +87,32 @@ class Saving(TransactionTestCase):
                 assert rows(using).count() == 1
             assert not rows(using).exists()
         assert self.urns() == ["urn:a", "urn:a"]
+
+    def test_a_manual_transaction_that_is_named_holds_the_row(self):
+        for using in connections:
+            transaction.set_autocommit(False, using)
+            try:
+                for end in (transaction.rollback, transaction.commit):
+                    publish("urn:a", {}, queue=using, connection=connections[using])
+                    end(using)
+            finally:
+                transaction.set_autocommit(True, using)
+            assert self.app.stats(using).ready == 0
+            rows(using).update(due_at=0)
+            assert (self.relay(using), self.app.stats(using).ready) == (1, 1)
+
+    def test_an_app_that_is_not_the_projects_saves_outbox_rows(self):
+        for using in connections:
+            with BabelQueue("memory://") as app, connections[using].cursor() as cursor:
+                with transaction.atomic(using):
+                    app.publish("urn:a", {"text": "100%"}, connection=connections[using])
+                    async_to_sync(app.apublish)("urn:a", {}, connection=connections[using])
+                    with suppress(KeyError), transaction.atomic(using):
+                        app.publish("urn:undone", {}, connection=connections[using])
+                        raise KeyError
+                cursor.execute("SELECT count(*) FROM babelqueue_outbox")
+                assert cursor.fetchone() == (2,)
+                cursor.execute("DROP TABLE babelqueue_outbox")
 
     def test_an_outage_costs_one_try_and_no_message_or_callback(self):
         for using in connections:

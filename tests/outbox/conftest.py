@@ -1,6 +1,6 @@
 import pytest
 
-from tests.outbox.tools import Broker, Database
+from tests.outbox.tools import Broker, Database, Shop, new_database
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -20,3 +20,13 @@ def database(address, queue):
 def broker():
     with Broker() as broker:
         yield broker
+
+
+@pytest.fixture
+def shop(request, tmp_path, server_url, queue):
+    """The user's own database, with nothing of ours in it. Its parameter is the dialect."""
+    if getattr(request, "param", "postgresql").startswith("sqlite"):
+        yield Shop(f"sqlite:///{tmp_path}/shop.db")
+        return
+    with new_database(server_url("postgres"), queue) as url:
+        yield Shop(url)

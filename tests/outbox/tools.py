@@ -11,6 +11,7 @@ import psycopg
 from babelqueue import EnvelopeCodec, InMemoryTransport
 from babelqueue.exceptions import PublishError
 from babelqueue.outbox import Outbox, OutboxRelay, PostgresOutboxStore, SqliteOutboxStore
+from babelqueue.outbox.databases import store_opener
 
 URN = "urn:shop:orders:created"
 
@@ -101,3 +102,54 @@ def relay_until_signalled(database, number):
     broker.before_send = lambda: os.kill(os.getpid(), number)
     with database.relay_store(lease=0.3) as store:
         relay_of(broker, store).run()
+
+
+class Shop:
+    """A database that is named by a URL."""
+
+    def __init__(self, url):
+        self.url = url
+        self.is_postgres = url.startswith("postgresql")
+
+    def connect(self, **options):
+        if self.is_postgres:
+            return closing(psycopg.connect(self.url, **options))
+        return closing(sqlite3.connect(self.url.removeprefix("sqlite:///"), **options))
+
+    def query(self, sql):
+        with self.connect() as connection:
+            cursor = connection.execute(sql)
+            rows = cursor.fetchall() if cursor.description else None
+            connection.commit()
+        return rows
+
+    def has_outbox(self):
+        if self.is_postgres:
+            return bool(self.query("SELECT FROM pg_tables WHERE tablename = 'babelqueue_outbox'"))
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = 'babelqueue_outbox'"))
+
+    def store(self):
+        return closing(store_opener(self.url)())
+
+    def relay(self, app):
+        with self.store() as store:
+            return relay_of(app, store).drain().published
+
+
+@contextmanager
+def new_database(server, name, template="template1"):
+    with psycopg.connect(server, autocommit=True) as admin:
+        admin.execute(f'CREATE DATABASE "{name}" TEMPLATE "{template}"')
+        try:
+            yield f"{server.rpartition('/')[0]}/{name}"
+        finally:
+            admin.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
+
+
+def take_all(app, queue=None):
+    """The numbers of the ready messages, in the order in which a worker would get them."""
+    numbers = []
+    while message := app.transport.pop(queue or app.queue, 0):
+        numbers.append(number_of(message))
+        app.transport.ack(message)
+    return numbers

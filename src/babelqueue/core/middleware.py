@@ -45,9 +45,9 @@ class Middleware:
         """Around the encoding of one payload, which gives a message for each subscriber."""
         return encode(draft)
 
-    def defer(self, messages: Sequence[Outgoing]) -> bool:
-        """True to take these messages over, and send them later or never."""
-        return False
+    def defer(self, messages: Sequence[Outgoing]) -> Duplicates | None:
+        """To take these messages over and send them later or never, return their duplicates."""
+        return None
 
     def published(
         self, messages: Sequence[Outgoing], duplicates: Duplicates, error: BaseException | None
@@ -70,7 +70,7 @@ class Chain:
     """An app's middleware. Each attribute lists the bound methods of that name, outermost first."""
 
     publishing: list[Callable[[Draft, Encode], list[Outgoing]]]
-    defer: list[Callable[[Sequence[Outgoing]], bool]]
+    defer: list[Callable[[Sequence[Outgoing]], Duplicates | None]]
     published: list[Callable[[Sequence[Outgoing], Duplicates, BaseException | None], None]]
     handling: list[Callable[[Call, dict[str, Any], Proceed], Steps]]
     settled: list[Callable[[str, Sequence[Settlement]], None]]

@@ -8,12 +8,15 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from babelqueue.core.messages import Outgoing
+from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.django.committed import Saved, send_saved
 from babelqueue.django.pending import PendingStore
-from babelqueue.publishing.publisher import Publisher
+from babelqueue.publishing.connections import Connection
+from babelqueue.publishing.publisher import Publisher, RolledBack
+from babelqueue.transports.direct import ReadOnlyError
 
 _READ_ONLY = re.compile("read.?only", re.IGNORECASE)
+_LOCKED = "database is locked"
 
 
 def open_transactions() -> list[BaseDatabaseWrapper]:
@@ -26,23 +29,73 @@ def open_transactions() -> list[BaseDatabaseWrapper]:
     return real or [min(found, key=lambda each: each.alias != DEFAULT_DB_ALIAS)]
 
 
-def postpone_until_commit(publisher: Publisher, messages: Sequence[Outgoing]) -> bool:
-    """Send once every open transaction has committed. False if none is open."""
+def postpone_until_commit(publisher: Publisher, messages: Sequence[Outgoing]) -> Duplicates | None:
+    """Send once every open transaction has committed. None if none is open."""
     if not (uncommitted := open_transactions()):
-        return False
-    send = _Send(publisher, messages)
+        return None
     if len(uncommitted) == 1:
-        send.save_in(uncommitted[0])
-        send.follow(uncommitted[0])
-        uncommitted[0].on_commit(send)
-        return True
+        return send_on_commit(publisher, messages, uncommitted[0])
+    send = _Send(publisher, messages)
     for connection in uncommitted:
         # Checked now, because an error after the first commit would leave the work half done.
         _store_for(connection).require_table()
     for connection in uncommitted:
         send.awaited[connection] = len(connection.run_on_commit)
         connection.on_commit(send)
-    return True
+    return NO_DUPLICATES
+
+
+def send_on_commit(
+    publisher: Publisher, messages: Sequence[Outgoing], connection: BaseDatabaseWrapper
+) -> Duplicates:
+    """Write the messages in this `atomic()` block: to their queue, or else as pending rows."""
+    try:
+        duplicates = insert_directly(publisher, messages, connection)
+    except (DatabaseError, ReadOnlyError) as error:
+        if not isinstance(error, ReadOnlyError) and _LOCKED not in str(error):
+            raise
+        duplicates = None
+    if duplicates is not None:
+        connection.on_commit(lambda: publisher.announce(messages, duplicates))
+        return duplicates
+    send = _Send(publisher, messages)
+    send.save_in(connection)
+    send.follow(connection)
+    connection.on_commit(send)
+    return NO_DUPLICATES
+
+
+def insert_directly(
+    publisher: Publisher, messages: Sequence[Outgoing], connection: BaseDatabaseWrapper
+) -> Duplicates | None:
+    """None if this is not the broker's own database."""
+    direct = publisher.transport.direct
+    if not direct or direct.dialect != connection.vendor:
+        return None
+    return Connection(connection).run(lambda dialect: direct.insert(messages))
+
+
+def watch_for_rollback() -> RolledBack | None:
+    """For `app.transaction()`, which must drop what was published in a block that rolled back."""
+    watches = [_Watch(each) for each in open_transactions() if each.commit_on_exit]
+    return (lambda: any(each.has_rolled_back() for each in watches)) if watches else None
+
+
+class _Watch:
+    """An `on_commit` callback. Django reports no rollback, but it forgets the callbacks of one."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._has_committed = False
+        # Rollbacks remove callbacks only from the end, so one that is kept keeps its position.
+        self._position = len(connection.run_on_commit)
+        connection.on_commit(self)
+
+    def __call__(self) -> None:
+        self._has_committed = True
+
+    def has_rolled_back(self) -> bool:
+        return not self._has_committed and not _is_waiting(self, self._connection, self._position)
 
 
 class _Send:
@@ -72,7 +125,7 @@ class _Send:
                 if _READ_ONLY.search(str(error)):
                     self._store = PendingStore()
                 # SQLite cannot wait for the write lock in a transaction that has already read.
-                elif "database is locked" not in str(error):
+                elif _LOCKED not in str(error):
                     raise
         # The rows can be saved only after the commit, which is too late for this error.
         return self._store.require_table()
@@ -104,7 +157,7 @@ class _Send:
         self._saved = [Saved(store.add(self._messages), self._messages, now)]
 
     def _count_a_commit(self) -> None:
-        ended = [each for each, at in self.awaited.items() if not self._is_waiting(each, at)]
+        ended = [each for each, at in self.awaited.items() if not _is_waiting(self, each, at)]
         if len(ended) != 1:  # More than the one that has just committed: another rolled back.
             return
         del self.awaited[ended[0]]
@@ -113,8 +166,9 @@ class _Send:
             if not last.needs_rollback:
                 self.save_in(last)
 
-    def _is_waiting(self, connection: Any, position: int) -> bool:
-        return any(entry[1] is self for entry in connection.run_on_commit[position : position + 1])
+
+def _is_waiting(callback: object, connection: Any, position: int) -> bool:
+    return any(entry[1] is callback for entry in connection.run_on_commit[position : position + 1])
 
 
 def _store_for(connection: BaseDatabaseWrapper) -> PendingStore:

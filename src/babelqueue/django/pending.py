@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from django import db
 from django.db.models import Exists, OuterRef
 
-from babelqueue.core.cleartext import digest
 from babelqueue.core.messages import Outgoing
 from babelqueue.django.outbox.store import DjangoOutboxStore
-from babelqueue.outbox.rows import options_of
+from babelqueue.outbox.rows import key_digest, options_of
 from babelqueue.outbox.store import OutboxRecord, records_of
 
 LEASE = 5.0
@@ -29,15 +28,15 @@ class PendingStore(DjangoOutboxStore):
     def __init__(self, using: str | None = None) -> None:
         super().__init__(using, lease=LEASE)
 
-    def add(self, messages: Sequence[Outgoing]) -> list[str]:
+    def add(self, messages: Sequence[Outgoing], *, is_announced: bool = False) -> list[str]:
         """Save in the open transaction, and return the rows' ids."""
         now, table = time.time(), self._all_rows()
         rows = [
             table.model(
                 queue=message.queue,
                 body=message.body.decode(),
-                options=options_of(message, now),
-                key_digest=_key_digest(message),
+                options=options_of(message, now, is_announced=is_announced),
+                key_digest=key_digest(message),
                 holder=COMMITTER,
                 due_at=now + self.lease,
             )
@@ -70,7 +69,7 @@ class PendingStore(DjangoOutboxStore):
 
     def behind_their_key(self, messages: Mapping[str, Outgoing]) -> list[str]:
         """Of these new rows, the ones that would overtake a row which is left to the relay."""
-        keys = {id: key for id, message in messages.items() if (key := _key_digest(message))}
+        keys = {id: key for id, message in messages.items() if (key := key_digest(message))}
         if not keys:
             return []
         with self._table() as rows:
@@ -90,7 +89,3 @@ class PendingStore(DjangoOutboxStore):
         """Whether a row is left that is due within one lease of that time."""
         with self._table() as rows:
             return bool(rows.filter(due_at__lte=moment + self.lease).exists())
-
-
-def _key_digest(message: Outgoing) -> str | None:
-    return None if message.key is None else digest(f"{message.queue}\n{message.key.hex()}")

@@ -15,14 +15,16 @@ from django.dispatch import receiver
 
 from babelqueue.app import BabelQueue
 from babelqueue.core.hooks import EventName, Hook
-from babelqueue.core.messages import Outgoing
+from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.core.middleware import Middleware
 from babelqueue.core.routes import HandlerOptions, check_urn
 from babelqueue.core.signatures import Handler, is_async
+from babelqueue.django.connection import writer_on
 from babelqueue.django.databases import ConnectionCleanup, with_connection_cleanup
-from babelqueue.django.on_commit import open_transactions, postpone_until_commit
+from babelqueue.django.on_commit import open_transactions, postpone_until_commit, watch_for_rollback
 from babelqueue.django.relaying import relaying
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
+from babelqueue.publishing.connections import is_djangos
 from babelqueue.publishing.options import PublishOptions
 
 T = TypeVar("T")
@@ -39,11 +41,13 @@ class DjangoQueue(BabelQueue):
     def __init__(self, **options: Any) -> None:
         self.registrations: dict[str, tuple[Handler, HandlerOptions]] = {}
         super().__init__(**options)
+        self.publisher.writer_on = writer_on
+        self.publisher.watch_for_rollback = watch_for_rollback
         self.middlewares.add(_SendOnCommit(self))
         self.middlewares.add(ConnectionCleanup())
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
-        if blocks := await _callers_atomic_blocks():
+        if blocks := await _callers_atomic_blocks(options):
             return await _inside(blocks, partial(self.publish, urn, data, **options))
         return await super().apublish(urn, data, **options)
 
@@ -53,7 +57,7 @@ class DjangoQueue(BabelQueue):
         payloads: Iterable[Any] | AsyncIterable[Any],
         **options: Unpack[PublishOptions],
     ) -> list[str]:
-        if not (blocks := await _callers_atomic_blocks()):
+        if not (blocks := await _callers_atomic_blocks(options)):
             return await super().apublish_many(urn, payloads, **options)
         if isinstance(payloads, AsyncIterable):
             payloads = [data async for data in payloads]
@@ -81,7 +85,7 @@ class _SendOnCommit(Middleware):
     def __init__(self, app: BabelQueue) -> None:
         self._app = app
 
-    def defer(self, messages: Sequence[Outgoing]) -> bool:
+    def defer(self, messages: Sequence[Outgoing]) -> Duplicates | None:
         return postpone_until_commit(self._app.publisher, messages)
 
     def running(self) -> AbstractContextManager[object]:
@@ -92,8 +96,10 @@ def _atomic_blocks() -> list[object]:
     return [block for each in open_transactions() for block in each.atomic_blocks]
 
 
-async def _callers_atomic_blocks() -> list[object]:
+async def _callers_atomic_blocks(options: PublishOptions) -> list[object]:
     """Under `async_to_sync`, the thread that waits for this coroutine may be in `atomic()`."""
+    if (connection := options.get("connection")) is not None and not is_djangos(connection):
+        return []
     if getattr(AsyncToSync.executors, "current", None) is None:
         return []  # Asking would queue behind other code, or wait for this very thread.
     try:

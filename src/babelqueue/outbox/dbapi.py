@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from datetime import timedelta
 from typing import Any
 
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.outbox.store import (
     DEFAULT_LEASE,
     DEFAULT_TABLE,
@@ -20,8 +20,17 @@ from babelqueue.outbox.store import (
     row_numbers,
     stored_queue,
 )
+from babelqueue.outbox.table import definition, quote
+from babelqueue.transports.direct import Dialect
 
-_RECORD = "id, body, queue, attempts"
+# An older row with the same key is leased, or waits for a retry.
+_NONE_AHEAD = """AND (key_digest IS NULL OR NOT EXISTS (
+    SELECT 1 FROM {} AS ahead
+    WHERE ahead.key_digest = own.key_digest AND ahead.due_at > own.due_at AND ahead.id < own.id
+))"""
+
+Rows = list[tuple[Any, ...]]
+Statements = Sequence[tuple[str, Sequence[object]]]
 
 
 class DbApiStore(LeasingStore):
@@ -34,7 +43,9 @@ class DbApiStore(LeasingStore):
     _connection_type: str
     _marker_attribute: str
     """An attribute that tells this driver's connections from the other driver's."""
-    _id_type: str
+    _dialect: Dialect
+    _columns_query: str
+    """Gives the names of the columns of the table that its parameter names."""
     _placeholder: str
     _among_due: str
     """An SQL condition that a row's id is among those selected by the query put in `{}`."""
@@ -55,16 +66,19 @@ class DbApiStore(LeasingStore):
         self._connection: Any = None if connection is None else self._checked(connection)
         self._connect = connect
         self._name = table
-        self._table = self._quote(table)
+        self._table = self._escape(quote(table))
+        self._is_current = False
 
-    def create_table(self) -> None:
-        """Does nothing if the table exists."""
-        self._run(
-            f"CREATE TABLE IF NOT EXISTS {self._table} (id {self._id_type},"
-            " queue TEXT NOT NULL, body TEXT NOT NULL, attempts INTEGER NOT NULL DEFAULT 0,"
-            " last_error TEXT NOT NULL DEFAULT '', holder TEXT NOT NULL DEFAULT '',"
-            " due_at DOUBLE PRECISION NOT NULL DEFAULT 0, UNIQUE (due_at, id))"
-        )
+    def create_table(self, *, upgrade: bool = True) -> None:
+        """Create the table if it is missing. With `upgrade`, add any columns that it lacks."""
+        exists = bool(self._run(self._columns_query, self._name))
+        if exists and (not upgrade or self._has_options()):
+            return
+        statements = definition(self._dialect, self._name, exists=exists)
+        try:
+            self._transact(lambda: self._alone([(self._escape(sql), ()) for sql in statements]))
+        except TransportError as error:
+            raise TransportError(f"{error}; have its owner run: {'; '.join(statements)};") from None
 
     def save(self, encoded: str, queue: str) -> str:
         """The driver's errors pass unchanged, since the caller must roll its transaction back."""
@@ -78,7 +92,8 @@ class DbApiStore(LeasingStore):
 
     def fetch_unpublished(self, limit: int) -> list[OutboxRecord]:
         """Read the oldest rows without leasing them."""
-        query = f"SELECT {_RECORD} FROM {self._table} ORDER BY id LIMIT {self._placeholder}"
+        self._has_options()
+        query = f"SELECT {self._record()} FROM {self._table} ORDER BY id LIMIT {self._placeholder}"
         return records_of(self._run(query, limit))
 
     def mark_published(self, ids: list[str]) -> None:
@@ -90,19 +105,25 @@ class DbApiStore(LeasingStore):
         self._run(f"{self._count_failure()} WHERE {_among([id])}", error)
 
     def reserve(self, holder: str, limit: int) -> list[OutboxRecord]:
-        p, now = self._placeholder, time.time()
-        due = f"SELECT id FROM {self._table} WHERE due_at <= {p} ORDER BY due_at, id LIMIT {p}"
+        p, now, table = self._placeholder, time.time(), self._table
         # A read first, so that an idle relay takes no write lock.
-        any_due = self._run(due, now, 1)
+        any_due = self._run(f"SELECT id FROM {table} WHERE due_at <= {p} LIMIT 1", now)
         if self._in_transaction():
             raise open_transaction_error()
         if not any_due:
             return []
+        had_options = self._has_options()
+        in_turn = _NONE_AHEAD.format(table) if had_options else ""
+        due = f"SELECT id FROM {table} AS own WHERE due_at <= {p} {in_turn} ORDER BY due_at, id"
         lease = (
-            f"UPDATE {self._table} SET holder = {p}, due_at = {p}"
-            f" WHERE {self._among_due.format(due)} RETURNING {_RECORD}"
+            f"UPDATE {table} SET holder = {p}, due_at = {p}"
+            f" WHERE {self._among_due.format(f'{due} LIMIT {p}')} RETURNING {self._record()}"
         )
-        return records_of(sorted(self._run(lease, holder, now + self.lease, now, limit)))
+        values = holder, now + self.lease, now, limit
+        rows = self._transact(lambda: self._alone([(lease, values)]))
+        if not had_options and self._has_options():  # A publish has just added the columns.
+            rows = self._run(f"SELECT {self._record()} FROM {table} WHERE holder = {p}", holder)
+        return records_of(sorted(rows))
 
     def renew(self, holder: str, ids: Sequence[str]) -> None:
         p = self._placeholder
@@ -123,8 +144,21 @@ class DbApiStore(LeasingStore):
     @abstractmethod
     def _in_transaction(self) -> bool: ...
 
-    def _quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
+    def _escape(self, sql: str) -> str:
+        return sql
+
+    def _alone(self, statements: Statements) -> Rows:
+        """Run these while no other store does, and return the last one's rows."""
+        return [self._execute(*statement) for statement in statements][-1]
+
+    def _has_options(self) -> bool:
+        """Whether the table has the columns that a publish fills."""
+        if not self._is_current:
+            self._is_current = ("key_digest",) in self._run(self._columns_query, self._name)
+        return self._is_current
+
+    def _record(self) -> str:
+        return "id, body, queue, attempts" + (", options" if self._is_current else "")
 
     def _count_failure(self) -> str:
         return f"UPDATE {self._table} SET attempts = attempts + 1, last_error = {self._placeholder}"
@@ -138,7 +172,10 @@ class DbApiStore(LeasingStore):
             )
         return connection
 
-    def _run(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
+    def _run(self, statement: str, *values: object) -> Rows:
+        return self._transact(lambda: self._execute(statement, values))
+
+    def _transact(self, work: Callable[[], Rows]) -> Rows:
         """Run in the caller's transaction if one is open, and otherwise in a new one."""
         is_ours = False
         try:
@@ -146,7 +183,7 @@ class DbApiStore(LeasingStore):
                 self._connection = self._checked(self._connect())
                 self._connection.commit()  # whatever `connect` did to set it up
             is_ours = not self._in_transaction()
-            rows = self._execute(statement, values)
+            rows = work()
             if is_ours:
                 self._connection.commit()
         except BaseException as error:
@@ -160,7 +197,7 @@ class DbApiStore(LeasingStore):
             raise database_error(self._name, error) from None
         return rows
 
-    def _execute(self, statement: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
+    def _execute(self, statement: str, values: Sequence[object]) -> Rows:
         with closing(self._connection.cursor()) as cursor:
             cursor.execute(statement, values)
             rows = cursor.fetchall() if cursor.description else []
@@ -173,8 +210,8 @@ class SqliteOutboxStore(DbApiStore):
 
     _connection_type = "sqlite3.Connection"
     _marker_attribute = "in_transaction"
-    # Without AUTOINCREMENT ids are used again, and a stalled relay could delete an unsent row.
-    _id_type = "INTEGER PRIMARY KEY AUTOINCREMENT"
+    _dialect = "sqlite"
+    _columns_query = "SELECT name FROM pragma_table_info(?)"
     _placeholder = "?"
     _among_due = "id IN ({})"
 
@@ -187,7 +224,10 @@ class PostgresOutboxStore(DbApiStore):
 
     _connection_type = "psycopg.Connection"
     _marker_attribute = "info"
-    _id_type = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    _dialect = "postgresql"
+    _columns_query = (
+        "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass(quote_ident(%s))"
+    )
     _placeholder = "%s"
     # ARRAY runs the query once; with IN, the planner may repeat it and pass the limit.
     _among_due = "id = ANY(ARRAY({} FOR UPDATE SKIP LOCKED))"
@@ -199,8 +239,18 @@ class PostgresOutboxStore(DbApiStore):
             )
         return bool(self._connection.info.transaction_status)
 
-    def _quote(self, name: str) -> str:
-        return super()._quote(name).replace("%", "%%")
+    def _escape(self, sql: str) -> str:
+        return sql.replace("%", "%%")
+
+    def _alone(self, statements: Statements) -> Rows:
+        # Two relays that leased at once could each take a part of one key's rows.
+        is_ours = not self._in_transaction()
+        with self._connection.transaction():
+            if is_ours:  # So that a relay which vanishes does not keep the lock.
+                timeout = "SELECT set_config('idle_in_transaction_session_timeout', '30s', true)"
+                self._execute(timeout, ())
+            self._execute("SELECT pg_advisory_xact_lock(hashtext(%s))", (f"outbox {self._name}",))
+            return super()._alone(statements)
 
 
 def _among(ids: Sequence[str]) -> str:

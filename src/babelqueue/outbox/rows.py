@@ -8,8 +8,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from babelqueue.codec import UNNAMED_QUEUE
+from babelqueue.core.cleartext import digest
 from babelqueue.core.messages import EnqueueOptions, Outgoing
 from babelqueue.envelope.members import Member, join, split
+from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import InvalidPayloadError
@@ -28,11 +30,23 @@ class _Options(Struct, omit_defaults=True):
     key: bytes | None = None
     delay: float = 0.0
     enqueue: EnqueueOptions | None = field(default=None, name="placement")
+    is_announced: bool = False
+    """The app's middleware heard of it when it was saved, so a relay must not tell it again."""
 
 
-def options_of(message: Outgoing, now: float) -> str:
-    options = _Options(now, dict(message.headers), message.key, message.delay, message.options)
-    return msgspec.json.encode(options).decode()
+class Announced(Outgoing, gc=False):
+    """The message of a row whose `is_announced` is set."""
+
+
+def options_of(message: Outgoing, now: float, *, is_announced: bool = False) -> str:
+    headers = dict(message.headers)
+    options = _Options(now, headers, message.key, message.delay, message.options, is_announced)
+    return msgspec.json.encode(options, enc_hook=as_base).decode()
+
+
+def key_digest(message: Outgoing) -> str | None:
+    """A hash of the queue and the key, to find the rows that must stay in order."""
+    return None if message.key is None else digest(f"{message.queue}\n{message.key.hex()}")
 
 
 def messages_of(record: OutboxRecord, publisher: Publisher | None) -> list[Outgoing]:
@@ -66,7 +80,8 @@ def _restored(queue: str, body: bytes, written: str) -> Outgoing:
         # A relay does not wait for room, which would hold up the rows for other queues.
         enqueue = replace(enqueue, ttl=ttl, timeout=0.0)
     delay = max(0.0, options.delay - age)
-    return Outgoing(queue, body, summarize(body), options.headers, options.key, delay, enqueue)
+    kind = Announced if options.is_announced else Outgoing
+    return kind(queue, body, summarize(body), options.headers, options.key, delay, enqueue)
 
 
 def _with_meta(body: bytes, changes: Mapping[str, str]) -> bytes:

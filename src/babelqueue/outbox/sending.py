@@ -8,7 +8,7 @@ from msgspec import Struct
 from babelqueue.core.messages import NO_DUPLICATES, Outgoing
 from babelqueue.envelope.records import text_of
 from babelqueue.exceptions import BabelQueueError, DuplicateIdError, PublishError
-from babelqueue.outbox.rows import messages_of
+from babelqueue.outbox.rows import Announced, messages_of
 from babelqueue.outbox.store import OutboxRecord
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.schema.cleartext import refuse_cleartext
@@ -57,8 +57,8 @@ class Sender:
                 copies += self._copies_of(record)
             except BabelQueueError as error:
                 unsent.append(Unsent([record], describe(error), is_refused=True))
-        # A message with enqueue options may be refused, which would fail its whole batch.
-        if any(copy.message.options for copy in copies):
+        # One refusal would fail a whole batch.
+        if any(_may_be_refused(copy.message) for copy in copies):
             self._send_singly(copies)
         elif copies:
             self._send_together(copies)
@@ -66,7 +66,8 @@ class Sender:
 
     def announce(self) -> None:
         """Fire the hooks for what was sent. Not part of `send`, which may be on another thread."""
-        confirmed, self._confirmed = self._confirmed, []
+        confirmed = [copy for copy in self._confirmed if not isinstance(copy.message, Announced)]
+        self._confirmed = []
         if confirmed and self._publisher:
             duplicates = {at: id for at, copy in enumerate(confirmed) if (id := copy.duplicate_of)}
             self._publisher.announce([copy.message for copy in confirmed], duplicates)
@@ -122,6 +123,11 @@ class Sender:
         for record, error in failed.values():
             groups.setdefault(error, Unsent([], error, is_refused=False)).records.append(record)
         return list(groups.values())
+
+
+def _may_be_refused(message: Outgoing) -> bool:
+    options = message.options
+    return bool(options and (options.own_id or options.dedupe_key or options.max_pending))
 
 
 def _rotated(copies: list[_Copy], attempts: int) -> list[_Copy]:

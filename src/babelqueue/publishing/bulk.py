@@ -1,6 +1,7 @@
 """`publish_many`: any number of payloads, in confirmed batches."""
 
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from babelqueue.core.batching import BATCH_BYTES
@@ -49,16 +50,21 @@ class BulkPublish:
     async def send_all_async(self, payloads: Iterable[Any] | AsyncIterable[Any]) -> list[str]:
         from babelqueue.core.threads import in_thread, long_calls
 
-        if not isinstance(payloads, AsyncIterable):
+        # The caller's connection belongs to the event loop, so it cannot be used from a thread.
+        is_on_connection = self._publication.destination is not self._publication.publisher
+        flush = (
+            self._flush_async if is_on_connection else lambda: in_thread(long_calls, self._flush)
+        )
+        if not isinstance(payloads, AsyncIterable) and not is_on_connection:
             try:
                 return await in_thread(long_calls, self.send_all, payloads)
             finally:
                 self._is_abandoned = True
         try:
-            async for data in payloads:
+            async for data in payloads if isinstance(payloads, AsyncIterable) else _each(payloads):
                 if self._add(data):
-                    await in_thread(long_calls, self._flush)
-            await in_thread(long_calls, self._flush)
+                    await flush()
+            await flush()
         except Exception as error:
             self._note_progress(error)
             raise
@@ -73,12 +79,21 @@ class BulkPublish:
         return self._items >= self._batch_items or self._bytes >= BATCH_BYTES
 
     def _flush(self) -> None:
-        if not self._items or self._is_abandoned:
-            return
+        if self._items and not self._is_abandoned:
+            with self._sending() as batch:
+                self._publication.destination.send(batch)
+
+    async def _flush_async(self) -> None:
+        if self._items:
+            with self._sending() as batch:
+                await self._publication.destination.send_async(batch)
+
+    @contextmanager
+    def _sending(self) -> Iterator[list[Outgoing]]:
         batch, copies = self._batch, len(self._batch) // self._items
         self._batch, self._items, self._bytes = [], 0, 0
         try:
-            self._publication.publisher.send(batch)
+            yield batch
         except PublishError as error:
             error.unconfirmed = sorted({len(self._ids) + at // copies for at in error.unconfirmed})
             raise
@@ -94,3 +109,8 @@ class BulkPublish:
             error.args = (f"{error} ({progress})",)
         else:
             vars(error).setdefault("__notes__", []).append(f"publish_many stopped {progress}")
+
+
+async def _each(payloads: Iterable[Any]) -> AsyncIterator[Any]:
+    for data in payloads:
+        yield data

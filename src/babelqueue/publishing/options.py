@@ -20,6 +20,8 @@ class PublishOptions(TypedDict, total=False):
     """Messages with the same key run one at a time, in order."""
     headers: Mapping[str, str] | None
     meta: Mapping[str, Any] | None
+    connection: object
+    """Your database connection or session. The message commits or rolls back with it."""
     priority: int | None
     """Higher runs first. Any but 0 needs a feature of the broker, as do `dedupe_key` and `id`."""
     ttl: float | timedelta | None

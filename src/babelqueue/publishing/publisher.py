@@ -1,7 +1,7 @@
 """Turns payloads into checked messages, and sends them."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
@@ -42,6 +42,16 @@ class OpenTransaction(Protocol):
     def keep(self, publisher: "Publisher", messages: Sequence[Outgoing]) -> Duplicates | None: ...
 
 
+class Destination(Protocol):
+    """Where a publish puts its messages: the `Publisher`, or the caller's own connection."""
+
+    def send(self, messages: Sequence[Outgoing]) -> Duplicates: ...
+    async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates: ...
+
+
+RolledBack = Callable[[], bool]
+"""Says whether the database transaction that was open at some moment has since rolled back."""
+
 current_transaction: ContextVar[OpenTransaction | None] = ContextVar("transaction", default=None)
 
 
@@ -60,7 +70,12 @@ class Publisher:
         middlewares: Chain,
         subscribers: Subscribers,
         max_pending: int | None,
+        writer_on: "Callable[[Publisher, object], Destination]",
     ) -> None:
+        self.writer_on = writer_on
+        """Gives the destination for a `connection=`."""
+        self.watch_for_rollback: Callable[[], RolledBack | None] = lambda: None
+        """Replaced by a framework whose transactions a publish joins without being told to."""
         self.transport = transport
         self.queue = queue
         self.max_pending = None if max_pending is None else check_count("max_pending", max_pending)
@@ -87,8 +102,11 @@ class Publisher:
         if transaction is not None and (expected := transaction.keep(self, messages)) is not None:
             return expected
         for defer in self.middlewares.defer:
-            if defer(messages):
-                return NO_DUPLICATES
+            if (expected := defer(messages)) is not None:
+                return expected
+        return self.send_now(messages)
+
+    def send_now(self, messages: Sequence[Outgoing]) -> Duplicates:
         try:
             duplicates = self.transport.send(messages) or NO_DUPLICATES
         except BaseException as error:
@@ -138,6 +156,7 @@ class Publication:
 
     def __init__(self, publisher: Publisher, urn: str, queue: str, options: PublishOptions) -> None:
         self.publisher = publisher
+        self.destination: Destination = publisher
         self._urn = urn
         self._queue = queue
         if options or publisher.max_pending:
@@ -199,3 +218,14 @@ class Publication:
         if enqueue and enqueue.ttl and Feature.EXPIRY not in features:
             self._envelope_ttl = enqueue.ttl
             self.options = unless_default(replace(enqueue, ttl=None))
+        if (connection := options.get("connection")) is not None:
+            self.destination = self._writer_on(connection)
+
+    def _writer_on(self, connection: object) -> Destination:
+        publisher = self.publisher
+        if (transaction := current_transaction.get()) and transaction.applies_to(publisher):
+            raise ConfigurationError(
+                "a message cannot belong both to app.transaction() and to the transaction of "
+                "connection=; publish it outside the block, or leave out connection="
+            )
+        return publisher.writer_on(publisher, connection)

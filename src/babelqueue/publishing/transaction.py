@@ -11,7 +11,7 @@ from babelqueue.core.context import current_call
 from babelqueue.core.features import Feature
 from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, LeaseLostError
-from babelqueue.publishing.publisher import Publisher, current_transaction
+from babelqueue.publishing.publisher import Publisher, RolledBack, current_transaction
 
 
 class Transaction:
@@ -26,8 +26,8 @@ class Transaction:
             raise ConfigurationError("ack=True is for a message that this app is handling")
         self._lock = threading.Lock()
         self._is_open = self._has_failed = False
-        self._messages: list[Outgoing] = []
-        self._dedupe: dict[tuple[str, str], str] = {}
+        self._kept: list[tuple[Sequence[Outgoing], RolledBack | None]] = []
+        self._dedupe: dict[tuple[str, str], tuple[str, RolledBack | None]] = {}
 
     def __enter__(self) -> None:
         self._outer = cast("Transaction | None", current_transaction.get())
@@ -35,7 +35,7 @@ class Transaction:
             raise ConfigurationError("only the outermost transaction can have ack=True")
         self._token = current_transaction.set(self)
         self._is_open, self._has_failed = True, False
-        self._messages, self._dedupe = [], {}
+        self._kept, self._dedupe = [], {}
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         current_transaction.reset(self._token)
@@ -70,35 +70,39 @@ class Transaction:
         """
         with self._lock:
             if self._accepts(publisher):
-                earlier = [self._expected_original(message) for message in messages]
-                self._messages += messages
+                rolled_back = publisher.watch_for_rollback()
+                earlier = [self._expected_original(message, rolled_back) for message in messages]
+                self._kept.append((messages, rolled_back))
                 return {position: id for position, id in enumerate(earlier) if id}
         return self._outer.keep(publisher, messages) if self._outer else None
 
     def adopt(self, inner: "Transaction") -> bool:
         with self._lock:
             if self._accepts(inner._publisher):
-                self._messages += inner._messages
+                self._kept += inner._kept
                 self._dedupe |= inner._dedupe
                 return True
         return self._outer is not None and self._outer.adopt(inner)
 
-    def _expected_original(self, message: Outgoing) -> str | None:
+    def _expected_original(self, message: Outgoing, rolled_back: RolledBack | None) -> str | None:
         """Only the commit knows what is a duplicate, but `publish` must return an id now."""
         if not message.options or message.options.dedupe_key is None:
             return None
         key = message.queue, message.options.dedupe_key
-        earlier = self._kept_with(key) or self._publisher.transport.duplicate_of(*key)
+        if kept := self._kept_with(key):
+            return kept
+        earlier = self._publisher.transport.duplicate_of(*key)
         if self._acknowledging and earlier == self._acknowledging.envelope.meta.get("id"):
             earlier = None  # The ack frees its key.
-        self._dedupe[key] = earlier or message.summary.id
+        self._dedupe[key] = earlier or message.summary.id, rolled_back
         return earlier
 
     def _kept_with(self, key: tuple[str, str]) -> str | None:
+        id, rolled_back = self._dedupe.get(key, (None, None))
+        if id and not (rolled_back and rolled_back()):
+            return id
         outer = self._outer
-        if key not in self._dedupe and outer and outer._publisher is self._publisher:
-            return outer._kept_with(key)
-        return self._dedupe.get(key)
+        return outer._kept_with(key) if outer and outer._publisher is self._publisher else None
 
     def _accepts(self, publisher: Publisher) -> bool:
         if publisher is not self._publisher:
@@ -125,11 +129,17 @@ class Transaction:
                 self._is_open = False
 
     def _commit(self) -> None:
+        messages = [
+            message
+            for kept, rolled_back in self._kept
+            if not (rolled_back and rolled_back())
+            for message in kept
+        ]
         if call := self._acknowledging:
             if call.is_settled:
                 raise LeaseLostError("the message was settled already")
-            duplicates = call.session.ack_and_send(call.delivery, self._messages)
+            duplicates = call.session.ack_and_send(call.delivery, messages)
             call.is_settled = True
-            self._publisher.announce(self._messages, duplicates)
-        elif self._messages and not (self._outer and self._outer.adopt(self)):
-            self._publisher.send(self._messages)
+            self._publisher.announce(messages, duplicates)
+        elif messages and not (self._outer and self._outer.adopt(self)):
+            self._publisher.send(messages)

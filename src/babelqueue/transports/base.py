@@ -27,6 +27,7 @@ from babelqueue.exceptions import (
 )
 from babelqueue.transports.admin import Admin
 from babelqueue.transports.consumer import Consumer
+from babelqueue.transports.direct import DirectInsert
 from babelqueue.transports.session import RawReceipt, Session
 from babelqueue.transports.storage import Storage
 
@@ -51,6 +52,8 @@ class Transport(ABC):
     """Set by a transport whose server can also be the app's state store."""
     storage: Storage | None = None
     """Set by a transport that has `Feature.BROWSING`."""
+    direct: DirectInsert | None = None
+    """Set by a transport that can insert on a caller's connection to its database."""
 
     def __init__(self) -> None:
         self._forget_raw_sessions()

@@ -34,6 +34,7 @@ log = logging.getLogger("babelqueue.worker")
 )
 @count_option("--concurrency", help="Handlers at once in each process. Default: the app's.")
 @click.option("--burst", is_flag=True, help="Stop when the queues are empty.")
+@click.option("--outbox", metavar="URL", help="Also relay the outbox in this database.")
 @count_option("--processes", help="Run this many, and replace any that die.")
 @count_option("--max-messages", help="Replace a process after this many.")
 @count_option("--max-memory", metavar="MB", help="Replace a process that grows past this.")
@@ -54,6 +55,7 @@ def worker(
     queues: tuple[str, ...],
     concurrency: int | None,
     burst: bool,
+    outbox: str | None,
     processes: int | None,
     max_messages: int | None,
     max_memory: int | None,
@@ -89,6 +91,10 @@ def worker(
     with load_app(target) as app:
         if url is not None and app.broker != without_secrets(url):
             raise click.UsageError(f"{target} names its own broker, so --url would be ignored")
+        if outbox is not None:
+            from babelqueue.outbox.in_worker import RelayInWorker
+
+            app.middlewares.add(RelayInWorker(app, outbox))
         log_to_stderr(log_format)
         report = partial(report_on, app, None if http_port is None else _metrics_collector(app))
         if supervisor is None:

@@ -10,6 +10,7 @@ from django import db
 from django.apps import apps
 from django.db import transaction
 from django.db.models import F
+from django.db.models.expressions import RawSQL
 
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.outbox.store import (
@@ -90,13 +91,20 @@ class DjangoOutboxStore(LeasingStore):
                     ids = list(first.select_for_update(skip_locked=True)[:limit])
                 due.filter(id__in=ids).update(holder=holder, due_at=now + self.lease)
                 held = rows.filter(id__in=ids, holder=holder)
-                return records_of(held.order_by("id").values_list(*self._columns))
+                return records_of(held.order_by("id").values_list(*self._columns, *self._options()))
 
     def renew(self, holder: str, ids: Sequence[str]) -> None:
         self._update_held(holder, ids, due_at=time.time() + self.lease)
 
     def release(self, holder: str, ids: Sequence[str], error: str, delay: float) -> None:
         self._update_held(holder, ids, due_at=time.time() + delay, **_failure(error))
+
+    def _options(self) -> list[RawSQL]:
+        """The column that a publish on a connection other than Django's adds to this table."""
+        connection = db.connections[self.alias]
+        with connection.cursor() as cursor:
+            columns = connection.introspection.get_table_description(cursor, self.table)
+        return [RawSQL("options", ()) for column in columns if column.name == "options"]
 
     def _update_held(self, holder: str, ids: Sequence[str], **changes: object) -> None:
         with self._table() as rows:

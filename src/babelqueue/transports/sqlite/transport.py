@@ -12,6 +12,7 @@ from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sqlite.admin import SqliteAdmin
 from babelqueue.transports.sqlite.consumer import SqliteConsumer
+from babelqueue.transports.sqlite.direct import SqliteDirectInsert
 from babelqueue.transports.sqlite.idle import IdleConsumers
 from babelqueue.transports.sqlite.inserting import duplicate_of, insert
 from babelqueue.transports.sqlite.storage import SqliteStorage
@@ -29,6 +30,7 @@ class SqliteTransport(Transport):
         self._idle = IdleConsumers(self._database)
         self.admin = SqliteAdmin(self._database)
         self.storage = SqliteStorage(self._database)
+        self.direct = SqliteDirectInsert(self._database) if self._database.path else None
         self.traits = Traits(
             name="the embedded queue",
             system="sqlite",

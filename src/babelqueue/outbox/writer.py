@@ -1,0 +1,50 @@
+"""`connection=`: writes messages in the caller's transaction, to the queue or else the outbox."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
+from babelqueue.core.threads import in_thread, short_calls
+from babelqueue.outbox.table import save
+from babelqueue.publishing.connections import Connection
+from babelqueue.publishing.publisher import Publisher
+from babelqueue.transports.direct import Dialect, Work
+
+
+class ConnectionWriter:
+    """Middleware hears of a message once it is written, since no driver reports a commit."""
+
+    def __init__(self, publisher: Publisher, connection: object) -> None:
+        self._connection = Connection(connection)
+        self._publisher = publisher
+
+    def send(self, messages: Sequence[Outgoing]) -> Duplicates:
+        try:
+            duplicates = self._connection.run(partial(self._write, messages))
+        except BaseException as error:
+            self._publisher.announce(messages, NO_DUPLICATES, error)
+            raise
+        self._publisher.announce(messages, duplicates)
+        return duplicates
+
+    async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates:
+        publisher = self._publisher
+        try:
+            duplicates = await self._connection.run_async(partial(self._write, messages))
+        except BaseException as error:
+            publisher.announce(messages, NO_DUPLICATES, error)
+            raise
+        if any(each.may_block for each in publisher.middlewares.members):
+            await in_thread(short_calls, publisher.announce, messages, duplicates)
+        else:
+            publisher.announce(messages, duplicates)
+        return duplicates
+
+    def _write(self, messages: Sequence[Outgoing], dialect: Dialect) -> Work[Duplicates]:
+        direct = self._publisher.transport.direct
+        if direct and direct.dialect == dialect:
+            duplicates = yield from direct.insert(messages)
+            if duplicates is not None:
+                return duplicates
+        yield from save(messages, dialect)
+        return NO_DUPLICATES

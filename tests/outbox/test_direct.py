@@ -1,0 +1,84 @@
+"""`connection=` to the broker's own database, which needs no outbox."""
+
+import asyncio
+import shutil
+import sqlite3
+
+import pytest
+
+from babelqueue import BabelQueue
+from babelqueue.exceptions import ConfigurationError, DuplicateIdError, QueueFull
+from tests.outbox.drivers import KINDS, hold
+from tests.outbox.tools import URN, Shop, take_all
+
+KINDS = [kind for kind in KINDS if kind.startswith("sqlite")]
+sqlite = pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
+
+
+@pytest.mark.parametrize(("kind", "shop"), [(each, each) for each in KINDS], indirect=["shop"])
+def test_messages_share_the_transaction_and_refusals_leave_it_usable(shop, kind):
+    async def main():
+        async with hold(kind, shop.url) as held:
+            await held.publish(app, URN, {"n": "undone"})  # The broker has no tables yet.
+            await held.end("rollback")
+            shop.query("CREATE TABLE orders (id integer)")
+            await held.publish_many(app, URN, [{"n": 1}, {"n": "100% $1 \\ é"}])
+            await held.execute("INSERT INTO orders VALUES (7)")
+            options = {"priority": 5, "ttl": 60, "key": b"\0", "headers": {"h": "v"}}
+            await held.publish(app, URN, {"n": 0}, id="own", dedupe_key="d", **options)
+            assert await held.publish(app, URN, {}, dedupe_key="d") == "own"
+            with pytest.raises(DuplicateIdError):
+                await held.publish(app, URN, {}, id="own")
+            with pytest.raises(QueueFull):
+                await held.publish(limited, URN, {}, timeout=0)
+            await held.publish(app, URN, {}, delay=60)
+            assert app.stats().ready == 0
+            await held.end("commit")
+            await held.publish(app, URN, {"n": "undone"})
+            await held.end("rollback")
+
+    with BabelQueue(shop.url) as app, BabelQueue(shop.url, max_pending=3) as limited:
+        asyncio.run(main())
+        assert (take_all(app), app.stats().delayed) == ([0, 1, "100% $1 \\ é"], 1)
+    assert shop.query("SELECT * FROM orders") == [(7,)]
+    assert not shop.has_outbox()
+
+
+@sqlite
+def test_a_copy_of_the_queues_file_is_another_database_and_a_link_is_not(shop, tmp_path):
+    with BabelQueue(shop.url) as app:
+        app.stats()
+        app.transport.close()
+        shutil.copy(tmp_path / "shop.db", tmp_path / "copy.db")
+        (tmp_path / "link.db").symlink_to("shop.db")
+        for name in ("copy", "link"):
+            with Shop(f"sqlite:///{tmp_path}/{name}.db").connect(isolation_level=None) as db:
+                app.publish(URN, {"n": name}, connection=db)
+                assert not db.in_transaction
+        assert take_all(app) == ["link"]
+        assert Shop(f"sqlite:///{tmp_path}/copy.db").relay(app) == 1
+
+
+@sqlite
+def test_a_file_that_is_not_yet_a_queue_is_refused_with_the_reason(shop):
+    with BabelQueue(shop.url) as app, shop.connect() as db:
+        db.execute("BEGIN IMMEDIATE")
+        with pytest.raises(ConfigurationError, match="babelqueue setup"):
+            app.publish(URN, {}, connection=db)
+        db.execute("CREATE TABLE pending (id integer)")
+        with pytest.raises(ConfigurationError, match="another program's database"):
+            app.publish(URN, {}, connection=db)
+        assert db.in_transaction
+
+
+@sqlite
+def test_a_lock_that_another_writer_holds_is_the_drivers_error(shop):
+    with BabelQueue(shop.url) as app, shop.connect() as other, shop.connect(timeout=0) as db:
+        app.stats()
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(sqlite3.OperationalError, match="locked"):
+            app.publish(URN, {}, connection=db)
+        other.commit()
+        app.publish(URN, {"n": 1}, connection=db)
+        db.commit()
+        assert take_all(app) == [1]
