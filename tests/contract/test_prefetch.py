@@ -7,7 +7,7 @@ from tests.contract.programs import URN
 from tests.contract.stage import only_on
 from tests.support import wait_until
 
-counts_in_flight = only_on(["memory", "sqlite", "redis"])
+counts_in_flight = only_on(["memory", "sqlite", "postgres", "redis"])
 
 
 def forty_busy_queues(stage, each):

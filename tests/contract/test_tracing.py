@@ -4,7 +4,7 @@ from babelqueue import otel
 from tests.contract.programs import URN
 from tests.otel.conftest import Sdk
 
-SYSTEMS = {None: "sqlite", "sqs": "aws_sqs"}
+SYSTEMS = {None: "sqlite", "postgres": "postgresql", "sqs": "aws_sqs"}
 
 
 def test_spans_and_metrics_name_the_broker(stage, broker):

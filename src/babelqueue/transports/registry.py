@@ -24,6 +24,7 @@ _REDIS_SCHEMES = [
 _SCHEMES = {
     "sqlite": ("sqlite", "SqliteTransport"),
     "memory": ("sqlite", "InMemoryTransport"),
+    **dict.fromkeys(("postgresql", "postgres"), ("postgres", "PostgresTransport")),
     **dict.fromkeys(_REDIS_SCHEMES, ("redis", "RedisTransport")),
     "amqp": ("amqp", "PikaTransport"),
     "amqps": ("amqp", "PikaTransport"),

@@ -1,8 +1,8 @@
 """A small pool of connections, shared by a process's threads, with its errors translated."""
 
 import threading
-from collections.abc import Callable
-from queue import Empty, SimpleQueue
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import TypeVar
 
 import psycopg
@@ -10,6 +10,7 @@ from psycopg import errors
 
 from babelqueue.backends.postgres.connection import Connection, Row
 from babelqueue.backends.postgres.options import Options
+from babelqueue.backends.postgres.permits import Permits
 from babelqueue.backends.postgres.schema import Schema
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import BabelQueueError, BusyError, ConfigurationError, TransportError
@@ -32,6 +33,11 @@ _REMEDIES = {
     "42501": "grant this role what docs/postgres.md lists",
     "53100": "free some disk space on the server",
 }
+_OUTAGES = ("08", "57P", "25006")
+
+
+class OutageError(TransportError):
+    """The server is unreachable, stopping or read-only, whatever the statement."""
 
 
 class Database:
@@ -43,6 +49,8 @@ class Database:
         self.options = options
         self.name = options.name
         self.schema = Schema(options.schema)
+        self.is_reachable = True
+        """False from a lost or refused connection until a new one is made."""
         self._reset()
         reset_after_fork(self._reset)
 
@@ -53,6 +61,17 @@ class Database:
     def transaction(self, work: Callable[[Connection], T]) -> T:
         """Commit all of `work` or none of it, at READ COMMITTED. After a deadlock it runs again."""
         return self._run(work, True, None)
+
+    def query_without_schema(self, statement: str, *, timeout: float | None = None) -> list[Row]:
+        """On a connection of its own, outside any transaction, and without creating the schema."""
+        with self._aside() as connection:
+            connection.timeout = timeout or connection.timeout
+            return connection.query(statement)
+
+    def installed_version(self) -> int:
+        """The schema's format, or 0 if it is missing. It creates nothing."""
+        with self._aside() as connection:
+            return self.schema.installed_version(connection)
 
     def connect(self, *, migrate: bool = True) -> Connection:
         """A connection outside the pool, for the caller to close. `explain` its errors."""
@@ -69,7 +88,9 @@ class Database:
                 connection.close()
                 raise
         except psycopg.Error as error:
+            self.is_reachable = False
             raise self.explain(error) from None
+        self.is_reachable = True
         return connection
 
     def explain(self, error: psycopg.Error) -> BabelQueueError:
@@ -78,7 +99,9 @@ class Database:
         if isinstance(error, errors.LockNotAvailable):
             return BusyError(f"another transaction in {self.name} holds a lock: {text}")
         remedy = _REMEDIES.get(error.sqlstate or "")
-        return TransportError(f"cannot use {self.name}: {text}{f'; {remedy}' if remedy else ''}")
+        is_outage = not error.sqlstate or error.sqlstate.startswith(_OUTAGES)
+        kind = OutageError if is_outage else TransportError
+        return kind(f"cannot use {self.name}: {text}{f'; {remedy}' if remedy else ''}")
 
     def close(self) -> None:
         """Close the idle connections now, and the others when their work is done."""
@@ -90,20 +113,28 @@ class Database:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._idle = []
-        # A semaphore that costs a tenth of `threading.Semaphore`.
-        self._permits: SimpleQueue[None] = SimpleQueue()
-        for _ in range(self.options.pool_size):
-            self._permits.put(None)
+        self._permits = Permits(self.options.pool_size)
+
+    @contextmanager
+    def _aside(self) -> Iterator[Connection]:
+        """A new connection in place of one of the pool's, so that their number does not grow."""
+        with self._lock:
+            displaced = self._idle.pop() if self._idle else None
+        if displaced:
+            displaced.close()
+        with closing(self.connect(migrate=False)) as connection:
+            try:
+                yield connection
+            except psycopg.Error as error:
+                raise self.explain(error) from None
 
     def _run(self, work: Callable[[Connection], T], atomic: bool, timeout: float | None) -> T:
         permits, usual_timeout = self._permits, self.options.socket_timeout
-        try:
-            permits.get(timeout=usual_timeout)
-        except Empty:
+        if not permits.acquire(usual_timeout):
             raise BusyError(
                 f"all {self.options.pool_size} connections to {self.name} were in use for "
                 f"{usual_timeout:g} s, so nothing was written; try again, or raise ?pool_size="
-            ) from None
+            )
         try:
             attempts = 0
             while True:
@@ -117,6 +148,7 @@ class Database:
                 except psycopg.Error as error:
                     is_misdirected = isinstance(error, _NEEDS_NEW_CONNECTION)
                     if is_misdirected or not connection.is_idle():
+                        self.is_reachable = False
                         self.close()  # What broke this connection has broken the others too.
                     may_repeat = is_misdirected or isinstance(error, errors.DeadlockDetected)
                     if not may_repeat or attempts == _ATTEMPTS:
@@ -124,7 +156,7 @@ class Database:
                 finally:
                     self._give_back(connection, home)
         finally:
-            permits.put(None)
+            permits.release()
 
     def _take(self) -> tuple[Connection, list[Connection]]:
         """A connection, and the list that it returns to unless `close` has replaced that."""

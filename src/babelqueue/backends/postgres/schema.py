@@ -16,10 +16,13 @@ BEHIND = 3  # when it is due, or 0; it is not yet the turn of this message of it
 DELAYED = 4  # when it is due
 READY = 5  # minus its priority. Last, since appending at an index's end is cheapest.
 
+STEP = 2_000
+"""The most rows that one statement of upkeep changes."""
+
 # Step n takes the tables from version n to n + 1. Never edit a released step: add one. A change to
 # a function also needs a step, which may be empty. Functions are replaced after the last step.
 MIGRATIONS: Sequence[str] = ["tables_1.sql"]
-FUNCTIONS: Sequence[str] = []
+FUNCTIONS: Sequence[str] = ["inserting.sql", "timers.sql", "claiming.sql", "settling.sql"]
 
 _MACROS = {
     "FINISHED": FINISHED,
@@ -28,6 +31,7 @@ _MACROS = {
     "BEHIND": BEHIND,
     "DELAYED": DELAYED,
     "READY": READY,
+    "STEP": STEP,
     "now": "(date_part('epoch', clock_timestamp()) * 1e6)::bigint",
     # A queue goes from empty to millions of rows faster than its statistics are gathered, and a
     # function keeps its plans. So each is planned once, and can only go through an index.
@@ -69,12 +73,15 @@ class Schema:
         if not connection.query(exists, self.name):
             return 0
         ((version,),) = connection.query(self.sql("SELECT max(version) FROM {schema}.format"))
+        self.refuse_newer(version)
+        return int(version)
+
+    def refuse_newer(self, version: int) -> None:
         if version > self.version:
             raise ConfigurationError(
                 f"the schema {self.name!r} has format version {version}, and this release reads "
                 f"up to version {self.version}; upgrade babelqueue"
             )
-        return int(version)
 
     def migrate(self, connection: Connection) -> None:
         """In one transaction, so that an interruption changes nothing. Close it after an error."""

@@ -1,0 +1,1 @@
+"""What the SQLite and PostgreSQL transports share: everything that is not their SQL."""
