@@ -36,7 +36,7 @@ LEASE = 3
     "soak_seconds",
     type=click.IntRange(10),
     metavar="SECONDS",
-    help="Instead, watch the workers' memory, threads and file descriptors for this long.",
+    help="Instead, watch workers' memory, threads and descriptors, and tables, for this long.",
 )
 def main(brokers, messages, fault_counts, seed, soak_seconds):
     """Check that no message is lost or altered under faults, on each broker or on all."""

@@ -69,6 +69,10 @@ class Faults:
             self._setup.server.kill()
             self._setup.server.start()
 
+    def end_sessions(self, draw):
+        with self._broker_fault_lock, self._recording("end sessions", self._everyone):
+            self._setup.end_sessions()
+
     def refuse(self, draw):
         """Dead-letter writes fail. It has no victims, since by itself it must cause no repeat."""
         with self._broker_fault_lock, self._recording("refuse", []):  # noqa: SIM117

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlencode
 
+import psycopg
 import redis
 
 from babelqueue.transports.registry import transport_for
@@ -74,6 +75,13 @@ class Setup(ExitStack):
     def restart(self):
         self.server.restart()
 
+    def prepare_soak(self, seconds):
+        """Scale the broker's own upkeep to the length of the soak."""
+
+    def stored_kib(self):
+        """The size of what our own code has to keep bounded on the server, if there is any."""
+        return
+
 
 class Sqlite(Setup):
     title, kind = "Embedded", BROKERS["sqlite"]
@@ -83,6 +91,32 @@ class Sqlite(Setup):
     def start(self):
         self.broker = self.kind(self.kind.address_in(self.directory))
         self.url = self.url_through(self.broker)
+
+
+class Postgres(Setup):
+    title, kind = "PostgreSQL", BROKERS["postgres"]
+    faults = ("end_sessions", *Setup.faults)
+    moves_dead_letters = True
+
+    def end_sessions(self):
+        self._query(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            " WHERE backend_type = 'client backend' AND pid != pg_backend_pid()"
+        )
+
+    def prepare_soak(self, seconds):
+        # Ten rounds of autovacuum in any soak. In one of ten minutes, that is the default.
+        self._query(f"ALTER SYSTEM SET autovacuum_naptime = {min(seconds // 10, 60)}")
+        self._query("SELECT pg_reload_conf()")
+
+    def stored_kib(self):
+        sizes = self._query("SELECT pg_total_relation_size(relid) FROM pg_stat_user_tables")
+        return sum(size or 0 for (size,) in sizes) // 1024
+
+    def _query(self, statement):
+        with psycopg.connect(self.server.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
 
 
 class Redis(Setup):
@@ -210,6 +244,7 @@ class _RewritingSocket:
 
 SETUPS = {
     "sqlite": Sqlite,
+    "postgres": Postgres,
     "redis": Redis,
     "laravel": Laravel,
     "rabbitmq": RabbitMq,

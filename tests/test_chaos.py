@@ -8,6 +8,7 @@ from chaos.faults import Fault
 from chaos.ledger import Confirmed, Ledger, Ran, Sent
 from chaos.run import under_faults
 from chaos.setups import LONG_LEASE, SETUPS
+from chaos.soak import table_growth
 
 
 @pytest.fixture(params=SETUPS)
@@ -31,10 +32,20 @@ def test_nothing_is_lost_or_altered_when_processes_are_killed_and_frozen(on_shar
     assert (verdict.figures["accepted"], verdict.figures["faults"]) == (1_000, 4)
 
 
-def test_nothing_is_lost_or_altered_under_every_kind_of_fault(tmp_path):
-    verdict = under_faults(SETUPS["redis"](tmp_path, lease=3), 5_000, faults=12, seed=1)
+@pytest.mark.parametrize("name", ["redis", "postgres"])
+def test_nothing_is_lost_or_altered_under_every_kind_of_fault(tmp_path, name):
+    setup = SETUPS[name](tmp_path, lease=3)
+    verdict = under_faults(setup, 5_000, faults=len(setup.faults), seed=1)
     assert verdict.problems == []
-    assert (verdict.figures["accepted"], verdict.figures["faults"]) == (5_000, 12)
+    assert (verdict.figures["accepted"], verdict.figures["faults"]) == (5_000, len(setup.faults))
+
+
+def test_a_soak_tells_growing_tables_from_those_that_vacuum_keeps_in_bounds():
+    bounded, growing = [30_000 + n % 10 * 3_000 for n in range(100)], range(0, 300_000, 3_000)
+    assert table_growth(bounded, dead_letters=6_000)[1] == []
+    assert table_growth(growing, dead_letters=6_000)[1] == [
+        "the tables grew from 117,000 to 297,000 KiB"
+    ]
 
 
 def test_a_broken_transport_is_caught(tmp_path):

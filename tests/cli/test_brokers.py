@@ -71,7 +71,7 @@ def choose(server_url, queue, monkeypatch):
     return choose
 
 
-@pytest.mark.parametrize("server", ["redis", "laravel", "rabbitmq", "kafka", "sqs"])
+@pytest.mark.parametrize("server", ["postgres", "redis", "laravel", "rabbitmq", "kafka", "sqs"])
 def test_a_failure_is_found_and_put_right(cli, choose, queue, server):
     choose(server)
     cli.run("setup")

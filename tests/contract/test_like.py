@@ -11,6 +11,7 @@ from babelqueue.testing import drain
 
 REAL_URLS = {
     "sqlite": "sqlite://",
+    "postgresql": "postgresql://127.0.0.1/shop",
     "redis": "redis://127.0.0.1",
     "redis&laravel=1": "redis://127.0.0.1?laravel=1",
     "redis+cluster": "redis+cluster://127.0.0.1",
@@ -31,7 +32,10 @@ def publish(app, size=0, **options):
 USES = [
     *(partial(publish, size=size) for size in (0, 995_000, 2**20, 2**24)),
     *(partial(publish, delay=delay) for delay in (1, 6, 901, 10**7)),
-    *(partial(publish, queue=name) for name in ("a.b", "a b", "}a", "q" * 81, "q" * 251)),
+    *(
+        partial(publish, queue=name)
+        for name in ("a.b", "a b", "}a", "q" * 81, "q" * 251, "q" * 501)
+    ),
     *(partial(publish, headers={name: "v"}) for name in ("a", "a b", "bq-job", "x-attempts")),
     *(partial(publish, key=key) for key in ("k", "é")),
     *(partial(publish, priority=priority) for priority in (0, 1)),

@@ -11,6 +11,7 @@ from django.core.management import call_command
 from django.db import connection, transaction
 from django.test import TestCase
 
+from babelqueue import BabelQueue
 from babelqueue.django.outbox import DjangoOutboxStore
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.outbox import OutboxRelayResult
@@ -82,7 +83,15 @@ def an_unknown_database_is_refused(store, broker):
         write(DjangoOutboxStore("absent"), [1])
 
 
+def a_row_from_another_connection_keeps_its_options(store, broker):
+    write(store, [1])
+    BabelQueue(transport=broker).publish("urn:a", {}, delay=60, connection=connection.connection)
+    assert relay_of(broker, store).drain().published == 2
+    assert broker.admin.count("default").delayed == 1
+
+
 SCENARIOS = [
+    a_row_from_another_connection_keeps_its_options,
     the_migration_matches_the_model,
     rows_share_the_fate_of_the_transaction,
     a_relay_works_inside_a_test_case,

@@ -8,7 +8,9 @@ from babelqueue.testing.state_contract import StateStoreContract  # noqa: E402
 
 
 class TestStateStores(StateStoreContract):
-    @pytest.fixture(params=["memory", "sqlite", "postgres", "redis", "sentinel", "cluster"])
+    @pytest.fixture(
+        params=["memory", "sqlite", "postgres", "pgbouncer", "redis", "sentinel", "cluster"]
+    )
     def store(self, request, url_of):
         with store_for(url_of(request.param)) as store:
             yield store

@@ -41,7 +41,7 @@ def are_one_store(first, second, name):
     return second.get([Key("c", name)]) == outcome.records
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster"])
+@pytest.mark.parametrize("kind", ["sqlite", "redis", "cluster", "postgres"])
 @pytest.mark.parametrize("given", ["broker", "transport", "state", "environment", "object"])
 def test_an_app_finds_its_store(url_of, kind, given, queue, monkeypatch):
     url = url_of(kind) + "?retry_after=5"

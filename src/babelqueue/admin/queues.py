@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from babelqueue.app import BabelQueue
 from babelqueue.core.features import Feature
-from babelqueue.exceptions import BabelQueueError, TransportError
+from babelqueue.exceptions import BabelQueueError, TransportError, UnsupportedError
 from babelqueue.transports.admin import Resource
 
 
@@ -49,6 +49,15 @@ def require_queue(app: BabelQueue, queue: str) -> None:
 def setup(app: BabelQueue, queue: str, *, dry_run: bool = False) -> list[Resource]:
     """Create whatever the queue and its dead-letter queue lack. Safe to run again."""
     return app.transport.admin.setup(queue, app.dead_letter_queue_of(queue), dry_run=dry_run)
+
+
+def setup_script(app: BabelQueue) -> str:
+    """The SQL that sets up a new database, for an operator to review and run."""
+    if (script := app.transport.admin.setup_script()) is None:
+        raise UnsupportedError(
+            f"{app.transport.traits.name} is not set up with SQL; 'setup --dry-run' lists its needs"
+        )
+    return script
 
 
 def count_waiting(app: BabelQueue, queue: str) -> int:

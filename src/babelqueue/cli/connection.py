@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def connect(url: str, *, create: bool = False, **app_options: Any) -> "BabelQueue":
-    """Without `create`, a mistyped path is an error and not a new, empty queue."""
+    """Without `create`, a mistyped path or schema is an error and not a new, empty queue."""
     from babelqueue import BabelQueue
     from babelqueue.admin.queues import can_browse
 

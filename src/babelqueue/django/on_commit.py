@@ -11,6 +11,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.django.committed import Saved, send_saved
 from babelqueue.django.pending import PendingStore
+from babelqueue.exceptions import TransportError
 from babelqueue.publishing.connections import Connection
 from babelqueue.publishing.publisher import Publisher, RolledBack
 from babelqueue.transports.direct import ReadOnlyError
@@ -51,8 +52,9 @@ def send_on_commit(
     """Write the messages in this `atomic()` block: to their queue, or else as pending rows."""
     try:
         duplicates = insert_directly(publisher, messages, connection)
-    except (DatabaseError, ReadOnlyError) as error:
-        if not isinstance(error, ReadOnlyError) and _LOCKED not in str(error):
+    except (DatabaseError, ReadOnlyError, TransportError) as error:
+        # A pending row can wait out these, and workers relay it from any database.
+        if isinstance(error, DatabaseError) and _LOCKED not in str(error):
             raise
         duplicates = None
     if duplicates is not None:

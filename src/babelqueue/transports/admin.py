@@ -90,6 +90,10 @@ class Admin(ABC):
         """Create whatever the two queues need and lack. By default they need nothing."""
         return []
 
+    def setup_script(self) -> str | None:
+        """The SQL that `setup` runs on a new database, if there is any. It connects to nothing."""
+        return None
+
     def risks(self) -> list[str]:
         """A sentence for each setting of the broker that can lose messages, with its remedy.
 

@@ -11,9 +11,15 @@ from babelqueue.cli.connection import connect
 @options.queues_option
 @options.dead_letter_queue_option
 @options.dry_run_option
+@click.option("--sql", is_flag=True, help="PostgreSQL: only print the SQL, without connecting.")
 @options.json_option
 def setup(
-    url: str, queues: tuple[str, ...], dead_letter_queue: str | None, dry_run: bool, as_json: bool
+    url: str,
+    queues: tuple[str, ...],
+    dead_letter_queue: str | None,
+    dry_run: bool,
+    sql: bool,
+    as_json: bool,
 ) -> None:
     """Create what a queue needs on its broker. Safe to run again.
 
@@ -23,8 +29,13 @@ def setup(
     Example:
       babelqueue setup --url 'kafka://localhost:9092?retry_tiers_ms=5000,30000' --queue orders
     """
-    from babelqueue.admin.queues import setup
+    from babelqueue.admin.queues import setup, setup_script
 
+    if sql:
+        with connect(url, create=True) as app:
+            script = setup_script(app)
+        output.report(as_json, {"sql": script}, script)
+        return
     outcomes = []
     risks: list[str] = []
     for queue in queues:
