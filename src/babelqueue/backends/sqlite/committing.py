@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.database import Database
+from babelqueue.core.backpressure import timeout_for_room
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing, duplicates_among
 from babelqueue.exceptions import BabelQueueError, QueueFull
@@ -42,7 +42,7 @@ class Committer:
                     return self._commit_together(messages, time.monotonic())
                 return self._write(messages, started)
             except QueueFull:
-                remaining = started + _timeout_for_room(messages) - time.monotonic()
+                remaining = started + timeout_for_room(messages) - time.monotonic()
                 if remaining <= 0:
                     raise
             database.wait_for_write(writes, min(remaining, 0.2))
@@ -105,12 +105,3 @@ class Committer:
         if len(messages) == 1 and messages[0].key is None and not messages[0].options:
             return self._database.run(partial(self._insert, messages), writes=True, since=since)
         return self._database.write(partial(self._insert, messages), since=since)
-
-
-def _timeout_for_room(messages: Sequence[Outgoing]) -> float:
-    sizes = Counter(message.queue for message in messages)
-    return min(
-        options.timeout if sizes[message.queue] <= options.max_pending else 0
-        for message in messages
-        if (options := message.options) and options.max_pending
-    )

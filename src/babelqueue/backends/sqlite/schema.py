@@ -15,9 +15,6 @@ BEHIND = 3  # when it is due; an earlier message with its key is unfinished
 EXPIRED = 4  # when it expired
 FINISHED = 5  # until when it is kept
 
-HOLDER_SHIFT = 24
-"""A lease is its holder's id, shifted this far, plus a count of that holder's reservations."""
-
 # Step n takes a file from version n to n + 1. Never edit a released step: add one.
 MIGRATIONS: Sequence[Sequence[str]] = [
     [

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from babelqueue.backends import Backend
 from babelqueue.backends.postgres.database import Database
 from babelqueue.backends.postgres.options import Options
-from babelqueue.core.features import Feature, Traits
-from babelqueue.core.messages import Action, Duplicates, Outgoing
-from babelqueue.exceptions import BusyError, ConfigurationError, PublishError, TransportError
-from babelqueue.transports.base import Transport
+from babelqueue.core.messages import Duplicates, Outgoing
+from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.postgres.admin import PostgresAdmin
 from babelqueue.transports.postgres.consumer import PostgresConsumer
 from babelqueue.transports.postgres.inserting import Inserter
 from babelqueue.transports.postgres.storage import PostgresStorage
 from babelqueue.transports.postgres.watcher import Watcher
+from babelqueue.transports.sql.transport import SqlTransport
 
 MAX_QUEUE_NAME = 500
 """Characters. At four bytes each, a name still fits in an index entry."""
@@ -26,38 +25,21 @@ _DUPLICATE = """
 """
 
 
-class PostgresTransport(Transport):
+class PostgresTransport(SqlTransport):
     """`postgresql://user:password@host/database`, with all of the embedded queue's features."""
 
     def __init__(self, url: str = "postgresql://") -> None:
-        super().__init__()
         self._database = database = Database(Options(url))
+        super().__init__("PostgreSQL", "postgresql", database.options.lease)
         self._inserter = Inserter(database)
         self._watcher = Watcher(database)
         self.backend = Backend("postgres", (database,))
         self.admin = PostgresAdmin(database)
         self.storage = PostgresStorage(database)
-        self.traits = Traits(
-            name="PostgreSQL",
-            system="postgresql",
-            renew_every=database.options.lease / 3,
-            features=frozenset(Feature),
-            unrecorded_poison=Action.DEAD_LETTER,
-        )
 
     def check(self, message: Outgoing) -> None:
         super().check(message)
         _check_length(message.queue)
-
-    def send(self, messages: Sequence[Outgoing]) -> Duplicates:
-        try:
-            duplicates = self._inserter.send(messages)
-        except BusyError:
-            raise
-        except TransportError as error:
-            raise PublishError(str(error), range(len(messages))) from None
-        self._watcher.wake(message.queue for message in messages)
-        return duplicates
 
     def open(self, queue: str) -> Consumer:
         _check_length(queue)
@@ -70,6 +52,11 @@ class PostgresTransport(Transport):
         database = self._database
         rows = database.query(database.schema.sql(_DUPLICATE), queue, dedupe_key.encode())
         return rows[0][0].decode() if rows else None
+
+    def _commit(self, messages: Sequence[Outgoing]) -> Duplicates:
+        duplicates = self._inserter.send(messages)
+        self._watcher.wake(message.queue for message in messages)
+        return duplicates
 
 
 def _check_length(queue: str) -> None:

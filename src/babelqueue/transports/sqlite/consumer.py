@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from sqlite3 import Connection
 from typing import Any
@@ -12,14 +11,15 @@ from typing import Any
 from babelqueue.backends.sqlite.database import POLL, Database
 from babelqueue.backends.sqlite.schema import DELAYED, LEASED, READY
 from babelqueue.core.batching import take_batch
-from babelqueue.core.messages import Action, Delivery, Duplicates, Failure, Outgoing, Settlement
-from babelqueue.exceptions import BabelQueueError, BusyError, LeaseLostError, TransportError
-from babelqueue.transports.consumer import Consumer
+from babelqueue.core.messages import Action, Delivery, Duplicates, Outgoing, Settlement
+from babelqueue.exceptions import BabelQueueError
+from babelqueue.transports.sql.columns import decode_headers
+from babelqueue.transports.sql.consumer import SqlConsumer
 from babelqueue.transports.sqlite import settling, timers
 from babelqueue.transports.sqlite.fairness import DueShare
 from babelqueue.transports.sqlite.heartbeat import Heartbeat
 from babelqueue.transports.sqlite.idle import IdleConsumers
-from babelqueue.transports.sqlite.inserting import decode_headers, insert
+from babelqueue.transports.sqlite.inserting import insert
 from babelqueue.transports.sqlite.settling import LISTED, seqs_of, stale_among
 
 _CONTENTION_LASTS = 0.1
@@ -37,13 +37,10 @@ _NEXT_READY = f"""
     WHERE queue = ? AND state = {READY} ORDER BY rank, seq LIMIT ?
 """
 _LEASED_ROW = "SELECT body, key FROM messages WHERE seq = ? AND lease = ? AND queue = ?"
-_RECEIPT = struct.Struct(">qq")
 
 
-class SqliteConsumer(Consumer):
+class SqliteConsumer(SqlConsumer):
     """A receipt is the row's `seq` and the lease that its reservation wrote there."""
-
-    has_lasting_receipts = True
 
     def __init__(
         self,
@@ -53,9 +50,9 @@ class SqliteConsumer(Consumer):
         lease: float,
         keep_finished: float,
     ) -> None:
+        super().__init__(queue)
         self._database = database
         self._idle = idle
-        self._queue = queue
         self._lease = lease
         self._keep_finished = keep_finished
         self._heartbeat = Heartbeat(queue, lease)
@@ -97,25 +94,6 @@ class SqliteConsumer(Consumer):
 
         return self._database.write(extend)
 
-    def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
-        # A transaction for each action: on a full disk, acks must still be able to free space.
-        groups = [[each for each in batch if each.action is action] for action in Action]
-        self._due_share.note_settlements(batch)
-        failures = []
-        for alike in filter(None, groups):
-            try:
-                apply = partial(settling.apply, self._queue, alike, self._keep_finished)
-                stale = self._database.write(apply)
-            except BabelQueueError as error:
-                if isinstance(error, BusyError) and len(alike) == len(batch):
-                    raise
-                failures += [Failure(each, _refusal(each, error)) for each in alike]
-                continue
-            if stale:
-                lost = self._lost()
-                failures += [Failure(each, lost) for each in alike if each.delivery in stale]
-        return failures
-
     def ack_and_send(self, delivery: Delivery, messages: Sequence[Outgoing]) -> Duplicates:
         def commit(connection: Connection) -> Duplicates:
             ack = [Settlement(Action.ACK, delivery)]
@@ -130,22 +108,15 @@ class SqliteConsumer(Consumer):
             with contextlib.suppress(BabelQueueError):
                 self._database.run(self._heartbeat.remove, writes=True, patience=0.5)
 
-    def write_receipt(self, delivery: Delivery) -> str:
-        return _RECEIPT.pack(*delivery.receipt).hex()
+    def _apply(self, alike: Sequence[Settlement]) -> Mapping[Delivery, BabelQueueError]:
+        self._due_share.note_settlements(alike)
+        apply = partial(settling.apply, self._queue, alike, self._keep_finished)
+        return dict.fromkeys(self._database.write(apply), self._lost())
 
-    def read_receipt(self, text: str) -> Delivery:
-        try:
-            receipt = _RECEIPT.unpack(bytes.fromhex(text))
-        except struct.error as error:
-            raise ValueError(error) from None
-        arguments = *receipt, self._queue
-        row = self._database.run(lambda db: db.execute(_LEASED_ROW, arguments).fetchone())
-        if not row:
-            raise self._lost()
-        return Delivery(row[0], receipt, key=row[1])
-
-    def _lost(self) -> LeaseLostError:
-        return LeaseLostError(f"the message is no longer leased from {self._queue!r}")
+    def _leased(self, row: int, lease: int) -> Delivery | None:
+        arguments = row, lease, self._queue
+        found = self._database.run(lambda db: db.execute(_LEASED_ROW, arguments).fetchone())
+        return Delivery(found[0], (row, lease), key=found[1]) if found else None
 
     def _next_due(self, connection: Connection) -> float:
         times = connection.execute(_NEXT_DUE, {"queue": self._queue}).fetchone()
@@ -178,9 +149,3 @@ class SqliteConsumer(Consumer):
 
 def _body_size(row: Any) -> int:
     return len(row[1])
-
-
-def _refusal(settlement: Settlement, error: BabelQueueError) -> BabelQueueError:
-    if not settlement.copy:
-        return error
-    return TransportError(f"could not write to {settlement.copy.queue!r}: {error}")

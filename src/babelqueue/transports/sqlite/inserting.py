@@ -1,17 +1,15 @@
 """Adds messages to the table, as their enqueue options say."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from sqlite3 import Connection
 
-import msgspec
-
 from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
-from babelqueue.core.messages import NO_DUPLICATES, NO_HEADERS, Duplicates, EnqueueOptions, Outgoing
-from babelqueue.envelope.subclasses import as_base
+from babelqueue.core.messages import NO_DUPLICATES, Duplicates, EnqueueOptions, Outgoing
 from babelqueue.envelope.summary import summarize
-from babelqueue.exceptions import DuplicateIdError, QueueFull
+from babelqueue.transports.sql.columns import encode_headers
+from babelqueue.transports.sql.refusals import duplicate_id, queue_full
 from babelqueue.transports.sqlite import timers
 
 _NO_OPTIONS = EnqueueOptions()
@@ -61,7 +59,7 @@ def insert(messages: Sequence[Outgoing], connection: Connection) -> Duplicates:
     for queue in grown:
         while (limit := limits.get(queue)) and _pending(connection, queue) > limit:
             if not timers.expire(connection, queue, now):
-                raise QueueFull(f"{queue!r} has no room: its max_pending is {limit:,}")
+                raise queue_full(queue, limit)
     return duplicates
 
 
@@ -75,18 +73,6 @@ def duplicate_of(connection: Connection, queue: str, dedupe_key: str) -> str | N
     return row and summarize(row[0]).id
 
 
-def encode_headers(headers: Mapping[str, str]) -> str | None:
-    return to_json(dict(headers)) if headers else None
-
-
-def decode_headers(written: str | None) -> Mapping[str, str]:
-    return msgspec.json.decode(written, type=dict[str, str]) if written else NO_HEADERS
-
-
-def to_json(value: object) -> str:
-    return msgspec.json.encode(value, enc_hook=as_base).decode()
-
-
 def _earlier_id(connection: Connection, message: Outgoing, options: EnqueueOptions) -> str | None:
     """The id of the message that this one duplicates, if there is one."""
     queue, own_id, earlier = message.queue, options.own_id, None
@@ -95,10 +81,7 @@ def _earlier_id(connection: Connection, message: Outgoing, options: EnqueueOptio
     if conflicts and options.on_conflict == "ignore":
         return own_id
     if conflicts and options.on_conflict == "raise":
-        raise DuplicateIdError(
-            f"{queue!r} already has a message with the id {own_id!r}; "
-            "pass on_conflict='ignore' or 'replace' if that is expected"
-        )
+        raise duplicate_id(queue, own_id)
     if options.dedupe_key is not None:
         connection.execute(
             "UPDATE messages INDEXED BY by_dedupe_key SET dedupe_key = NULL"

@@ -7,14 +7,16 @@ from sqlite3 import Connection
 from typing import Any
 
 from babelqueue.backends.sqlite.database import Database
-from babelqueue.backends.sqlite.schema import DELAYED, HOLDER_SHIFT
-from babelqueue.envelope.summary import summarize
+from babelqueue.backends.sqlite.schema import DELAYED
 from babelqueue.envelope.text import well_formed
-from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
+from babelqueue.exceptions import TransportError
+from babelqueue.transports.sql.browsing import check_page, stored_message
+from babelqueue.transports.sql.columns import to_json
+from babelqueue.transports.sql.holder import HOLDER_SHIFT
+from babelqueue.transports.sql.refusals import not_found
 from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.admin import STATE_NAME
-from babelqueue.transports.sqlite.inserting import decode_headers, to_json
-from babelqueue.transports.storage import STATES, Storage, StoredMessage, WorkerInfo
+from babelqueue.transports.storage import Storage, StoredMessage, WorkerInfo
 
 _STATE = f"iif({timers.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
 _SELECT = f"""
@@ -49,10 +51,7 @@ class Inspection(Storage):
     def messages(
         self, queue: str, state: str | None = None, *, after: int = 0, limit: int = 100
     ) -> list[StoredMessage]:
-        if state is not None and state not in STATES:
-            raise ConfigurationError(f"state must be one of {', '.join(STATES)}, not {state!r}")
-        if type(limit) is not int or limit < 1:
-            raise ConfigurationError(f"limit must be a whole number from 1 up, not {limit!r}")
+        check_page(state, limit)
         # Along the table, so that reading every page costs one pass and not one sort a page.
         clause = f"""
             NOT INDEXED WHERE seq > :after AND queue = :queue
@@ -77,7 +76,7 @@ class Inspection(Storage):
         # The search may be long, so it is done without the write lock.
         found = self.inspect(queue, id)
         if not self._database.write(delete):
-            raise _not_found(queue, id)
+            raise not_found(queue, id)
 
     def end_next_delay(self, queues: Sequence[str]) -> bool:
         names = (to_json(list(queues)),)
@@ -100,35 +99,11 @@ def _find(connection: Connection, queue: str, id: str) -> StoredMessage:
         for message in _select(connection, f"WHERE queue = :queue AND {clause}", arguments):
             if message.id == id:
                 return message
-    raise _not_found(queue, id)
-
-
-def _not_found(queue: str, id: str) -> MessageNotFoundError:
-    return MessageNotFoundError(f"{queue!r} has no message with the id {id!r}")
+    raise not_found(queue, id)
 
 
 def _select(
     connection: Connection, clause: str, arguments: dict[str, Any]
 ) -> Iterator[StoredMessage]:
     rows = connection.execute(f"{_SELECT} {clause}", arguments | {"now": time.time()})
-    for seq, queue, state, rank, priority, error, enqueued, expires, died, *rest in rows:
-        holder, headers, body = rest
-        summary = summarize(body)
-        yield StoredMessage(
-            position=seq,
-            id=summary.id,
-            urn=summary.urn,
-            queue=queue,
-            state=state,
-            attempts=summary.attempts or 0,
-            priority=priority,
-            last_error=error,
-            enqueued_at=enqueued,
-            due_at=rank if state == "delayed" else None,
-            expires_at=rank if state == "expired" and expires is None else expires,
-            died_at=died,
-            leased_until=rank if state == "in_flight" else None,
-            holder=holder,
-            headers=dict(decode_headers(headers)),
-            body=body,
-        )
+    return map(stored_message, rows)

@@ -8,10 +8,9 @@ import re
 from collections.abc import Mapping
 from sqlite3 import Connection
 
-from msgspec.structs import replace
-
-from babelqueue.core.messages import Delivery, EnqueueOptions, Outgoing
-from babelqueue.transports.sqlite.inserting import to_json
+from babelqueue.core.messages import Delivery, Outgoing
+from babelqueue.transports.sql.columns import to_json
+from babelqueue.transports.sql.redriving import with_options
 
 SET_NAMES_ASIDE = ", ".join(
     f"{name} = iif(typeof({name}) = 'text', CAST(seq || ':' || {name} AS BLOB), {name})"
@@ -39,11 +38,7 @@ def with_original_options(
         priority, own_id, dedupe_key = stored.get(tuple(delivery.receipt[1:]), (0, None, None))
         own_id = _name(own_id) or _presumed_own_id(connection, copy, claimed)
         claimed.add((copy.queue, own_id))
-        options = EnqueueOptions(
-            priority=priority, own_id=own_id, dedupe_key=_name(dedupe_key), on_conflict="ignore"
-        )
-        has_options = priority or own_id or dedupe_key
-        restored.append(replace(copy, options=options) if has_options else copy)
+        restored.append(with_options(copy, priority, own_id, _name(dedupe_key)))
     return restored
 
 

@@ -12,8 +12,8 @@ from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, READY
 from babelqueue.core.batching import take_batch
 from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 from babelqueue.transports.admin import Destination, Scan
+from babelqueue.transports.sql.columns import decode_headers
 from babelqueue.transports.sqlite import timers
-from babelqueue.transports.sqlite.inserting import decode_headers
 from babelqueue.transports.sqlite.redriving import with_original_options
 
 _WAITING = f"state IN ({READY}, {DELAYED}, {BEHIND})"

@@ -7,8 +7,8 @@ from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.schema import DELAYED, FINISHED, READY
 from babelqueue.core.messages import Action, Delivery, Settlement
+from babelqueue.transports.sql.columns import encode_headers, to_json
 from babelqueue.transports.sqlite import timers
-from babelqueue.transports.sqlite.inserting import encode_headers, to_json
 from babelqueue.transports.sqlite.redriving import SET_NAMES_ASIDE
 
 LISTED = "seq IN (SELECT value FROM json_each(?))"

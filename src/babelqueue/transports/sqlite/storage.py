@@ -12,8 +12,8 @@ from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.schema import EXPIRED, FINISHED, LEASED
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
+from babelqueue.transports.sql.columns import to_json
 from babelqueue.transports.sqlite import timers
-from babelqueue.transports.sqlite.inserting import to_json
 from babelqueue.transports.sqlite.inspection import Inspection
 from babelqueue.transports.storage import KEEP_EXPIRED, Durability, Maintenance
 
