@@ -11,7 +11,7 @@ from django.test import TestCase, TransactionTestCase, override_settings
 
 from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.django import get_app, publish, reset
-from babelqueue.exceptions import InvalidPayloadError
+from babelqueue.exceptions import ConfigurationError, InvalidPayloadError
 from babelqueue.testing import adrain, drain, record
 
 
@@ -68,6 +68,21 @@ class PublishingOnCommit(TransactionTestCase):
                     kept = publish("urn:kept", {}, dedupe_key=repr(around))
             assert [message.urn for message in self.sent] == ["urn:before", "urn:kept"]
             assert self.sent[1].id == kept
+
+    def test_an_ack_cannot_commit_ahead_of_the_block_around_it(self):
+        app = get_app()
+        publish("urn:first", {})
+        with app.receive():
+            refusal = self.assertRaisesRegex(ConfigurationError, "inside atomic")
+            with refusal, transaction.atomic(), app.transaction(ack=True):
+                publish("urn:undone", {})
+            with app.transaction(ack=True):
+                with suppress(KeyError), transaction.atomic():
+                    publish("urn:undone", {})
+                    raise KeyError
+                with transaction.atomic():
+                    publish("urn:next", {})
+        assert [message.urn for message in self.sent] == ["urn:first", "urn:next"]
 
     def test_a_named_connection_is_the_only_transaction_that_counts(self):
         with suppress(KeyError), transaction.atomic("other"):
@@ -154,6 +169,13 @@ class Testing(TestCase):
             publish("urn:plain", {"sql": "SELECT count(*) FROM uncommitted"})
         assert drain(get_app()) == 1
         connection.cursor().execute("SELECT * FROM uncommitted")
+
+    def test_the_tests_own_transaction_allows_an_ack(self):
+        app = get_app()
+        app.transport.publish("acks", EnvelopeCodec.encode(EnvelopeCodec.make("urn:a", {})))
+        with app.receive("acks"), app.transaction(ack=True):
+            publish("urn:next", {}, queue="acks")
+        assert app.stats("acks").ready == 1
 
     async def test_so_does_an_async_handler(self):
         await sync_to_async(lambda: connection.cursor().execute("CREATE TABLE made (n int)"))()

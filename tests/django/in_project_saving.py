@@ -183,6 +183,23 @@ class Saving(TransactionTestCase):
         rows().update(due_at=0)
         assert (self.relay(), self.urns()) == (2, ["urn:other", "urn:1", "urn:2"])
 
+    def test_two_relays_that_lease_at_once_do_not_split_a_keys_rows(self):
+        def lease_the_first_row(execute, sql, *details):
+            if sql.startswith("UPDATE") and not rivals:
+                rivals.append("rival")
+                first.update(holder="rival", due_at=time.time() + 60)
+            return execute(sql, *details)
+
+        for using in connections:
+            with self.outage(), transaction.atomic(using):
+                self.app.publish_many("urn:keyed", [{}] * 2, key="k")
+                publish("urn:other", {})
+            rivals, first = [], rows(using).filter(id=rows(using).earliest("id").id)
+            with connections[using].execute_wrapper(lease_the_first_row):
+                assert (self.relay(using), self.urns()[-1]) == (1, "urn:other")
+            first.delete()
+            assert (self.relay(using), self.urns()[-1]) == (1, "urn:keyed")
+
     def test_a_callback_that_raises_first_costs_no_message(self):
         with self.assertRaises(ZeroDivisionError), transaction.atomic():
             transaction.on_commit(lambda: 1 / 0)
@@ -211,7 +228,7 @@ class Saving(TransactionTestCase):
         with (
             mock.patch("babelqueue.django.pending.LEASE", 1.0),
             mock.patch.object(PendingStore, "renew", renew_then_compete),
-            mock.patch.object(self.app.transport, "send", lambda messages: renewed.wait(30)),
+            mock.patch.object(self.app.transport, "send", lambda _: renewed.wait(30) and None),
             transaction.atomic(),
         ):
             publish("urn:a", {})

@@ -30,6 +30,11 @@ def open_transactions() -> list[BaseDatabaseWrapper]:
     return real or [min(found, key=lambda each: each.alias != DEFAULT_DB_ALIAS)]
 
 
+def is_inside_atomic() -> bool:
+    """Not counting the blocks that a `TestCase` opens."""
+    return not all(map(_is_only_in_a_test, open_transactions()))
+
+
 def postpone_until_commit(publisher: Publisher, messages: Sequence[Outgoing]) -> Duplicates | None:
     """Send once every open transaction has committed. None if none is open."""
     if not (uncommitted := open_transactions()):

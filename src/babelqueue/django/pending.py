@@ -4,12 +4,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 from django import db
-from django.db.models import Exists, OuterRef
 
 from babelqueue.core.messages import Outgoing
 from babelqueue.django.outbox.store import DjangoOutboxStore
 from babelqueue.outbox.rows import key_digest, options_of
-from babelqueue.outbox.store import OutboxRecord, records_of
 
 LEASE = 5.0
 """Seconds until a worker relays the rows of a process that died at its commit."""
@@ -23,7 +21,7 @@ class PendingStore(DjangoOutboxStore):
     app = "babelqueue.django"
     table = "babelqueue_pending"
     _model = "babelqueue.PendingMessage"
-    _columns = (*DjangoOutboxStore._columns, "options")
+    _is_current = True
 
     def __init__(self, using: str | None = None) -> None:
         super().__init__(using, lease=LEASE)
@@ -49,23 +47,6 @@ class PendingStore(DjangoOutboxStore):
                 for row in rows:
                     row.save(using=table.db)
         return [str(row.pk) for row in rows]
-
-    def reserve(self, holder: str, limit: int) -> list[OutboxRecord]:
-        """Lease the rows due for longest, but none ahead of an older row with its key."""
-        now = time.time()
-        with self._table() as rows:
-            due = rows.filter(due_at__lte=now)
-            ahead = rows.filter(
-                key_digest=OuterRef("key_digest"),
-                id__lt=OuterRef("id"),
-                due_at__gt=OuterRef("due_at"),
-            )
-            first = due.filter(~Exists(ahead)).order_by("due_at", "id")
-            if not (ids := list(first.values_list("id", flat=True)[:limit])):
-                return []
-            due.filter(id__in=ids).update(holder=holder, due_at=now + self.lease)
-            held = rows.filter(id__in=ids, holder=holder)
-            return records_of(held.order_by("id").values_list(*self._columns))
 
     def behind_their_key(self, messages: Mapping[str, Outgoing]) -> list[str]:
         """Of these new rows, the ones that would overtake a row which is left to the relay."""

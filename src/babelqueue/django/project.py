@@ -21,11 +21,17 @@ from babelqueue.core.routes import HandlerOptions, check_urn
 from babelqueue.core.signatures import Handler, is_async
 from babelqueue.django.connection import writer_on
 from babelqueue.django.databases import ConnectionCleanup, with_connection_cleanup
-from babelqueue.django.on_commit import open_transactions, postpone_until_commit, watch_for_rollback
+from babelqueue.django.on_commit import (
+    is_inside_atomic,
+    open_transactions,
+    postpone_until_commit,
+    watch_for_rollback,
+)
 from babelqueue.django.relaying import relaying
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
 from babelqueue.publishing.connections import is_djangos
 from babelqueue.publishing.options import PublishOptions
+from babelqueue.publishing.transaction import Transaction
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hook)
@@ -62,6 +68,14 @@ class DjangoQueue(BabelQueue):
         if isinstance(payloads, AsyncIterable):
             payloads = [data async for data in payloads]
         return await _inside(blocks, partial(self.publish_many, urn, payloads, **options))
+
+    def transaction(self, *, ack: bool = False) -> Transaction:
+        if ack and is_inside_atomic():
+            raise ConfigurationError(
+                "transaction(ack=True) cannot be inside atomic(), whose rollback could undo "
+                "neither the ack nor the publishes; put atomic() inside the transaction instead"
+            )
+        return super().transaction(ack=ack)
 
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         super().register(urn, fn, **options)

@@ -9,7 +9,7 @@ from typing import Any
 from django import db
 from django.apps import apps
 from django.db import transaction
-from django.db.models import F
+from django.db.models import BooleanField, F
 from django.db.models.expressions import RawSQL
 
 from babelqueue.exceptions import ConfigurationError
@@ -36,7 +36,8 @@ class DjangoOutboxStore(LeasingStore):
     app = "babelqueue.django.outbox"
     table = DEFAULT_TABLE
     _model = "babelqueue_outbox.OutboxMessage"
-    _columns: tuple[str, ...] = ("id", "body", "queue", "attempts")
+    _is_current = False
+    """Whether the table is known to have the columns `options` and `key_digest`."""
 
     def __init__(
         self, using: str | None = None, *, lease: float | timedelta = DEFAULT_LEASE
@@ -66,7 +67,7 @@ class DjangoOutboxStore(LeasingStore):
     def fetch_unpublished(self, limit: int) -> list[OutboxRecord]:
         """Read the oldest rows without leasing them."""
         with self._table() as rows:
-            return records_of(rows.order_by("id").values_list(*self._columns)[:limit])
+            return records_of(rows.order_by("id").values_list(*self._columns())[:limit])
 
     def mark_published(self, ids: list[str]) -> None:
         """Delete the rows."""
@@ -78,20 +79,28 @@ class DjangoOutboxStore(LeasingStore):
             rows.filter(id__in=row_numbers([id])).update(**_failure(error))
 
     def reserve(self, holder: str, limit: int) -> list[OutboxRecord]:
+        """Lease the rows due for longest, but none ahead of an older row with its key."""
         now = time.time()
         with self._table() as rows:
+            connection = db.connections[rows.db]
             due = rows.filter(due_at__lte=now)
-            first = due.order_by("due_at", "id").values_list("id", flat=True)
+            if not due.exists() and not connection.in_atomic_block:
+                return []  # An idle relay takes no lock, which SQLite's IMMEDIATE mode would.
+            in_turn = self._unless_behind(due, f"ahead.due_at > {self.table}.due_at")
+            first = in_turn.order_by("due_at", "id").values_list("id", flat=True)
             # Outside the transaction: SQLite does not wait to turn a reader into a writer.
             ids = list(first[:limit])
-            if not ids and not db.connections[rows.db].in_atomic_block:
-                return []  # An idle relay takes no lock, which SQLite's IMMEDIATE mode would.
             with _own_transaction(rows.db):
-                if ids and db.connections[rows.db].features.has_select_for_update_skip_locked:
+                if ids and connection.features.has_select_for_update_skip_locked:
                     ids = list(first.select_for_update(skip_locked=True)[:limit])
                 due.filter(id__in=ids).update(holder=holder, due_at=now + self.lease)
                 held = rows.filter(id__in=ids, holder=holder)
-                return records_of(held.order_by("id").values_list(*self._columns, *self._options()))
+                # Another relay may have leased a key's older rows at the same moment.
+                kept = self._unless_behind(held, f"ahead.holder <> {self.table}.holder")
+                records = records_of(kept.order_by("id").values_list(*self._columns()))
+                if len(records) < len(ids):
+                    held.exclude(id__in=[each.id for each in records]).update(due_at=now)
+                return records
 
     def renew(self, holder: str, ids: Sequence[str]) -> None:
         self._update_held(holder, ids, due_at=time.time() + self.lease)
@@ -99,12 +108,28 @@ class DjangoOutboxStore(LeasingStore):
     def release(self, holder: str, ids: Sequence[str], error: str, delay: float) -> None:
         self._update_held(holder, ids, due_at=time.time() + delay, **_failure(error))
 
-    def _options(self) -> list[RawSQL]:
-        """The column that a publish on a connection other than Django's adds to this table."""
-        connection = db.connections[self.alias]
-        with connection.cursor() as cursor:
-            columns = connection.introspection.get_table_description(cursor, self.table)
-        return [RawSQL("options", ()) for column in columns if column.name == "options"]
+    def _unless_behind(self, rows: Any, condition: str) -> Any:
+        """Without those that have an older row with their key, `ahead`, that meets `condition`."""
+        if not self._has_options():
+            return rows
+        table = self.table
+        none_ahead = (
+            f"NOT EXISTS (SELECT 1 FROM {table} ahead WHERE ahead.key_digest = {table}.key_digest"
+            f" AND ahead.id < {table}.id AND {condition})"
+        )
+        return rows.filter(RawSQL(none_ahead, (), BooleanField()))
+
+    def _columns(self) -> list[object]:
+        return ["id", "body", "queue", "attempts", *[RawSQL("options", ())] * self._is_current]
+
+    def _has_options(self) -> bool:
+        """The model lacks these columns. A publish with a `connection=` not Django's adds them."""
+        if not self._is_current:
+            connection = db.connections[self.alias]
+            with connection.cursor() as cursor:
+                columns = connection.introspection.get_table_description(cursor, self.table)
+            self._is_current = any(column.name == "key_digest" for column in columns)
+        return self._is_current
 
     def _update_held(self, holder: str, ids: Sequence[str], **changes: object) -> None:
         with self._table() as rows:
