@@ -51,6 +51,21 @@ def test_a_worker_outlasts_a_database_that_is_not_there_yet(shop, caplog, monkey
 
 
 @pytest.mark.parametrize(
+    ("shop", "driver", "options"),
+    [("sqlite", "aiosqlite", "timeout=3"), ("postgresql", "asyncpg", "ssl=disable")],
+    indirect=["shop"],
+)
+def test_the_url_may_have_the_options_of_sqlalchemys_driver(shop, driver, options):
+    url = f"{shop.url.replace('://', f'+{driver}://')}?{options}"
+    with BabelQueue("memory://", outbox=url) as app:
+        app.register(URN, lambda data: None)
+        with shop.connect() as db:
+            app.publish(URN, {}, connection=db)
+            db.commit()
+        assert app.run(burst=True, timeout=0.01) == 1
+
+
+@pytest.mark.parametrize(
     "url", ["mysql://u:secret@db/x", "sqlite://", "postgresql://u:secret@x@db/x", 5]
 )
 def test_a_wrong_url_is_refused_at_once_and_not_quoted(url):

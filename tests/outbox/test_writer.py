@@ -194,7 +194,7 @@ def test_a_role_that_may_not_make_the_table_is_told_how_and_keeps_its_transactio
 
 @pytest.mark.parametrize(
     ("setting", "cause"),
-    [("SET TRANSACTION READ ONLY", "read-only"), ("SET search_path = public", "search_path")],
+    [("SET TRANSACTION READ ONLY", "read-only"), ("SET search_path = tenant", "search_path")],
 )
 def test_a_refusal_leaves_the_transaction_usable(app, shop, setting, cause):
     with shop.connect() as db:
@@ -202,6 +202,19 @@ def test_a_refusal_leaves_the_transaction_usable(app, shop, setting, cause):
         with pytest.raises(ConfigurationError, match=cause):
             app.publish(URN, {}, connection=db)
         db.execute("SELECT 1")
+
+
+@pytest.mark.parametrize("options", ["-c search_path=tenant,public", "-c role=postgres"])
+def test_the_table_is_not_made_in_a_schema_that_a_relay_might_not_see(app, shop, options):
+    shop.query("CREATE SCHEMA " + ("tenant" if "tenant" in options else "AUTHORIZATION postgres"))
+    with shop.connect(options=options) as db:
+        with pytest.raises(ConfigurationError, match=r"search_path.*CREATE TABLE"):
+            app.publish(URN, {}, connection=db)
+        with shop.store() as store:  # As a relay does when it starts.
+            store.create_table()
+        app.publish(URN, {}, connection=db)
+        db.commit()
+    assert shop.relay(app) == 1
 
 
 def test_making_the_table_neither_hangs_nor_fails_beside_another_transaction(

@@ -125,7 +125,7 @@ class Shop:
 
     def has_outbox(self):
         if self.is_postgres:
-            return bool(self.query("SELECT FROM pg_tables WHERE tablename = 'babelqueue_outbox'"))
+            return bool(self.query("SELECT 1 FROM pg_tables WHERE tablename = 'babelqueue_outbox'"))
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = 'babelqueue_outbox'"))
 
     def store(self):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -76,6 +77,13 @@ any_queues_option: Callable[[Any], Any] = _setting(
 )
 dead_letter_queue_option: Callable[[Any], Any] = _setting(
     "dead_letter_queue", "--dead-letter-queue", help="If the app names its own."
+)
+outbox_option = partial(
+    click.option,
+    "--outbox",
+    metavar="URL",
+    envvar="BABELQUEUE_OUTBOX_URL",
+    help="Relay the outbox in this database of yours. Default: $BABELQUEUE_OUTBOX_URL.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 one_queue: Callable[[Any], Any] = together(url_option, queue_option, json_option)

@@ -37,7 +37,9 @@ def wrap(
     if isinstance(store, ClaimingStore):
         once = partial(_under_claim, store, keep_result)
     elif keep_result:
-        raise ConfigurationError("keep_result needs an InMemoryStore, SqliteStore or RedisStore")
+        raise ConfigurationError(
+            "keep_result needs an InMemoryStore, SqliteStore, PostgresStore or RedisStore"
+        )
     else:
         once = partial(_unless_seen, store)
     naming = None if key is None else Route(key)

@@ -1,6 +1,7 @@
 """Opens the outbox in the database that a URL names, for a relay."""
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,15 +17,18 @@ from babelqueue.outbox.store import DEFAULT_TABLE
 def store_opener(url: str, table: str = DEFAULT_TABLE) -> Callable[[], DbApiStore]:
     """Check the URL now. Each store that the function gives connects on first use."""
     scheme, _, rest = clean_url(url).partition("://")
-    scheme = scheme.partition("+")[0]  # SQLAlchemy's URLs name a driver there.
+    scheme, _, driver = scheme.partition("+")  # As in SQLAlchemy's URLs.
+    if driver == "asyncpg":
+        rest = re.sub("(?<=[?&])ssl=", "sslmode=", rest)
     if scheme in ("postgresql", "postgres"):
         connect = _postgres_connector(f"postgresql://{rest}")
         return partial(PostgresOutboxStore, connect=connect, table=table)
-    if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
-        path = os.path.abspath(unquote(rest[1:]))
+    path = rest.partition("?")[0]  # The options are for the application's own connections.
+    if scheme == "sqlite" and path.startswith("/") and path[1:] not in ("", ":memory:"):
+        path = os.path.abspath(unquote(path[1:]))
         return partial(SqliteOutboxStore, connect=partial(_connect_sqlite, path), table=table)
     raise ConfigurationError(
-        "the outbox's URL is that of your own database: postgresql://user@host/name, "
+        "the outbox's URL is that of your own database: postgresql://host/name, "
         "sqlite:///relative.db or sqlite:////absolute.db"
     )
 

@@ -129,16 +129,13 @@ def _save_in_postgres(rows: str) -> Work[None]:
 def _make_in_postgres(exists: bool) -> Work[None]:
     """In the caller's transaction, which a failure leaves as it was."""
     statements = definition("postgresql", DEFAULT_TABLE, exists=exists)
-    timeout, path_source = (
-        yield Statement(
-            "SELECT current_setting('lock_timeout'), source FROM pg_settings"
-            " WHERE name = 'search_path'"
-        )
+    timeout, is_public = (
+        yield Statement("SELECT current_setting('lock_timeout'), current_schema() = 'public'")
     )[0]
-    if not exists and path_source == "session":
-        reason = "the connection has set its search_path, where a relay might never look"
+    if not exists and not is_public:
+        reason = "search_path does not begin with public, so a relay might never find it"
         raise _cannot_make(statements, exists, reason)
-    # A savepoint needs a transaction, and only within one does a local setting outlast a statement.
+    # A savepoint needs a transaction. We are in one if a local setting outlasts its statement.
     set_timeout = "SELECT set_config('lock_timeout', $1, true)"
     yield Statement("SELECT set_config('babelqueue.in_transaction', 'yes', true)")
     marker = (yield Statement("SELECT current_setting('babelqueue.in_transaction')"))[0][0]

@@ -47,8 +47,11 @@ def test_it_runs_until_it_is_stopped(shell, app, publish):
     assert relay.wait(30) == 0
 
 
-def test_a_worker_relays_with_the_flag(shell, publish):
+@pytest.mark.parametrize("flag", [OUTBOX, ()], ids=["flag", "variable"])
+def test_a_worker_relays_when_told_to(shell, publish, flag):
+    if not flag:
+        shell.env["BABELQUEUE_OUTBOX_URL"] = OUTBOX[1]
     source = "import babelqueue\napp = babelqueue.BabelQueue()\n"
     (shell.folder / "shop.py").write_text(source + "app.register('urn:a', lambda d: print('ran'))")
     publish()
-    assert shell.run("worker", "shop:app", "--burst", *OUTBOX).stdout == "ran\n"
+    assert shell.run("worker", "shop:app", "--burst", *flag).stdout == "ran\n"

@@ -6,18 +6,12 @@ import click
 
 from babelqueue.cli import output
 from babelqueue.cli.connection import connect
-from babelqueue.cli.options import json_option, queue_option, url_option
+from babelqueue.cli.options import json_option, outbox_option, queue_option, url_option
 from babelqueue.cli.runner.logs import log_to_stderr
 
 
 @click.command()
-@click.option(
-    "--outbox",
-    metavar="URL",
-    envvar="BABELQUEUE_OUTBOX_URL",
-    required=True,
-    help="Your database, as postgresql://... or sqlite:///FILE. Default: $BABELQUEUE_OUTBOX_URL.",
-)
+@outbox_option(required=True)
 @url_option
 @queue_option
 @click.option("--table", metavar="NAME", default="babelqueue_outbox", show_default=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from babelqueue.cli.options import count_option
+from babelqueue.cli.options import count_option, outbox_option
 from babelqueue.cli.runner.logs import log_to_stderr
 from babelqueue.core.init_process import run_under_an_init
 from babelqueue.exceptions import ConfigurationError
@@ -34,7 +34,7 @@ log = logging.getLogger("babelqueue.worker")
 )
 @count_option("--concurrency", help="Handlers at once in each process. Default: the app's.")
 @click.option("--burst", is_flag=True, help="Stop when the queues are empty.")
-@click.option("--outbox", metavar="URL", help="Also relay the outbox in this database.")
+@outbox_option()
 @count_option("--processes", help="Run this many, and replace any that die.")
 @count_option("--max-messages", help="Replace a process after this many.")
 @count_option("--max-memory", metavar="MB", help="Replace a process that grows past this.")
