@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import timedelta
 from sqlite3 import Connection
 from typing import Any, NoReturn, Self, TypeVar, cast
@@ -19,11 +19,11 @@ from babelqueue.core.signatures import is_async
 from babelqueue.core.threads import in_thread, short_calls
 from babelqueue.core.validation import check_count
 from babelqueue.envelope.records import text_of
-from babelqueue.envelope.text import bounded, well_formed
+from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import BabelQueueError, ConfigurationError, seconds
 from babelqueue.state.base import MAX_TTL, Delete, Key, Put, Record
 from babelqueue.state.registry import backend_of, store_for
-from babelqueue.state.sqlite import SqliteState, Table
+from babelqueue.state.sqlite import Row, SqliteState, UnversionedTable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -112,28 +112,26 @@ class RetryStore:
         return Put(_key(key), msgspec.json.encode(record), MAX_TTL)
 
 
-class _RetriesTable(Table):
+class _RetriesTable(UnversionedTable):
     """Every release shares this table. A row's value has a time, so it serves as the version."""
 
-    definition = ""
-
-    def read(self, db: Connection, key: Key, now: float) -> Record | None:
+    def value_of(self, db: Connection, name: str, now: float) -> bytes | None:
         query = "SELECT attempts, exhausted, last_error, updated_at FROM retries WHERE key = ?"
-        if not (row := db.execute(query, (well_formed(key.name),)).fetchone()):
-            return None
-        value = msgspec.json.encode(RetryRecord(row[0], bool(row[1]), row[2], row[3]))
-        return Record(value, value)
+        row = db.execute(query, (name,)).fetchone()
+        return msgspec.json.encode(RetryRecord(row[0], bool(row[1]), *row[2:])) if row else None
 
-    def write(self, db: Connection, key: Key, value: bytes, expires_at: float) -> Record:
-        db.execute(
+    def write(self, db: Connection, rows: Sequence[Row]) -> None:
+        db.executemany(
             "REPLACE INTO retries (key, attempts, exhausted, last_error, updated_at)"
             " VALUES (?, ?, ?, ?, ?)",
-            (well_formed(key.name), *astuple(msgspec.json.decode(value, type=RetryRecord))),
+            [
+                (key.name, *astuple(msgspec.json.decode(record.value, type=RetryRecord)))
+                for key, record, _ in rows
+            ],
         )
-        return Record(value, value)
 
-    def delete(self, db: Connection, key: Key) -> None:
-        db.execute("DELETE FROM retries WHERE key = ?", (well_formed(key.name),))
+    def delete(self, db: Connection, keys: Sequence[Key]) -> None:
+        db.executemany("DELETE FROM retries WHERE key = ?", [(key.name,) for key in keys])
 
     def names(self, db: Connection, after: Key, limit: int) -> Iterable[tuple[str]]:
         query = "SELECT key FROM retries WHERE key > ? ORDER BY key LIMIT ?"

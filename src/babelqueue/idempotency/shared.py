@@ -1,13 +1,13 @@
 """The stores that processes share, written once on the state store."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from sqlite3 import Connection
 
-from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import missing_extra
 from babelqueue.idempotency.store import LEASE, TTL, ClaimingStore, Entry
 from babelqueue.state.base import Delete, Key, Put, Record, StateStore
-from babelqueue.state.sqlite import SqliteState, Table
+from babelqueue.state.sqlite import Row, SqliteState, UnversionedTable
 
 
 class SharedStore(ClaimingStore):
@@ -105,24 +105,22 @@ class RedisStore(SharedStore):
         super().__init__(keys, ttl=ttl, lease=lease)
 
 
-class _ClaimsTable(Table):
-    """Every release shares this table. With no column for a version, the value serves as one."""
+class _ClaimsTable(UnversionedTable):
+    """Every release shares this table."""
 
-    definition = ""
-
-    def read(self, db: Connection, key: Key, now: float) -> Record | None:
+    def value_of(self, db: Connection, name: str, now: float) -> bytes | None:
         query = "SELECT holder, result FROM claims WHERE key = ? AND expires_at > ?"
-        row = db.execute(query, (well_formed(key.name), now)).fetchone()
-        return Record(value := _value_of(*row), value) if row else None
+        row = db.execute(query, (name, now)).fetchone()
+        return _value_of(*row) if row else None
 
-    def write(self, db: Connection, key: Key, value: bytes, expires_at: float) -> Record:
-        entry = _entry_of(value)
-        row = well_formed(key.name), entry.holder, entry.result, expires_at
-        db.execute("REPLACE INTO claims (key, holder, result, expires_at) VALUES (?,?,?,?)", row)
-        return Record(value, value)
+    def write(self, db: Connection, rows: Sequence[Row]) -> None:
+        statement = "REPLACE INTO claims (key, holder, result, expires_at) VALUES (?, ?, ?, ?)"
+        for key, record, expires_at in rows:
+            entry = _entry_of(record.value)
+            db.execute(statement, (key.name, entry.holder, entry.result, expires_at))
 
-    def delete(self, db: Connection, key: Key) -> None:
-        db.execute("DELETE FROM claims WHERE key = ?", (well_formed(key.name),))
+    def delete(self, db: Connection, keys: Sequence[Key]) -> None:
+        db.executemany("DELETE FROM claims WHERE key = ?", [(key.name,) for key in keys])
 
     def sweep(self, db: Connection, now: float, limit: int) -> int:
         expired = "SELECT key FROM claims WHERE expires_at <= ? LIMIT ?"

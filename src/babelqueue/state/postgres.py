@@ -1,66 +1,38 @@
 """The state store in PostgreSQL, in the schema that the queue may share."""
 
-import time
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Self
 
-from babelqueue.backends.postgres.connection import Connection, Row, bytea_array
+from babelqueue.backends.postgres.arrays import bytea_array, integers
+from babelqueue.backends.postgres.connection import Connection, Row
 from babelqueue.backends.postgres.database import Database
 from babelqueue.backends.postgres.options import Options
-from babelqueue.envelope.text import well_formed
 from babelqueue.state.base import (
+    Add,
     Delete,
     Group,
     Key,
     Outcome,
     Page,
+    Put,
     Record,
     StateStore,
     Write,
     check_groups,
     check_scan,
-    is_allowed,
-    new_version,
-    value_after,
 )
+from babelqueue.state.deciding import decide, record_maker
+from babelqueue.state.sweeping import Sweeps
 
-_LOCKS = 256
-"""Shards share this many advisory locks, so that a large commit cannot fill the lock table."""
-_SWEEP_EVERY = 1.0
-"""Seconds between two searches for expired rows, unless the last one left some behind."""
-_LEAST_SWEPT = 100
-_KEY_PARTS = ("collection", "partition", "name")
+_ID_BYTES = 16
+_ESCAPE = "backslashreplace"
+_NO_RECORD = Record(b"", b"")
+_ALWAYS, _NEVER = b"", b"never"
+"""Conditions for the function `write_state`."""
 
-_NOW = "SELECT {now}"
-# A row that does not exist yet cannot be locked, so writers lock its shard.
-_LOCK = """
-    SELECT count(pg_advisory_xact_lock(hashtext('babelqueue state {schema_name}'), shard)),
-        CASE WHEN NOT $2::boolean THEN set_config('synchronous_commit', 'off', true) END
-    FROM unnest($1::integer[]) shard
-"""
-_READ = """
-    SELECT id, value, version FROM {schema}.state
-    WHERE id = ANY($1::bytea[]) AND expires_at > (SELECT {now})
-"""
-_WRITE = """
-    WITH deleted AS (DELETE FROM {schema}.state WHERE id = ANY($1::bytea[]))
-    INSERT INTO {schema}.state (id, collection, partition, name, version, value, expires_at)
-    SELECT id, convert_from(collection, 'UTF8'), partition, name, version, value,
-        (SELECT {now}) + ttl
-    FROM unnest($2::bytea[], $3::bytea[], $4::bytea[], $5::bytea[], $6::bytea[], $7::bytea[],
-                $8::bigint[]) AS new (id, collection, partition, name, version, value, ttl)
-    ON CONFLICT (id) DO UPDATE
-    SET version = excluded.version, value = excluded.value, expires_at = excluded.expires_at
-"""
-_SWEEP = """
-    WITH expired AS MATERIALIZED (
-        SELECT id FROM {schema}.state WHERE expires_at <= (SELECT {now})
-        ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED
-    )
-    DELETE FROM {schema}.state WHERE id = ANY(ARRAY(SELECT id FROM expired)) RETURNING 1
-"""
+_READ = "SELECT * FROM {schema}.read_state($1)"
+_WRITE = "SELECT * FROM {schema}.write_state($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
 # The expressions are those of the index state_by_name.
 _NAMES = """
     SELECT name FROM {schema}.state
@@ -73,89 +45,99 @@ _NAMES = """
 class PostgresState(StateStore):
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._sql = database.schema.sql
-        self._sweep_at = 0.0
+        self._now, self._read, self._write, self._names = map(
+            database.schema.sql, ("SELECT {now}", _READ, _WRITE, _NAMES)
+        )
+        self._sweeps = Sweeps()
 
     @classmethod
     def from_url(cls, url: str) -> Self:
         return cls(Database(Options(url)))
 
     def now(self) -> float:
-        ((microseconds,),) = self._database.query(self._sql(_NOW))
+        ((microseconds,),) = self._database.query(self._now)
         return float(microseconds / 1e6)
 
     def get(self, keys: Sequence[Key]) -> list[Record | None]:
         if not keys:
             return []
-        ids = [_id_of(key) for key in keys]
-        found = _records(self._database.query(self._sql(_READ), bytea_array(ids)))
-        return [found.get(each) for each in ids]
+        ids = list(map(_id_of, keys))
+        found = _records(self._database.query(self._read, bytea_array(ids)))
+        return list(map(found.get, ids))
 
     def commit(self, groups: Sequence[Group], *, durable: bool = True) -> list[Outcome]:
         check_groups(groups)
-        ids = {write.key: _id_of(write.key) for group in groups for write in group}
-        # In order, so that two commits cannot wait for each other.
-        locks = sorted({zlib.crc32(_bytes(key.shard)) % _LOCKS for key in ids})
+        writes = [write for group in groups for write in group]
+        by_id = {_id_of(write.key): write for write in writes}
+        if not writes:
+            return [Outcome(True, []) for _ in groups]
+        is_each_alone = len(by_id) == len(writes) == len(groups) and all(groups)
+        if is_each_alone and not any(isinstance(write, Add) for write in writes):
+            return self._commit_each(by_id, durable)
+        ids = {write.key: _id_of(write.key) for write in writes}
 
         def apply(db: Connection) -> list[Outcome]:
-            db.query(self._sql(_LOCK), _integer_array(locks), durable)
-            found = _records(db.query(self._sql(_READ), bytea_array(list(ids.values()))))
-            applied: dict[bytes, Write] = {}
-            outcomes = [_decide(group, ids, found, applied) for group in groups]
+            # Writes that cannot apply lock their ids, and return what those hold.
+            _, records = self._apply(db.query, by_id, {}, lambda write: _NEVER, durable)
+            outcomes, applied = decide(groups, ids, records, record_maker())
             if applied:
-                self._write(db, applied, found)
-                self._sweep(db, len(applied))
+                self._apply(db.query, applied, records, lambda write: _ALWAYS, durable)
             return outcomes
 
-        return self._database.transaction(apply) if ids else [Outcome(True, []) for _ in groups]
+        return self._database.transaction(apply)
 
     def scan(self, collection: str, partition: str, cursor: str = "", limit: int = 100) -> Page:
         check_scan(partition, limit)
-        where = collection, _bytes(partition), _bytes(cursor)
-        names = [
-            name.decode() for (name,) in self._database.query(self._sql(_NAMES), *where, limit)
-        ]
+        where = collection, partition.encode(errors=_ESCAPE), cursor.encode(errors=_ESCAPE)
+        names = [name.decode() for (name,) in self._database.query(self._names, *where, limit)]
         return self._page(collection, partition, names, limit)
 
     def close(self) -> None:
         self._database.close()
 
-    def _write(
-        self, db: Connection, applied: Mapping[bytes, Write], records: Mapping[bytes, Record]
-    ) -> None:
-        kept = {id: write for id, write in applied.items() if not isinstance(write, Delete)}
-        columns = [
-            [id for id in applied if id not in kept],
-            list(kept),
-            *([_bytes(getattr(write.key, part)) for write in kept.values()] for part in _KEY_PARTS),
-            [records[id].version for id in kept],
-            [records[id].value for id in kept],
+    def _commit_each(self, writes: Mapping[bytes, Write], durable: bool) -> list[Outcome]:
+        """Independent puts and deletes need only one statement, which checks their conditions."""
+        make = record_maker()
+        new = {id: make(write.value) for id, write in writes.items() if isinstance(write, Put)}
+        refused, found = self._apply(self._database.query, writes, new, _condition, durable)
+        return [
+            Outcome(False, [found.get(id)]) if id in refused else Outcome(True, [new.get(id)])
+            for id in writes
         ]
-        ttls = _integer_array(round(write.ttl * 1e6) for write in kept.values())
-        db.query(self._sql(_WRITE), *map(bytea_array, columns), ttls)
 
-    def _sweep(self, db: Connection, written: int) -> None:
-        """Removes more rows than a commit adds, so the table stays bounded without `maintain`."""
-        if time.monotonic() >= self._sweep_at:
-            limit = _LEAST_SWEPT + 2 * written
-            if len(db.query(self._sql(_SWEEP), limit)) < limit:
-                self._sweep_at = time.monotonic() + _SWEEP_EVERY
+    def _apply(
+        self,
+        query: Callable[..., list[Row]],
+        writes: Mapping[bytes, Write],
+        records: Mapping[bytes, Record],
+        condition: Callable[[Write], bytes],
+        durable: bool,
+    ) -> tuple[set[bytes], dict[bytes, Record]]:
+        """Store `records` for `writes`. Returns the ids that were refused, and what they hold."""
+        ids = sorted(writes)
+        ordered = [writes[id] for id in ids]
+        new = [records.get(id, _NO_RECORD) for id in ids]
+        columns = [
+            ids,
+            [write.key.collection.encode() for write in ordered],
+            [write.key.partition.encode("utf-8", _ESCAPE) for write in ordered],
+            [write.key.name.encode("utf-8", _ESCAPE) for write in ordered],
+            list(map(condition, ordered)),
+            [record.version for record in new],
+            [record.value for record in new],
+        ]
+        ttls = integers([0 if isinstance(w, Delete) else int(w.ttl * 1e6) + 1 for w in ordered])
+        # A sweep locks rows out of order, so no other lock may be waited for after it.
+        sweep = self._sweeps.limit(len(ids)) if records else 0
+        ((refused, *found, swept),) = query(
+            self._write, *map(bytea_array, columns), ttls, int(durable), sweep
+        )
+        self._sweeps.note(swept or 0, sweep)
+        return set(refused or ()), _records(zip(*found, strict=True) if found[0] else ())
 
 
-def _decide(
-    group: Group,
-    ids: Mapping[Key, bytes],
-    records: dict[bytes, Record],
-    applied: dict[bytes, Write],
-) -> Outcome:
-    """If the group's conditions hold, change `records` and note its writes in `applied`."""
-    is_applied = all(is_allowed(write, records.get(ids[write.key])) for write in group)
-    for write in group if is_applied else ():
-        applied[id := ids[write.key]] = write
-        found = records.pop(id, None)
-        if not isinstance(write, Delete):
-            records[id] = Record(value_after(write, found), new_version())
-    return Outcome(is_applied, [records.get(ids[write.key]) for write in group])
+def _condition(write: Write) -> bytes:
+    return _ALWAYS if write.if_version is None else b"=" + write.if_version
 
 
 def _records(rows: Iterable[Row]) -> dict[bytes, Record]:
@@ -164,12 +146,6 @@ def _records(rows: Iterable[Row]) -> dict[bytes, Record]:
 
 def _id_of(key: Key) -> bytes:
     """A digest, since an index entry holds at most about 2,700 bytes and a key may be longer."""
-    return sha256(b"\xff".join(map(_bytes, key))).digest()  # UTF-8 never has that byte.
-
-
-def _bytes(text: str) -> bytes:
-    return well_formed(text).encode()
-
-
-def _integer_array(numbers: Iterable[int]) -> str:
-    return f"{{{','.join(map(str, numbers))}}}"
+    collection, name, partition = key
+    partition = partition and partition.encode("utf-8", _ESCAPE).hex()
+    return sha256(f"{collection} {partition} {name}".encode("utf-8", _ESCAPE)).digest()[:_ID_BYTES]

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import chain
 from sqlite3 import Connection
 from typing import Self
 
@@ -20,48 +22,56 @@ from babelqueue.state.base import (
     StateStore,
     check_groups,
     check_scan,
-    is_allowed,
-    new_version,
-    value_after,
 )
+from babelqueue.state.deciding import RecordMaker, decide, record_maker
+from babelqueue.state.sweeping import Sweeps
 
-_SWEEP_EVERY = 1.0
-"""Seconds between two searches for expired rows, unless the last one left some behind."""
-_LEAST_SWEPT = 100
+Row = tuple[Key, Record, float]
+"""The last is when the record expires."""
+
+_ROWS_A_STATEMENT = 50
+_SMALL_VALUE = 4096
+"""Larger ones go one by one, since every cached statement keeps a copy of its last values."""
 
 
 class Table:
-    """The SQL for the rows of a store. A subclass keeps them in a table of another shape."""
+    """The SQL for the rows of a store. A subclass keeps them in a table of another shape.
+
+    The keys that it is given hold no lone surrogates.
+    """
 
     definition = STATE_TABLE
 
-    def read(self, db: Connection, key: Key, now: float) -> Record | None:
-        row = db.execute(
-            "SELECT value, version FROM state"
-            " WHERE collection = ? AND partition = ? AND name = ? AND expires_at > ?",
-            (*_columns(key), now),
-        ).fetchone()
-        return Record(*row) if row else None
+    def record_maker(self) -> RecordMaker:
+        return record_maker()
 
-    def write(self, db: Connection, key: Key, value: bytes, expires_at: float) -> Record:
-        version = new_version()
-        db.execute(
-            "INSERT INTO state VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
-            " SET (expires_at, version, value) = (excluded.expires_at, excluded.version,"
-            " excluded.value)",
-            (*_columns(key), expires_at, version, value),
-        )
-        return Record(value, version)
+    def read(self, db: Connection, keys: Sequence[Key], now: float) -> dict[Key, Record]:
+        found: dict[Key, Record] = {}
+        for start in range(0, len(keys), _ROWS_A_STATEMENT):
+            some = keys[start : start + _ROWS_A_STATEMENT]
+            rows = db.execute(_select(len(some)), [*chain.from_iterable(some), now])
+            found |= {some[at]: Record(value, version) for at, value, version in rows}
+        return found
 
-    def delete(self, db: Connection, key: Key) -> None:
-        statement = "DELETE FROM state WHERE collection = ? AND partition = ? AND name = ?"
-        db.execute(statement, _columns(key))
+    def write(self, db: Connection, rows: Sequence[Row]) -> None:
+        step = 1 if any(len(row[1].value) > _SMALL_VALUE for row in rows) else _ROWS_A_STATEMENT
+        for start in range(0, len(rows), step):
+            values: list[object] = []
+            for key, record, expires_at in (some := rows[start : start + step]):
+                values += key
+                # sqlite3 binds a bytearray at once, but searches for an adapter for bytes.
+                values += expires_at, bytearray(record.version), bytearray(record.value)
+            db.execute(_upsert(len(some)), values)
+
+    def delete(self, db: Connection, keys: Sequence[Key]) -> None:
+        statement = "DELETE FROM state WHERE collection = ? AND name = ? AND partition = ?"
+        db.executemany(statement, keys)
 
     def names(self, db: Connection, after: Key, limit: int) -> Iterable[tuple[str]]:
         return db.execute(
-            "SELECT name FROM state WHERE collection = ? AND partition = ? AND name > ?"
+            "SELECT name FROM state WHERE collection = ? AND name > ? AND partition = ?"
             " ORDER BY name LIMIT ?",
-            (*_columns(after), limit),
+            (*after, limit),
         )
 
     def sweep(self, db: Connection, now: float, limit: int) -> int:
@@ -70,12 +80,28 @@ class Table:
         return db.execute(f"DELETE FROM state WHERE rowid IN ({expired})", (now, limit)).rowcount
 
 
+class UnversionedTable(Table):
+    """One of the queue's tables that has no column for a version. The value serves as one."""
+
+    definition = ""
+
+    def record_maker(self) -> RecordMaker:
+        return lambda value: Record(value, value)
+
+    def read(self, db: Connection, keys: Sequence[Key], now: float) -> dict[Key, Record]:
+        values = {key: self.value_of(db, key.name, now) for key in keys}
+        return {key: Record(value, value) for key, value in values.items() if value is not None}
+
+    def value_of(self, db: Connection, name: str, now: float) -> bytes | None:
+        raise NotImplementedError
+
+
 class SqliteState(StateStore):
     def __init__(self, database: Database, table: Table | None = None) -> None:
         self._database = database
         self._table = table or Table()
         self._prepared: Connection | None = None
-        self._sweep_at = 0.0
+        self._sweeps = Sweeps()
 
     @classmethod
     def from_url(cls, url: str, table: Table | None = None) -> Self:
@@ -87,23 +113,44 @@ class SqliteState(StateStore):
     def get(self, keys: Sequence[Key]) -> list[Record | None]:
         def read(db: Connection) -> list[Record | None]:
             self._prepare(db)
-            now = time.time()
             with db:
-                db.execute("BEGIN")  # Takes the file's lock once, and not for each key.
-                return [self._table.read(db, key, now) for key in keys]
+                db.execute("BEGIN")  # One snapshot, and one wait for the file's lock.
+                return list(map(self._table.read(db, stored, time.time()).get, stored))
 
+        stored = list(map(_as_stored, keys))
         return self._database.run(read) if keys else []
 
     def commit(self, groups: Sequence[Group], *, durable: bool = True) -> list[Outcome]:
         check_groups(groups)
 
+        writes = [write for group in groups for write in group]
+        ids = {write.key: _as_stored(write.key) for write in writes}
+        needed = [
+            ids[write.key]
+            for group in groups
+            for write in group
+            if len(group) > 1 or write.if_version is not None or isinstance(write, Add)
+        ]
+
         def write(db: Connection) -> list[Outcome]:
             self._prepare(db)
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                now = time.time()
-                self._sweep(db, now, groups)
-                return [self._apply(db, group, now) for group in groups]
+                table, now = self._table, time.time()
+                if limit := self._sweeps.limit(len(writes)):
+                    self._sweeps.note(table.sweep(db, now, limit), limit)
+                records = table.read(db, needed, now)
+                outcomes, applied = decide(groups, ids, records, table.record_maker())
+                table.delete(db, [key for key in applied if key not in records])
+                table.write(
+                    db,
+                    [
+                        (key, records[key], now + write.ttl)
+                        for key, write in applied.items()
+                        if not isinstance(write, Delete)
+                    ],
+                )
+                return outcomes
 
         return self._database.run(write, writes=True, durable=durable) if groups else []
 
@@ -112,9 +159,8 @@ class SqliteState(StateStore):
 
         def list_names(db: Connection) -> list[str]:
             self._prepare(db)
-            return [
-                row[0] for row in self._table.names(db, Key(collection, cursor, partition), limit)
-            ]
+            after = _as_stored(Key(collection, cursor, partition))
+            return [row[0] for row in self._table.names(db, after, limit)]
 
         return self._page(collection, partition, self._database.run(list_names), limit)
 
@@ -127,31 +173,27 @@ class SqliteState(StateStore):
             db.executescript(self._table.definition)
             self._prepared = db
 
-    def _sweep(self, db: Connection, now: float, groups: Sequence[Group]) -> None:
-        """Removes more rows than a commit adds, so the table stays bounded without `maintain`."""
-        if time.monotonic() >= self._sweep_at:
-            limit = _LEAST_SWEPT + 2 * sum(map(len, groups))
-            if self._table.sweep(db, now, limit) < limit:
-                self._sweep_at = time.monotonic() + _SWEEP_EVERY
 
-    def _apply(self, db: Connection, group: Group, now: float) -> Outcome:
-        table = self._table
-        values = []
-        for write in group:
-            is_blind = write.if_version is None and not isinstance(write, Add)
-            found = None if is_blind else table.read(db, write.key, now)
-            if not is_allowed(write, found):
-                return Outcome(False, [table.read(db, each.key, now) for each in group])
-            values.append(b"" if isinstance(write, Delete) else value_after(write, found))
-        records: list[Record | None] = []
-        for write, value in zip(group, values, strict=True):
-            if isinstance(write, Delete):
-                table.delete(db, write.key)
-                records.append(None)
-            else:
-                records.append(table.write(db, write.key, value, now + write.ttl))
-        return Outcome(True, records)
+def _as_stored(key: Key) -> Key:
+    collection, name, partition = key
+    if name.isascii() and partition.isascii():
+        return key
+    return Key(collection, well_formed(name), well_formed(partition))
 
 
-def _columns(key: Key) -> tuple[str, str, str]:
-    return key.collection, well_formed(key.partition), well_formed(key.name)
+@cache
+def _select(count: int) -> str:
+    return f"""
+        SELECT column1, value, version
+        FROM (VALUES {",".join(f"({at}, ?, ?, ?)" for at in range(count))}) CROSS JOIN state
+        WHERE collection = column2 AND name = column3 AND partition = column4 AND expires_at > ?
+    """
+
+
+@cache
+def _upsert(count: int) -> str:
+    return f"""
+        INSERT INTO state (collection, name, partition, expires_at, version, value)
+        VALUES {",".join(["(?, ?, ?, ?, ?, ?)"] * count)} ON CONFLICT DO UPDATE
+        SET (expires_at, version, value) = (excluded.expires_at, excluded.version, excluded.value)
+    """

@@ -5,9 +5,7 @@ psycopg's cursors wait for ever on a silent server, and cost more than a small p
 
 import os
 import select
-import struct
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import psycopg
@@ -21,9 +19,6 @@ Row = tuple[Any, ...]
 
 _TEXT, _BINARY = pq.Format.TEXT, pq.Format.BINARY
 _FAILED = pq.ExecStatus.FATAL_ERROR
-_ARRAY_HEADER = struct.Struct(">5i")
-_BYTEA_OID = 17
-_length = struct.Struct(">i").pack
 
 
 class Connection:
@@ -100,7 +95,9 @@ class Connection:
             self.close()
 
     def _as_text(self, value: object) -> Any:
-        if type(value) in (str, int):
+        if isinstance(value, str):
+            return str.encode(value)  # Also for an enum, whose name psycopg would send.
+        if type(value) is int:
             return str(value).encode()
         return self._transformer.get_dumper(value, PyFormat.TEXT).dump(value)
 
@@ -133,11 +130,3 @@ class Connection:
         poller = select.poll()
         poller.register(self._socket, events)
         return bool(poller.poll(min(timeout, 86_400) * 1000))
-
-
-def bytea_array(items: Sequence[bytes]) -> bytes:
-    """A `bytea[]` parameter in binary format, several times faster than psycopg makes one."""
-    parts = [_ARRAY_HEADER.pack(1, 0, _BYTEA_OID, len(items), 1)] * (2 * len(items) + 1)
-    parts[1::2] = map(_length, map(len, items))
-    parts[2::2] = items
-    return b"".join(parts)

@@ -30,7 +30,7 @@ _NEEDS_NEW_CONNECTION = (
 _ATTEMPTS = 3
 _REMEDIES = {
     "25006": "this server is read-only; point the URL at the primary, or list every host in it",
-    "42501": "grant this role what docs/postgres.md lists",
+    "42501": "grant this role what docs/postgresql.md lists",
     "53100": "free some disk space on the server",
 }
 _OUTAGES = ("08", "57P", "25006")
@@ -118,29 +118,37 @@ class Database:
     @contextmanager
     def _aside(self) -> Iterator[Connection]:
         """A new connection in place of one of the pool's, so that their number does not grow."""
-        with self._lock:
-            displaced = self._idle.pop() if self._idle else None
-        if displaced:
-            displaced.close()
-        with closing(self.connect(migrate=False)) as connection:
-            try:
+        permits = self._acquire()
+        try:
+            with self._lock:
+                displaced = self._idle.pop() if self._idle else None
+            if displaced:
+                displaced.close()
+            with closing(self.connect(migrate=False)) as connection:
                 yield connection
-            except psycopg.Error as error:
-                raise self.explain(error) from None
+        except psycopg.Error as error:
+            raise self.explain(error) from None
+        finally:
+            permits.release()
 
-    def _run(self, work: Callable[[Connection], T], atomic: bool, timeout: float | None) -> T:
-        permits, usual_timeout = self._permits, self.options.socket_timeout
-        if not permits.acquire(usual_timeout):
+    def _acquire(self) -> Permits:
+        """Wait for the right to use a connection. Returns what to release afterwards."""
+        permits, timeout = self._permits, self.options.socket_timeout
+        if not permits.acquire(timeout):
             raise BusyError(
                 f"all {self.options.pool_size} connections to {self.name} were in use for "
-                f"{usual_timeout:g} s, so nothing was written; try again, or raise ?pool_size="
+                f"{timeout:g} s, so nothing was written; try again, or raise ?pool_size="
             )
+        return permits
+
+    def _run(self, work: Callable[[Connection], T], atomic: bool, timeout: float | None) -> T:
+        permits = self._acquire()
         try:
             attempts = 0
             while True:
                 attempts += 1
                 connection, home = self._take()
-                connection.timeout = timeout or usual_timeout
+                connection.timeout = timeout or self.options.socket_timeout
                 try:
                     if atomic or not connection.is_read_committed:
                         return _transact(connection, work)

@@ -22,7 +22,7 @@ STEP = 2_000
 # Step n takes the tables from version n to n + 1. Never edit a released step: add one. A change to
 # a function also needs a step, which may be empty. Functions are replaced after the last step.
 MIGRATIONS: Sequence[str] = ["tables_1.sql"]
-FUNCTIONS: Sequence[str] = ["inserting.sql", "timers.sql", "claiming.sql", "settling.sql"]
+FUNCTIONS = ["inserting.sql", "timers.sql", "claiming.sql", "settling.sql", "state.sql"]
 
 _MACROS = {
     "FINISHED": FINISHED,

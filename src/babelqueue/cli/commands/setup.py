@@ -34,7 +34,10 @@ def setup(
     if sql:
         with connect(url, create=True) as app:
             script = setup_script(app)
-        output.report(as_json, {"sql": script}, script)
+        if as_json:
+            output.show_json({"sql": script})
+        else:
+            click.echo(script, nl=False)
         return
     outcomes = []
     risks: list[str] = []

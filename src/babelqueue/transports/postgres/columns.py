@@ -1,7 +1,7 @@
 """Python's values as the tables hold them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from babelqueue.transports.sql.columns import encode_headers
 
@@ -14,8 +14,3 @@ def microseconds(seconds: float) -> int:
 
 def header_bytes(headers: Mapping[str, str]) -> bytes | None:
     return written.encode() if (written := encode_headers(headers)) else None
-
-
-def integers(values: Iterable[int]) -> str:
-    """An array parameter, several times faster than psycopg makes one."""
-    return f"{{{','.join(map(str, values))}}}"

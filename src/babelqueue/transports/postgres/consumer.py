@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from babelqueue.backends.postgres.arrays import integers
 from babelqueue.backends.postgres.connection import Connection
 from babelqueue.backends.postgres.database import Database, OutageError
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Action, Delivery, Duplicates, Outgoing, Settlement
 from babelqueue.exceptions import BabelQueueError, BusyError, TransportError
 from babelqueue.transports.postgres.bookmarks import Bookmarks
-from babelqueue.transports.postgres.columns import MICROSECONDS, integers, microseconds
+from babelqueue.transports.postgres.columns import MICROSECONDS, microseconds
 from babelqueue.transports.postgres.inserting import Inserter
 from babelqueue.transports.postgres.settling import Settler
 from babelqueue.transports.postgres.watcher import Subscription, Watcher
@@ -51,10 +52,12 @@ class PostgresConsumer(SqlConsumer):
         """When a claim is next worth making, unless the watcher wakes us sooner."""
         self._unanswered_lease: int | None = None
         self._most_that_fit = _MAX_LIMIT
+        self._has_reserved = False
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         deadline, subscription = time.monotonic() + wait, self._subscription
         self._watcher.subscribe(subscription, will_wait=wait > 0)
+        self._has_reserved = True
         must_ask = wait <= _BRIEF_WAIT
         while True:
             if must_ask or subscription.woken.is_set() or time.monotonic() >= self._claim_at:
@@ -67,6 +70,8 @@ class PostgresConsumer(SqlConsumer):
             subscription.woken.wait(min(deadline, self._claim_at) - now)
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
+        if self._has_reserved:
+            self._watcher.subscribe(self._subscription, will_wait=True)
         return self._settler.renew(held) if held else []
 
     def ack_and_send(self, delivery: Delivery, messages: Sequence[Outgoing]) -> Duplicates:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 from msgspec import Struct
 
-from babelqueue.backends.postgres.connection import Row, bytea_array
+from babelqueue.backends.postgres.arrays import bytea_array
+from babelqueue.backends.postgres.connection import Row
 from babelqueue.backends.postgres.database import Database
 from babelqueue.core.backpressure import timeout_for_room
 from babelqueue.core.messages import NO_DUPLICATES, Duplicates, EnqueueOptions, Outgoing

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from babelqueue.backends.postgres.arrays import integers
 from babelqueue.backends.postgres.database import LONG_TIMEOUT, Database
 from babelqueue.backends.postgres.schema import BEHIND, DELAYED, READY
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 from babelqueue.transports.admin import Destination, Scan
-from babelqueue.transports.postgres.columns import integers
 from babelqueue.transports.sql.columns import decode_headers
 from babelqueue.transports.sql.redriving import with_options
 
@@ -22,8 +22,9 @@ _PAGE = """
               ORDER BY rank, turn LIMIT {STEP}) page) counted
     WHERE before < $7 ORDER BY rank, turn
 """
+# The state is checked again in case a worker claims the row meanwhile.
 _AT_THEIR_PLACES = """
-    ctid = ANY(ARRAY(
+    state >= {BEHIND} AND ctid = ANY(ARRAY(
         SELECT found.ctid
         FROM unnest($2::smallint[], $3::bigint[], $4::bigint[]) place(state, rank, turn), LATERAL (
             SELECT ctid FROM {schema}.messages

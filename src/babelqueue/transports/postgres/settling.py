@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from babelqueue.backends.postgres.connection import bytea_array
+from babelqueue.backends.postgres.arrays import bytea_array, integers
 from babelqueue.backends.postgres.database import Database
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.envelope.text import well_formed
-from babelqueue.transports.postgres.columns import header_bytes, integers, microseconds
+from babelqueue.transports.postgres.columns import header_bytes, microseconds
 from babelqueue.transports.postgres.inserting import Query
 
 _PAUSES_FOR_LOCKS = (0.001, 0.004, 0.02, 0.1)

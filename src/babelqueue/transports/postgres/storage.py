@@ -1,25 +1,30 @@
 """`app.storage` on PostgreSQL: single messages, workers and upkeep."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 
 from babelqueue.backends.postgres.connection import Row
 from babelqueue.backends.postgres.database import LONG_TIMEOUT, Database
-from babelqueue.backends.postgres.schema import STEP
+from babelqueue.backends.postgres.schema import (
+    BEHIND,
+    DELAYED,
+    EXPIRED,
+    FINISHED,
+    LEASED,
+    READY,
+    STEP,
+)
 from babelqueue.envelope.text import well_formed
-from babelqueue.exceptions import TransportError, seconds
+from babelqueue.exceptions import TransportError
 from babelqueue.transports.postgres.admin import CLOCK, DURABILITY, STATE_NAME
 from babelqueue.transports.postgres.columns import microseconds
 from babelqueue.transports.postgres.scan import delete_where
-from babelqueue.transports.sql.browsing import check_page, stored_message
 from babelqueue.transports.sql.columns import to_json
 from babelqueue.transports.sql.holder import HOLDER_SHIFT
 from babelqueue.transports.sql.refusals import not_found
+from babelqueue.transports.sql.storage import Retention, SqlStorage, check_page, stored_message
 from babelqueue.transports.storage import (
-    KEEP_EXPIRED,
     Durability,
     Maintenance,
-    Storage,
     StoredMessage,
     WorkerInfo,
 )
@@ -58,10 +63,24 @@ _SIZE = """
     WHERE nspname = '{schema_name}' AND relname IN ('messages', 'changed_keys', 'state')
 """
 _LEASE_EXPIRED = "state = {LEASED} AND leased_until <= $1"
+# A pattern reads the record, since the server's JSON refuses the NUL that an error may hold.
+_OLD_RETRIES = """
+    collection = 'retries'
+    AND substring(encode(value, 'escape') FROM '"updated_at":([0-9.]+).$')::float8 * 1e6 <= $1
+"""
+_STORED_AS = {
+    None: (FINISHED, READY),
+    "finished": (FINISHED, FINISHED),
+    "expired": (EXPIRED, READY),
+    "in_flight": (LEASED, LEASED),
+    "delayed": (BEHIND, DELAYED),
+    "ready": (BEHIND, READY),
+}
+"""The lowest and highest stored state of a message that is listed under each name."""
 _NOT_HELD = "(state <> {LEASED} OR leased_until <= {now})"
 
 
-class PostgresStorage(Storage):
+class PostgresStorage(SqlStorage):
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -80,8 +99,10 @@ class PostgresStorage(Storage):
         self, queue: str, state: str | None = None, *, after: int = 0, limit: int = 100
     ) -> list[StoredMessage]:
         check_page(state, limit)
-        clause = f"($3::text IS NULL OR {STATE_NAME} = $3) ORDER BY seq LIMIT $4"
-        return list(map(stored_message, self._query(_SELECT + clause, queue, after, state, limit)))
+        clause = f"""state BETWEEN $5 AND $6 AND ($3::text IS NULL OR {STATE_NAME} = $3)
+                     ORDER BY seq LIMIT $4"""
+        rows = self._query(_SELECT + clause, queue, after, state, limit, *_STORED_AS[state])
+        return list(map(stored_message, rows))
 
     def inspect(self, queue: str, id: str) -> StoredMessage:
         id = well_formed(id)
@@ -108,23 +129,10 @@ class PostgresStorage(Storage):
     def end_next_delay(self, queues: Sequence[str]) -> bool:
         return bool(self._query(_END_NEXT_DELAY, list(queues)))
 
-    def maintain(
-        self,
-        *,
-        keep_expired: float | timedelta = KEEP_EXPIRED,
-        keep_dead: float | timedelta | None = None,
-        keep_retries: float | timedelta | None = None,
-        dry_run: bool = False,
-    ) -> Maintenance:
-        """Retry counts are records of the state store here, which expire by themselves."""
+    def _maintain(self, retention: Retention, dry_run: bool) -> Maintenance:
         ((now,),) = self._query("SELECT {now}")
-        expired_by, dead_by, _ = (
-            0 if keep is None else now - microseconds(seconds(name, keep))
-            for name, keep in [
-                ("keep_expired", keep_expired),
-                ("keep_dead", keep_dead),
-                ("keep_retries", keep_retries),
-            ]
+        expired_by, dead_by, retries_by = (
+            0 if keep is None else now - microseconds(keep) for keep in retention
         )
 
         def count(table: str, condition: str, time: int) -> int:
@@ -157,8 +165,8 @@ class PostgresStorage(Storage):
             removed_expired=remove("messages", old, expired_by),
             removed_dead=remove("messages", f"died_at <= $1 AND {_NOT_HELD}", dead_by),
             removed_workers=remove("workers", "stale_at <= $1", now),
-            removed_retries=0,
-            removed_claims=0,
+            removed_retries=remove("state", _OLD_RETRIES, retries_by) if retries_by else 0,
+            removed_claims=0,  # Idempotency records are among the state store's.
             removed_state=remove("state", "expires_at <= $1", now),
             freed_bytes=0 if dry_run else self._vacuum(),
         )

@@ -7,21 +7,21 @@ Behind a pooler it only polls, since LISTEN would stay with a connection that ot
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from weakref import WeakSet
 
 import psycopg
 
+from babelqueue.backends.postgres.arrays import integers
 from babelqueue.backends.postgres.connection import Connection
 from babelqueue.backends.postgres.database import Database
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import BabelQueueError
-from babelqueue.transports.postgres.columns import MICROSECONDS, integers, microseconds
+from babelqueue.transports.postgres.columns import MICROSECONDS, microseconds
 from babelqueue.transports.postgres.notifications import BURST, BURST_LASTS, BURST_POLL
 from babelqueue.transports.sql.holder import Holder, heartbeat_interval, process_name
 
 POLL_BESIDE_LISTEN = 0.5
-POLL_WITHOUT_LISTEN = 0.025
+POLL_WITHOUT_LISTEN = 0.01
 _POLL_SHARE = 0.03
 """Polls are spaced out so that they take no more than this share of the time."""
 _RECONNECT_AFTER = 0.5
@@ -48,6 +48,7 @@ class Subscription(Holder):
         self.is_idle = False
         """Whether its last claim found nothing. Only idle queues are polled."""
         self.is_registered = False
+        self.opened_at = time.monotonic()
 
 
 class Watcher:
@@ -61,15 +62,17 @@ class Watcher:
         reset_after_fork(self._reset)
 
     def subscribe(self, subscription: Subscription, *, will_wait: bool) -> None:
-        """Cheap to repeat. The thread starts only for a consumer that waits."""
+        """Cheap to repeat. The thread starts when a consumer waits or needs a heartbeat."""
+        lease = self._database.options.lease
         if not subscription.is_registered:
-            lease = microseconds(self._database.options.lease)
             holder = subscription.id, subscription.queue, process_name()
-            self._database.query(self._sql(_REGISTER), *holder, lease)
+            self._database.query(self._sql(_REGISTER), *holder, microseconds(lease))
             with self._lock:
                 self._subscriptions.setdefault(subscription.queue, WeakSet()).add(subscription)
             subscription.is_registered = True
-        if will_wait and not self._thread:
+        if self._thread:
+            return
+        if will_wait or time.monotonic() - subscription.opened_at >= heartbeat_interval(lease):
             with self._lock:
                 if not self._thread:
                     self._thread = threading.Thread(
@@ -139,7 +142,7 @@ class Watcher:
                     return
                 if now >= heartbeat_at:
                     heartbeat_at = now + heartbeat_interval(options.lease)
-                    self._write_heartbeats(current)
+                    self._write_heartbeats(connection, current)
                 if now >= poll_at:
                     cost = self._poll(connection, current)
                     poll_at = time.monotonic() + max(interval, cost / _POLL_SHARE)
@@ -164,11 +167,10 @@ class Watcher:
         self.wake(found)
         return float(cost / MICROSECONDS)
 
-    def _write_heartbeats(self, subscriptions: list[Subscription]) -> None:
+    def _write_heartbeats(self, connection: Connection, subscriptions: list[Subscription]) -> None:
         ids = integers([each.id for each in subscriptions])
-        with suppress(BabelQueueError):
-            lease = microseconds(self._database.options.lease)
-            written = {id for (id,) in self._database.query(self._sql(_HEARTBEAT), ids, lease)}
-            for each in subscriptions:
-                if each.id not in written:  # `maintain` took it for dead.
-                    each.is_registered = False
+        lease = microseconds(self._database.options.lease)
+        written = {id for (id,) in connection.query(self._sql(_HEARTBEAT), ids, lease)}
+        for each in subscriptions:
+            if each.id not in written:  # `maintain` took it for dead.
+                each.is_registered = False

@@ -10,13 +10,13 @@ from babelqueue.backends.sqlite.database import Database
 from babelqueue.backends.sqlite.schema import DELAYED
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import TransportError
-from babelqueue.transports.sql.browsing import check_page, stored_message
 from babelqueue.transports.sql.columns import to_json
 from babelqueue.transports.sql.holder import HOLDER_SHIFT
 from babelqueue.transports.sql.refusals import not_found
+from babelqueue.transports.sql.storage import SqlStorage, check_page, stored_message
 from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.admin import STATE_NAME
-from babelqueue.transports.storage import Storage, StoredMessage, WorkerInfo
+from babelqueue.transports.storage import StoredMessage, WorkerInfo
 
 _STATE = f"iif({timers.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
 _SELECT = f"""
@@ -31,7 +31,7 @@ _END_NEXT_DELAY = f"""
 """
 
 
-class Inspection(Storage):
+class Inspection(SqlStorage):
     def __init__(self, database: Database) -> None:
         self._database = database
         self.is_in_memory = database.path is None

@@ -6,16 +6,16 @@ import sqlite3
 import tempfile
 import time
 from contextlib import closing
-from datetime import timedelta
 from functools import partial
 from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.schema import EXPIRED, FINISHED, LEASED
-from babelqueue.exceptions import ConfigurationError, TransportError, seconds
+from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.transports.sql.columns import to_json
+from babelqueue.transports.sql.storage import Retention
 from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.inspection import Inspection
-from babelqueue.transports.storage import KEEP_EXPIRED, Durability, Maintenance
+from babelqueue.transports.storage import Durability, Maintenance
 
 _LEASE_EXPIRED = f"state = {LEASED} AND rank <= :now"
 _EXPIRING = f"expires_at <= :now AND (state != {LEASED} OR rank <= :now)"
@@ -23,23 +23,11 @@ _PAGES_A_STEP = 2_000
 
 
 class SqliteStorage(Inspection):
-    def maintain(
-        self,
-        *,
-        keep_expired: float | timedelta = KEEP_EXPIRED,
-        keep_dead: float | timedelta | None = None,
-        keep_retries: float | timedelta | None = None,
-        dry_run: bool = False,
-    ) -> Maintenance:
-        """Works in short transactions, so workers carry on meanwhile. None keeps for ever."""
+    def _maintain(self, retention: Retention, dry_run: bool) -> Maintenance:
         now = time.time()
-        keeping = {
-            "keep_expired": keep_expired,
-            "keep_dead": keep_dead,
-            "keep_retries": keep_retries,
-        }
         times: dict[str, object] = {"now": now} | {
-            name: 0 if keep is None else now - seconds(name, keep) for name, keep in keeping.items()
+            f"keep_{name}": 0 if keep is None else now - keep
+            for name, keep in retention._asdict().items()
         }
 
         def count(table: str, condition: str) -> int:

@@ -70,7 +70,8 @@ BEGIN
         ELSIF FOUND AND _earlier.ctid IS DISTINCT FROM _same_id THEN
             RETURN _earlier.message_id;
         ELSE
-            DELETE FROM {schema}.messages WHERE ctid = _same_id RETURNING key INTO _earlier;
+            DELETE FROM {schema}.messages WHERE ctid = _same_id AND died_at IS NULL
+            RETURNING key INTO _earlier;
             _has_replaced := FOUND;
             PERFORM {schema}.note_keys(_new.queue, ARRAY[_earlier.key]);
         END IF;

@@ -12,6 +12,8 @@ BEGIN
                 WHERE queue = _queue AND state = {LEASED} AND rank = lease
                     AND turn BETWEEN first AND last
                 OFFSET 0) held))
+            -- After waiting for a lock, older servers follow a ctid to the row's new version.
+            AND state = {LEASED} AND rank = ANY(_leases)
         RETURNING turn, rank)
     SELECT coalesce(array_agg(turn), ARRAY[]::bigint[]), coalesce(array_agg(rank), ARRAY[]::bigint[])
     INTO _acked_turns, _acked_leases FROM acked HAVING count(*) < _count;

@@ -90,6 +90,7 @@ CREATE TABLE {schema}.state (
     partition bytea NOT NULL,
     name bytea NOT NULL,
     expires_at bigint NOT NULL,
+    condition bytea NOT NULL,     -- how write_state passes a write's condition to its upsert
     version bytea NOT NULL,
     value bytea NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
