@@ -3,15 +3,19 @@
 import asyncio
 import shutil
 import sqlite3
+import subprocess
+from pathlib import Path
 
+import psycopg
 import pytest
 
 from babelqueue import BabelQueue
-from babelqueue.exceptions import ConfigurationError, DuplicateIdError, QueueFull
+from babelqueue.exceptions import ConfigurationError, DuplicateIdError, QueueFull, TransportError
+from babelqueue.transports.postgres import direct
 from tests.outbox.drivers import KINDS, hold
-from tests.outbox.tools import URN, Shop, take_all
+from tests.outbox.tools import URN, Shop, new_database, take_all
+from tests.servers.programs import find_program
 
-KINDS = [kind for kind in KINDS if kind.startswith("sqlite")]
 sqlite = pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
 
 
@@ -82,3 +86,89 @@ def test_a_lock_that_another_writer_holds_is_the_drivers_error(shop):
         app.publish(URN, {"n": 1}, connection=db)
         db.commit()
         assert take_all(app) == [1]
+
+
+def publish(app, shop, n, **options):
+    with shop.connect(**options) as db:
+        app.publish(URN, {"n": n}, connection=db)
+        db.commit()
+
+
+@pytest.mark.parametrize("how", ["template", "dump", "same schema", "empty"])
+def test_another_postgresql_database_does_not_swallow_messages(shop, server_url, queue, how):
+    with BabelQueue(shop.url) as app:
+        app.stats()
+        app.transport.close()
+        template = queue if how == "template" else "template1"
+        with new_database(server_url("postgres"), f"{queue}-copy", template) as url:
+            copy = Shop(url)
+            if how == "dump":
+                restore(dump_of(shop), url)
+            elif how == "same schema":
+                with BabelQueue(url) as other:
+                    other.stats()
+            publish(app, shop, "own")
+            publish(app, copy, "copy")
+            assert take_all(app) == ["own"]
+            assert (copy.relay(app), take_all(app)) == (1, ["copy"])
+    assert not shop.has_outbox()
+
+
+def program(name):
+    return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None) or (
+        find_program("initdb", "postgresql").with_name(name)
+    )
+
+
+def dump_of(shop):
+    return subprocess.check_output([program("pg_dump"), "--format=custom", shop.url])
+
+
+def restore(dump, url):
+    subprocess.run([program("pg_restore"), "--dbname", url], input=dump, check=True)
+
+
+def test_a_snapshot_older_than_the_schema_is_refused_and_stays_usable(shop):
+    with BabelQueue(shop.url) as app, shop.connect() as db:
+        db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        with pytest.raises(ConfigurationError, match="snapshot"):
+            app.publish(URN, {"n": 0}, connection=db)
+        db.execute("SELECT 1")
+        db.commit()
+        app.publish(URN, {"n": 1}, connection=db)
+        db.commit()
+        assert (take_all(app), shop.has_outbox()) == ([1], False)
+
+
+def test_a_connection_that_may_not_write_is_refused_and_stays_usable(shop, queue):
+    shop.query(f'CREATE ROLE "{queue}" LOGIN')
+    read_only = {"options": "-c default_transaction_read_only=on"}
+    with BabelQueue(shop.url) as app:
+        for options, cause in (({"user": queue}, "grants"), (read_only, "read-only")):
+            with shop.connect(**options) as db:
+                with pytest.raises(ConfigurationError, match=cause):
+                    app.publish(URN, {}, connection=db)
+                db.execute("SELECT 1")
+
+
+def test_a_dropped_schema_is_made_again(shop):
+    with BabelQueue(shop.url) as app:
+        for n in range(2):
+            shop.query("DROP SCHEMA IF EXISTS babelqueue CASCADE")
+            publish(app, shop, n)
+            assert take_all(app) == [n]
+
+
+def test_while_the_broker_is_down_only_a_certain_outbox_is_used(shop, monkeypatch):
+    with BabelQueue(f"{shop.url}-missing") as down:
+        with pytest.raises(TransportError, match="does not exist"):
+            publish(down, shop, 0)
+        with shop.store() as store:
+            store.create_table()
+        publish(down, shop, 1)
+        monkeypatch.setattr(direct, "RECHECK_AFTER", 0)
+        publish(down, shop, 2)
+        with BabelQueue(shop.url) as app:  # Now it has a queue, and so might be the broker.
+            assert (shop.relay(app), take_all(app)) == (2, [1, 2])
+        with pytest.raises(TransportError):
+            publish(down, shop, 3)

@@ -10,6 +10,7 @@ from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.postgres.admin import PostgresAdmin
 from babelqueue.transports.postgres.consumer import PostgresConsumer
+from babelqueue.transports.postgres.direct import PostgresDirectInsert
 from babelqueue.transports.postgres.inserting import Inserter
 from babelqueue.transports.postgres.storage import PostgresStorage
 from babelqueue.transports.postgres.watcher import Watcher
@@ -36,6 +37,7 @@ class PostgresTransport(SqlTransport):
         self.backend = Backend("postgres", (database,))
         self.admin = PostgresAdmin(database)
         self.storage = PostgresStorage(database)
+        self.direct = PostgresDirectInsert(database, self._inserter)
 
     def check(self, message: Outgoing) -> None:
         super().check(message)
