@@ -75,7 +75,7 @@ class PublishError(TransportError):
 
 
 class BusyError(TransportError):
-    """Another writer held the embedded queue for too long. Nothing was written."""
+    """Another writer held a lock, or every connection, for too long. Nothing was written."""
 
 
 class ConsumerLostError(TransportError):
@@ -112,6 +112,11 @@ class Reject(Exception):
 
 class PayloadMismatchError(InvalidPayloadError, Reject):
     """A received payload does not fit its schema or its handler's type. No retry can mend that."""
+
+
+def unconfirmed(error: BaseException, count: int) -> Sequence[int]:
+    """After a send of `count` messages has failed, the positions that may not have arrived."""
+    return (isinstance(error, PublishError) and error.unconfirmed) or range(count)
 
 
 def too_large(problem: str) -> MessageTooLargeError:

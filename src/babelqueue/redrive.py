@@ -14,7 +14,13 @@ from babelqueue.envelope.reemit import reemit
 from babelqueue.envelope.rules import SCHEMA_VERSION
 from babelqueue.envelope.summary import Summary, summarize
 from babelqueue.envelope.text import bounded, has_text
-from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError, seconds
+from babelqueue.exceptions import (
+    ConfigurationError,
+    PublishError,
+    UnsupportedError,
+    seconds,
+    unconfirmed,
+)
 from babelqueue.replay import HEADER_REPLAY_BYPASS
 from babelqueue.transports.admin import Scan
 from babelqueue.transports.base import Transport
@@ -234,8 +240,8 @@ def _move(
         if copies:
             duplicates = scan.forward(copies, transport) or NO_DUPLICATES
     except PublishError as error:
-        failure, unconfirmed = error, set(error.unconfirmed or range(len(copies)))
-        confirmed = [delivery for at, delivery in enumerate(copies) if at not in unconfirmed]
+        failure, in_doubt = error, set(unconfirmed(error, len(copies)))
+        confirmed = [delivery for at, delivery in enumerate(copies) if at not in in_doubt]
         for delivery in copies.keys() - confirmed:
             items[delivery].why_skipped = "its copy was not confirmed"
     for position in duplicates:

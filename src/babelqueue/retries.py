@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import timedelta
 from sqlite3 import Connection
-from typing import Any, NoReturn, Self, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import msgspec
 import tenacity
@@ -14,6 +14,7 @@ from msgspec.structs import astuple
 from tenacity import RetryCallState
 
 from babelqueue.core.cleartext import digest, safe_error, safe_key
+from babelqueue.core.closing import Closeable
 from babelqueue.core.context import current_call
 from babelqueue.core.signatures import is_async
 from babelqueue.core.threads import in_thread, short_calls
@@ -47,7 +48,7 @@ class RetryRecord(Struct, frozen=True):
     updated_at: float
 
 
-class RetryStore:
+class RetryStore(Closeable):
     """Attempts by key. `url` is that of a state store, and may be the queue's own."""
 
     def __init__(self, url: str = "sqlite://") -> None:
@@ -79,12 +80,6 @@ class RetryStore:
 
     def close(self) -> None:
         self._state.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _take_attempt(self, key: str, max_attempts: int) -> RetryRecord:
         def take(found: Record | None) -> Put | None:

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from babelqueue.admin.queues import queue_names, require_queue
 from babelqueue.app import BabelQueue, Stats
-from babelqueue.exceptions import ConfigurationError, UnsupportedError
+from babelqueue.core.validation import check_choice
+from babelqueue.exceptions import UnsupportedError
 
 OVERDUE_ADVICE = "nothing returns delayed messages; start a worker or 'babelqueue reinject'"
 _STATES = ("ready", "delayed", "in-flight", "dead")
@@ -27,8 +28,7 @@ def total_size(app: BabelQueue, queues: Sequence[str], states: Iterable[str] = (
     """Raises, and does not count 0, if the broker cannot count one of the states."""
     total, all_stats = 0, queue_stats(app, queues).values()
     for state in set(states):
-        if state not in _STATES:
-            raise ConfigurationError(f"state must be one of {', '.join(_STATES)}, not {state!r}")
+        check_choice("state", state, _STATES)
         for stats in all_stats:
             if (count := getattr(stats, state.replace("-", "_"))) is None:
                 raise UnsupportedError(f"{app.transport.traits.name} cannot count {state} messages")

@@ -1,9 +1,10 @@
 """Checks of the arguments that users give. Each error names the argument."""
 
 from collections.abc import Collection, Mapping
+from datetime import timedelta
 
 from babelqueue.envelope.text import BLANK, well_formed
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.exceptions import ConfigurationError, seconds
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -15,6 +16,13 @@ def check_count(name: str, value: int, least: int = 1) -> int:
     if type(value) is not int or value < least:
         raise ConfigurationError(f"{name} must be a whole number from {least} up, not {value!r}")
     return value
+
+
+def check_duration(name: str, value: float | timedelta) -> float:
+    """`value` in seconds, which must be more than 0."""
+    if not (duration := seconds(name, value)):
+        raise ConfigurationError(f"{name} must be above 0")
+    return duration
 
 
 def check_queue_name(queue: str) -> str:

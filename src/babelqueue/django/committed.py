@@ -9,8 +9,8 @@ from msgspec import Struct
 from babelqueue.core.batching import batches
 from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.django.pending import COMMITTER, PendingStore
-from babelqueue.exceptions import DuplicateIdError, PublishError
-from babelqueue.outbox.sending import describe, unconfirmed
+from babelqueue.exceptions import DuplicateIdError, PublishError, unconfirmed
+from babelqueue.outbox.sending import describe
 from babelqueue.outbox.sources import while_renewing
 from babelqueue.publishing.bulk import BATCH_ITEMS
 from babelqueue.publishing.publisher import Publisher

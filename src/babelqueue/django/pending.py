@@ -12,7 +12,7 @@ from babelqueue.outbox.rows import key_digest, options_of
 LEASE = 5.0
 """Seconds until a worker relays the rows of a process that died at its commit."""
 COMMITTER = "commit"
-"""The holder of new rows. Only the process that saved a row knows its id, so all can share it."""
+"""The holder of every new row. One name serves all processes, as each knows only its own ids."""
 
 
 class PendingStore(DjangoOutboxStore):

@@ -115,7 +115,7 @@ async def _callers_atomic_blocks(options: PublishOptions) -> list[object]:
     if (connection := options.get("connection")) is not None and not is_djangos(connection):
         return []
     if getattr(AsyncToSync.executors, "current", None) is None:
-        return []  # Asking would queue behind other code, or wait for this very thread.
+        return []  # No thread waits for it, and sync_to_async might block or deadlock.
     try:
         return await sync_to_async(_atomic_blocks)()
     except RuntimeError:  # That thread has stopped waiting, or is this one.

@@ -1,12 +1,9 @@
 """Inside a worker, relays the rows that no commit sent."""
 
-import asyncio
 import logging
 import math
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import django
 from django.apps import apps
@@ -18,6 +15,7 @@ from babelqueue.django.databases import drop_dead_connections, drop_expired_conn
 from babelqueue.django.outbox.store import DjangoOutboxStore, MissingTableError
 from babelqueue.django.pending import LEASE, PendingStore
 from babelqueue.outbox import OutboxRelay
+from babelqueue.outbox.in_worker import RelayThread, running_relays
 from babelqueue.outbox.sending import describe
 
 log = logging.getLogger("babelqueue.django")
@@ -27,33 +25,15 @@ RETRY_INTERVAL = 0.2
 """The poll interval while rows that failed are waiting, as for room in a full queue."""
 MISSING_TABLE_INTERVAL = 10.0
 CATCH_UP_TIMEOUT = LEASE + 1
-STOP_TIMEOUT = 1.0
-"""A send that takes longer is abandoned. Its rows are free again when their lease expires."""
 
 _CATCH_UP_INTERVAL = 0.05
 
 
-@contextmanager
-def relaying(app: BabelQueue) -> Iterator[None]:
-    """Rows that were waiting are sent first, so that a burst run handles them too."""
+def relaying(app: BabelQueue) -> AbstractContextManager[None]:
     if not apps.ready and not apps.loading and PendingStore.app in settings.INSTALLED_APPS:
         django.setup()  # The worker was started without `manage.py`.
-    stopping = threading.Event()
-    threads = [
-        _RelayThread(app, stores, stopping) for alias in connections if (stores := _stores(alias))
-    ]
-    try:
-        for thread in threads:
-            thread.start()
-        # `serve` shares its event loop with other code, which must not wait.
-        deadline = time.monotonic() + (0 if asyncio._get_running_loop() else CATCH_UP_TIMEOUT)
-        for thread in threads:
-            thread.caught_up.wait(max(0, deadline - time.monotonic()))
-        yield
-    finally:
-        stopping.set()
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(STOP_TIMEOUT)
+    threads = [_DatabaseRelay(app, stores) for alias in connections if (stores := _stores(alias))]
+    return running_relays(threads, CATCH_UP_TIMEOUT)
 
 
 def _stores(alias: str) -> list[DjangoOutboxStore]:
@@ -67,16 +47,12 @@ def _stores(alias: str) -> list[DjangoOutboxStore]:
     return [store for store in stores if apps.is_installed(store.app) and store.belongs_here()]
 
 
-class _RelayThread(threading.Thread):
+class _DatabaseRelay(RelayThread):
     """One for each database, so that one which is down holds up no other."""
 
-    def __init__(
-        self, app: BabelQueue, stores: list[DjangoOutboxStore], stopping: threading.Event
-    ) -> None:
-        super().__init__(name="babelqueue-relay", daemon=True)
-        self.caught_up = threading.Event()
+    def __init__(self, app: BabelQueue, stores: list[DjangoOutboxStore]) -> None:
+        super().__init__()
         self._relays = {store: OutboxRelay(app, store) for store in stores}
-        self._stopping = stopping
         self._began = time.time()
         self._failed_at = -math.inf
         self._errors: dict[DjangoOutboxStore, str] = {}
@@ -84,7 +60,7 @@ class _RelayThread(threading.Thread):
 
     def run(self) -> None:
         try:
-            while not self._stopping.is_set():
+            while not self.stopping.is_set():
                 due = [store for store, at in self._not_before.items() if at <= time.monotonic()]
                 drop_dead_connections()
                 rest = min(map(self._turn, due), default=POLL_INTERVAL)
@@ -92,7 +68,7 @@ class _RelayThread(threading.Thread):
                     self.caught_up.set()
                 if rest == POLL_INTERVAL:
                     drop_expired_connections()
-                self._stopping.wait(rest)
+                self.stopping.wait(rest)
         finally:
             self.caught_up.set()
             connections.close_all()

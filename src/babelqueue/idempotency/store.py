@@ -4,16 +4,18 @@ import logging
 import os
 import threading
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from datetime import timedelta
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 
 from babelqueue.core.cleartext import digest
+from babelqueue.core.closing import Closeable
 from babelqueue.core.forks import reset_after_fork
+from babelqueue.core.validation import check_duration
 from babelqueue.envelope.text import bounded
-from babelqueue.exceptions import BabelQueueError, ConfigurationError, MessageNotFoundError, seconds
+from babelqueue.exceptions import BabelQueueError, MessageNotFoundError
 from babelqueue.idempotency.records import Record, read_record
 
 log = logging.getLogger("babelqueue.idempotency")
@@ -43,7 +45,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
         return self.holder is None or self.holder != holder
 
 
-class ClaimingStore(ABC):
+class ClaimingStore(Closeable):
     """A store that also knows which messages are being handled now."""
 
     blocks = True
@@ -53,8 +55,8 @@ class ClaimingStore(ABC):
 
     def __init__(self, *, ttl: float | timedelta = TTL, lease: float | timedelta = LEASE) -> None:
         """`ttl` is how long an id is remembered; `lease`, how long a claim outlives a crash."""
-        self._ttl = _duration("ttl", ttl)
-        self._lease = _duration("lease", lease)
+        self._ttl = check_duration("ttl", ttl)
+        self._lease = check_duration("lease", lease)
         self._reset_renewals()
         reset_after_fork(self._reset_renewals)
 
@@ -105,12 +107,6 @@ class ClaimingStore(ABC):
 
     def release(self, key: str, holder: str) -> None:
         self._delete(key, holder)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @abstractmethod
     def close(self) -> None:
@@ -166,9 +162,3 @@ class ClaimingStore(ABC):
 
 def new_holder() -> str:
     return os.urandom(12).hex()
-
-
-def _duration(name: str, value: float | timedelta) -> float:
-    if not (duration := seconds(name, value)):
-        raise ConfigurationError(f"{name} must be longer than 0 seconds")
-    return duration

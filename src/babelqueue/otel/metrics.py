@@ -10,7 +10,7 @@ from babelqueue.core.context import Call
 from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
 from babelqueue.core.middleware import Middleware, Proceed
 from babelqueue.core.steps import Steps
-from babelqueue.exceptions import PublishError
+from babelqueue.exceptions import unconfirmed
 from babelqueue.otel import attributes
 
 OTHER = "_OTHER"
@@ -103,6 +103,6 @@ def with_failures(
     messages: Sequence[Outgoing], error: BaseException | None
 ) -> Iterator[tuple[Outgoing, BaseException | None]]:
     """Each message of a send, with the error unless the broker confirmed that one."""
-    unconfirmed = set(error.unconfirmed) if isinstance(error, PublishError) else None
+    failed = set(unconfirmed(error, len(messages))) if error is not None else ()
     for position, message in enumerate(messages):
-        yield message, error if not unconfirmed or position in unconfirmed else None
+        yield message, error if position in failed else None

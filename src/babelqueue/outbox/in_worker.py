@@ -3,8 +3,9 @@
 import logging
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 
 from babelqueue.core.middleware import Middleware
 from babelqueue.outbox.databases import store_opener
@@ -20,49 +21,66 @@ STOP_TIMEOUT = 1.0
 """A send that takes longer is abandoned. Its rows are free again when their lease expires."""
 
 
+class RelayThread(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="babelqueue-relay", daemon=True)
+        self.caught_up = threading.Event()
+        """Set once it has tried the rows that were waiting when it started."""
+        self.stopping = threading.Event()
+
+    def stop(self) -> None:
+        self.stopping.set()
+
+
+@contextmanager
+def running_relays(threads: Sequence[RelayThread], catch_up_timeout: float) -> Iterator[None]:
+    """Waiting rows are sent before the worker starts, so that a burst run handles them too."""
+    try:
+        for thread in threads:
+            thread.start()
+        # `serve` shares its event loop with other code, which must not wait.
+        if not ((asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()):
+            deadline = time.monotonic() + catch_up_timeout
+            for thread in threads:
+                thread.caught_up.wait(max(0, deadline - time.monotonic()))
+        yield
+    finally:
+        for thread in threads:
+            thread.stop()
+        for thread in filter(RelayThread.is_alive, threads):
+            thread.join(STOP_TIMEOUT)
+
+
 class RelayInWorker(Middleware):
     def __init__(self, app: App, url: str) -> None:
         self._app = app
         self._open_store = store_opener(url)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """The first batch goes before the worker starts, so that a burst run handles it too."""
-        thread = _RelayThread(self._app, self._open_store())
-        thread.start()
-        try:
-            # `serve` shares its event loop with other code, which must not wait.
-            if not ((asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()):
-                thread.has_tried.wait(CATCH_UP_TIMEOUT)
-            yield
-        finally:
-            thread.stop()
-            thread.join(STOP_TIMEOUT)
+    def running(self) -> AbstractContextManager[None]:
+        return running_relays([_DbApiRelay(self._app, self._open_store())], CATCH_UP_TIMEOUT)
 
 
-class _RelayThread(threading.Thread):
+class _DbApiRelay(RelayThread):
     def __init__(self, app: App, store: DbApiStore) -> None:
-        super().__init__(name="babelqueue-relay", daemon=True)
-        self.has_tried = threading.Event()
+        super().__init__()
         self._store = store
         self._relay = OutboxRelay(app, store)
-        self._stopping = threading.Event()
 
     def stop(self) -> None:
-        self._stopping.set()
+        super().stop()
         self._relay.stop()
 
     def run(self) -> None:
         reported = ""
         with closing(self._store):
-            while not self._stopping.is_set():
+            while not self.stopping.is_set():
                 try:
                     self._store.create_table(upgrade=False)
                     self._relay.run_once()
-                    self.has_tried.set()
+                    self.caught_up.set()
                     self._relay.run(handle_signals=False)
                 except Exception as error:
                     if reported != (reported := describe(error)):
                         log.error("cannot relay the outbox, and will retry: %s", reported)
-                    self.has_tried.set()
-                    self._stopping.wait(RETRY_INTERVAL)
+                    self.caught_up.set()
+                    self.stopping.wait(RETRY_INTERVAL)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.signals import stop_on_signals
-from babelqueue.core.validation import check_count
+from babelqueue.core.validation import check_count, check_duration
 from babelqueue.exceptions import ConfigurationError, seconds
 from babelqueue.outbox.sending import Sender, Unsent, describe, log
 from babelqueue.outbox.sources import LeasingSource, PlainSource, lock_of
@@ -135,9 +135,7 @@ class OutboxRelay:
 
     def run(self, *, poll_interval: float | timedelta = 0.2, handle_signals: bool = True) -> None:
         """Publish until `stop`, SIGTERM or SIGINT, through outages of the broker and the store."""
-        interval = seconds("poll_interval", poll_interval)
-        if not interval:
-            raise ConfigurationError("poll_interval must be above 0")
+        interval = check_duration("poll_interval", poll_interval)
         try:
             with stop_on_signals(self.stop, SHUTDOWN_TIMEOUT, handle_signals):
                 while not self._is_stopping:

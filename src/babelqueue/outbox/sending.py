@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from babelqueue.core.messages import NO_DUPLICATES, Outgoing
 from babelqueue.envelope.records import text_of
-from babelqueue.exceptions import BabelQueueError, DuplicateIdError, PublishError
+from babelqueue.exceptions import BabelQueueError, DuplicateIdError, unconfirmed
 from babelqueue.outbox.rows import Announced, messages_of
 from babelqueue.outbox.store import OutboxRecord
 from babelqueue.publishing.publisher import Publisher
@@ -138,11 +138,6 @@ def _rotated(copies: list[_Copy], attempts: int) -> list[_Copy]:
     turns = list(runs.values())
     start = int(attempts * _GOLDEN_RATIO % 1 * len(turns))
     return [copy for run in turns[start:] + turns[:start] for copy in run]
-
-
-def unconfirmed(error: Exception, count: int) -> Sequence[int]:
-    """The positions in a batch of `count` that may not have arrived."""
-    return (isinstance(error, PublishError) and error.unconfirmed) or range(count)
 
 
 def describe(error: Exception) -> str:

@@ -7,9 +7,9 @@ from datetime import timedelta
 from typing import Any, Protocol, runtime_checkable
 
 from babelqueue.codec import UNNAMED_QUEUE, EnvelopeCodec
-from babelqueue.core.validation import check_queue_name
+from babelqueue.core.validation import check_duration, check_queue_name
 from babelqueue.envelope.reading import NO_IDENTITY
-from babelqueue.exceptions import ConfigurationError, TransportError, seconds
+from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.schema import Schema, SchemaProvider, Schemas
 from babelqueue.schema.cleartext import refuse_cleartext
 
@@ -53,9 +53,7 @@ class LeasingStore(OutboxStore, ABC):
     """
 
     def __init__(self, lease: float | timedelta) -> None:
-        self.lease = seconds("lease", lease)
-        if not self.lease:
-            raise ConfigurationError("lease must be above 0")
+        self.lease = check_duration("lease", lease)
 
     @abstractmethod
     def reserve(self, holder: str, limit: int) -> list[OutboxRecord]:

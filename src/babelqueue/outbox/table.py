@@ -48,7 +48,7 @@ _POSTGRES_STATE = Statement(f"""
     FROM to_regclass('{DEFAULT_TABLE}') AS t
 """)
 _LOCK_TIMEOUT = "2s"
-"""The transaction that holds the lock may be waiting for this very thread."""
+"""Creating the table waits no longer, since the lock's holder may be waiting for this thread."""
 
 
 def definition(dialect: Dialect, table: str, *, exists: bool = False) -> list[str]:

@@ -74,6 +74,7 @@ def is_djangos(held: object) -> bool:
 
 
 def _run(work: Work[T], execute: Execute, call: Callable[[Any], Any] = lambda step: step()) -> T:
+    """Take each step of `work`. Its result or its error goes back into the generator."""
     resume: Callable[[Any], Any] = work.send
     result: Any = None
     while True:

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol, Self
+from typing import Protocol
 
 from msgspec import Struct
 
+from babelqueue.core.closing import Closeable
 from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 
 
@@ -37,7 +38,7 @@ class Resource(Struct, frozen=True):
     existed: bool
 
 
-class Scan(ABC):
+class Scan(Closeable):
     """One pass over the messages that were ready when it began, for one thread.
 
     Whatever is not removed stays, in its order where the broker allows, even after a crash.
@@ -57,14 +58,8 @@ class Scan(ABC):
         """As `send`, for copies of the latest batch. Override it to keep what `Delivery` hides."""
         return transport.send(list(copies.values()))
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Give back whatever the pass holds. Never raises."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
 
 class Admin(ABC):

@@ -1,13 +1,13 @@
 """The seam that every transport implements: small, batched and in bytes."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Self
 
 from babelqueue import exceptions
 from babelqueue.backends import Backend
 from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.closing import Closeable
 from babelqueue.core.features import MAX_MESSAGE_BYTES, Feature, Traits
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import (
@@ -21,10 +21,7 @@ from babelqueue.core.messages import (
 from babelqueue.core.validation import check_headers, check_queue_name
 from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import to_bytes
-from babelqueue.exceptions import (
-    LeaseLostError,
-    UnsupportedError,
-)
+from babelqueue.exceptions import LeaseLostError, UnsupportedError
 from babelqueue.transports.admin import Admin
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.direct import DirectInsert
@@ -43,7 +40,7 @@ _OPTION_FEATURES = [
 ]
 
 
-class Transport(ABC):
+class Transport(Closeable):
     """A broker. Thread-safe and fork-safe; connects on first use, and again after `close`."""
 
     traits: Traits
@@ -114,12 +111,6 @@ class Transport(ABC):
         while self._raw_sessions:
             self._raw_sessions.popitem()[1].close()
         self.disconnect()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     def publish(
         self, queue: str, body: str | bytes, *, headers: Mapping[str, str] = NO_HEADERS

@@ -7,9 +7,7 @@ import click
 from babelqueue.cli import options, output
 from babelqueue.cli.connection import connect
 from babelqueue.cli.errors import FAILURE, one_line
-from babelqueue.exceptions import (
-    TransportError,
-)
+from babelqueue.exceptions import TransportError
 
 _EXIT_STATUS = {"healthy": 0, "degraded": 3, "unhealthy": FAILURE}
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}

@@ -8,10 +8,7 @@ import click
 from babelqueue.cli import options, output
 from babelqueue.cli.connection import connect
 from babelqueue.cli.errors import with_remedy
-from babelqueue.exceptions import (
-    LeaseLostError,
-    MessageNotFoundError,
-)
+from babelqueue.exceptions import LeaseLostError, MessageNotFoundError
 
 
 @click.command()

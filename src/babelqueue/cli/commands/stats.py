@@ -11,9 +11,7 @@ from babelqueue.admin.text import duration
 from babelqueue.cli import options, output
 from babelqueue.cli.connection import connect
 from babelqueue.cli.errors import one_line
-from babelqueue.exceptions import (
-    TransportError,
-)
+from babelqueue.exceptions import TransportError
 
 if TYPE_CHECKING:
     from rich.table import Table

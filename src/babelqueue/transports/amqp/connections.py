@@ -284,9 +284,8 @@ class Channel(_Requests):
     def fail(self, error: BrokerError) -> None:
         self.connection.channels.discard(self)
         if isinstance(error, DisconnectedError):
-            self.connection.fail(
-                error
-            )  # First, so that nobody who wakes tries another channel on it.
+            # The connection fails first, so that a thread which wakes opens no channel on it.
+            self.connection.fail(error)
         super().fail(error)
 
     def _open(self, reply: Reply) -> None:

@@ -33,7 +33,7 @@ from babelqueue.transports.consumer import Consumer
 IDLE_SECONDS = 0.25
 """After this long without a `reserve`, what waits here goes back for other workers."""
 _SOLE_WORKER_SECONDS = 10.0
-"""Or after this long, if no other worker is subscribed: going back costs messages their order."""
+"""Replaces `IDLE_SECONDS` if no other worker is subscribed, since going back loses the order."""
 _FULL_QUEUE_PAUSE = 5.0
 _REPUBLISHED_AT_ONCE = 100
 """A fault between writing copies and acknowledging their originals doubles this many."""

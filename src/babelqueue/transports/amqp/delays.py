@@ -32,7 +32,7 @@ _NOT_FOUND = 404
 _SAVING_SECONDS = 1.0
 """A broker that is killed this soon after it made a quorum queue can forget what that confirmed."""
 _RENEWED = f"{_PREFIX}renewed"
-"""Holds a message while the last renewal, by any process, is recent."""
+"""A queue that is not empty if any process has renewed the delay queues lately."""
 _RENEWAL_MS = 300_000
 """Longer than the wait of any renewed level, so that no message is requeued by two renewals."""
 _CHECK_SECONDS = 60.0
@@ -90,7 +90,7 @@ class Router(Topology):
         for level in range(levels[-1] + 1):
             headers.update(_bit(level, level in levels))
         headers[_DESTINATION_HEADER] = queue
-        message.properties.expiration = None  # It would end the wait early.
+        message.properties.expiration = None  # Its own expiry could end the delay early.
         return _name(levels[-1])
 
     def wait_until_saved(self) -> None:
@@ -101,7 +101,7 @@ class Router(Topology):
         for marker, saved_at in self._unsaved.copy().items():
             time.sleep(max(saved_at - time.monotonic(), 0))
             self._unsaved.pop(marker, None)
-            with suppress(BrokerError):  # Then the next process waits too.
+            with suppress(BrokerError):  # Without the marker, the next process waits too.
                 self.call("exchange_declare", marker, "fanout", durable=True)
 
     def _renew(self, queue: str) -> None:
@@ -122,7 +122,8 @@ class Router(Topology):
         arguments = {
             "x-queue-type": "classic",
             "x-message-ttl": _RENEWAL_MS,
-            "x-dead-letter-exchange": _DUE_EXCHANGE,  # which drops it; a policy's would not
+            # This exchange drops the expired message, which one set by a policy might keep.
+            "x-dead-letter-exchange": _DUE_EXCHANGE,
         }
         try:
             found = self.call("queue_declare", _RENEWED, durable=True, arguments=arguments)

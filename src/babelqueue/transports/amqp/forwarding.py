@@ -106,7 +106,7 @@ class Forwarder:
             try:
                 job(changed)
             except BrokerError as error:
-                if not self._connection.error:  # The consumer reports that.
+                if not self._connection.error:  # The consumer reports a lost connection.
                     log.warning("stopped forwarding due messages for %r: %s", self._queue, error)
 
         changed = threading.Event()
@@ -117,7 +117,7 @@ class Forwarder:
     def _next_batch(
         self, source: _Source, changed: threading.Event, until: float | None = None
     ) -> list[tuple[str, Delivery]]:
-        """Empty once it is time to end."""
+        """Wait for messages. Returns none once it is stopping, or `until` has passed."""
         while True:
             changed.clear()
             left = None if until is None else until - time.monotonic()

@@ -44,7 +44,7 @@ class Peeks:
                 peeked.update(digests)
 
     def claim(self, marked: Sequence[Delivery]) -> set[Delivery]:
-        """Those that a scan marked. Each is found once, so a later mark counts as usual."""
+        """Those that only a scan marked as redelivered. They are taken off the record."""
         found: set[Delivery] = set()
         with suppress(BrokerError):
             if self._topology.ready_count(self._name) is not None:

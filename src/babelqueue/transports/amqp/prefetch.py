@@ -10,7 +10,7 @@ MAX_PREFETCH = 2_000
 _SHARED_PREFETCH = 800
 """For several queues together, unless the worker's concurrency needs more."""
 _MAX_CLAIMED = 900
-"""With messages that earlier subscriptions brought. The worker's own bound is 1,000."""
+"""The most that may be unacknowledged over all queues. The worker's own bound is 1,000."""
 _BUSY_SECONDS = 1.0
 """A queue has a share for this long after its last message, and while it prefetches several."""
 

@@ -121,7 +121,7 @@ class Subscription(Channel):
 
     def _adjust(self) -> None:
         # A quorum queue counts a message that is on its way to a cancelled subscription as
-        # redelivered. None is while the subscription is full.
+        # redelivered. No message is on its way while the subscription is full.
         if self._wanted == self._prefetch and not self._on_stopped:
             return
         if self._outstanding >= self._prefetch:

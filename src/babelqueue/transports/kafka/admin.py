@@ -30,7 +30,7 @@ class KafkaAdmin(Admin):
 
     def count(self, queue: str) -> Counts:
         """`ready` is what the group has not settled, including what is running or in backoff."""
-        # In the order in which records move, so that a moving one is not missed.
+        # Tiers are counted before the topic, so a record that moves meanwhile is not missed.
         delayed, overdue = self._count_parked(queue)
         with KafkaScan(self._settings, queue, "count") as scan:
             return Counts(scan.size(), delayed, None, overdue=overdue)

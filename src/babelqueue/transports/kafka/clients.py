@@ -15,7 +15,7 @@ def fetch(client: Consumer, limit: int, wait: float) -> Iterator[Message]:
     """Wait for one record, then add only what is prefetched, which bounds the bytes."""
     first = client.poll(wait)
     messages = [] if first is None else [*reversed(client.consume(limit - 1, 0)), first]
-    # Each is freed once it is used, or its headers would keep the garbage collector busy.
+    # Popping frees each record once it is used. Kept, its headers slow the garbage collector.
     return (messages.pop() for _ in range(len(messages)))
 
 

@@ -60,7 +60,7 @@ class Committer:
                 self.owned[each.partition].needs_commit = True
         if error is not None:
             if error.code() == KafkaError.OFFSET_METADATA_TOO_LARGE and self._max_metadata:
-                self._max_metadata //= 2  # No request says what the broker's limit is.
+                self._max_metadata //= 2  # Kafka has no way to ask for the broker's limit.
                 return self.write([each.partition for each in offsets], is_last=is_last)
             return error
         self._checked_at = self.written_at

@@ -44,7 +44,7 @@ class KafkaConsumer(Consumer, CrashCounter):
         member, buffer = self._member, self._member.buffer
         with member.changed:
             taken = self._take(limit, wait)
-            # Their next lease expiry must be on record before one of them can crash the worker.
+            # Commit a redelivered record's raised count before it can crash the worker again.
             if any(delivery.lapses for delivery in taken) and not member.commit_now():
                 buffer.give_back([buffer.held.pop(d) for d in taken if d in buffer.held])
                 raise self._commit_failure()
@@ -83,7 +83,8 @@ class KafkaConsumer(Consumer, CrashCounter):
                         returning.append(self._postpone(record, settlement))
             buffer.give_back(returning)
             if has_lapsed:
-                member.commit_now()  # Otherwise a crash would count as their lease expiry too.
+                # Commit now, or a crash would count one more lease expiry for these records.
+                member.commit_now()
             member.note_settled()
         return failures
 
@@ -150,7 +151,8 @@ class KafkaConsumer(Consumer, CrashCounter):
 
     def _problem(self) -> TransportError | None:
         if problem := self._member.problem:
-            return type(problem)(*problem.args)  # A new one, or its traceback would grow for ever.
+            # A copy, since raising the same error again and again lengthens its traceback.
+            return type(problem)(*problem.args)
         if not self._member.thread.is_alive():
             return ConsumerLostError(f"the consumer of {self._topic!r} is closed")
         return None

@@ -32,7 +32,7 @@ from babelqueue.transports.kafka.topics import TopicIds
 _RECORD_BYTES = 2_000
 """A generous guess at the memory of a record, to turn bytes into a number to fetch."""
 _MIN_FETCH = 500
-"""Each fetch costs a commit."""
+"""The fewest records to ask for, since each fetch is followed by a commit."""
 _TICK = 0.05
 _COMMIT_EVERY = 0.1
 _COMMIT_LATE_AFTER = 0.2
@@ -96,7 +96,7 @@ class GroupMember:
         return min(limit, max(max(limit, _MAX_REPEATS - held) - uncommitted, 0))
 
     def note_settled(self) -> None:
-        """A worker may hold far more than `allowance` intends, if they wait behind their keys."""
+        """Bound the repeats when records that wait behind keys take a worker past `allowance`."""
         if self.buffer.uncommitted >= _MAX_REPEATS // 4 and len(self.buffer.held) > _MAX_REPEATS:
             self.ask_for_commit()
             self.wants_unstarted_back |= self.buffer.uncommitted >= _MAX_REPEATS // 2
@@ -145,7 +145,7 @@ class GroupMember:
             self._budget.buffers.discard(self.buffer)
             with suppress(KafkaException):
                 client.close()
-            del self._client, self._committer  # Its callbacks would keep the client alive.
+            del self._client, self._committer  # The client and its callbacks form a cycle.
 
     def _fetch(self) -> None:
         with self.changed:

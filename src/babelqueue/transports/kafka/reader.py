@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Container, Iterator
-from typing import Self
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
+from babelqueue.core.closing import Closeable
 from babelqueue.core.forks import keep_after_fork
 from babelqueue.transports.kafka.clients import commit_offsets, fetch
 from babelqueue.transports.kafka.commit_metadata import Unsettled, decode
@@ -24,7 +24,7 @@ Place = tuple[int, int]
 """A partition and an offset."""
 
 
-class Reader:
+class Reader(Closeable):
     """Starts from the commits of `committing_group`, and raises `KafkaException`."""
 
     def __init__(self, settings: Settings, committing_group: str) -> None:
@@ -34,12 +34,6 @@ class Reader:
         self._unsettled: dict[tuple[str | None, int | None], Unsettled] = {}
         """What the commit of each topic and partition says, as of `unconsumed`."""
         keep_after_fork(self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._client.close()

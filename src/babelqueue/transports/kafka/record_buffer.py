@@ -88,7 +88,7 @@ class RecordBuffer:
             self._ready_bytes -= record.size
             if behind and delivery.key in behind:
                 behind[delivery.key].append(record)
-            elif record.due:  # Even if that is past, so that it takes its turn.
+            elif record.due:  # Also when overdue, so that it goes out in order of due time.
                 heapq.heappush(self._in_backoff, (record.due, next(self._tie_breakers), record))
                 if delivery.key is not None:
                     behind[delivery.key] = []
@@ -128,7 +128,7 @@ class RecordBuffer:
             record.tracker.needs_commit = True
 
     def give_back(self, records: Sequence[PendingRecord]) -> None:
-        """They go first, each as a new delivery, so that the old one is stale."""
+        """Put records back at the front, each as a new delivery so that its old one is stale."""
         for record in records:
             record.delivery = replace(record.delivery)
             record.may_be_running = False
@@ -154,7 +154,7 @@ class RecordBuffer:
         self.extend(staying)
 
     def _may_redeliver(self, record: PendingRecord, limit: int) -> bool:
-        """If not, the record now waits here for earlier ones with its key.
+        """Whether a redelivered record may go out. If not, it now waits behind its key.
 
         Every held record gets another lease expiry if the worker dies, though only one of a key
         runs at a time. So a key's backlog is redelivered a batch at a time.

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
+from babelqueue.core.closing import Closeable
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.transports.kafka.errors import explain, working_on
 from babelqueue.transports.kafka.records import reinjected
@@ -13,7 +14,7 @@ from babelqueue.transports.kafka.tier_reader import RETRY_SECONDS, TierReader
 from babelqueue.transports.kafka.writer import Writer
 
 
-class RetryReinjector:
+class RetryReinjector(Closeable):
     """Serves every tier of `work_topics`. Options in the URL win over arguments.
 
     Only `stop` may be called from another thread.
@@ -100,12 +101,6 @@ class RetryReinjector:
     def close(self) -> None:
         self._leave()
         self._writer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     def _leave(self) -> None:
         reader, self._reader = self._reader, None

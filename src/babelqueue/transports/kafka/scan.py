@@ -77,7 +77,8 @@ class KafkaScan(Scan):
         try:
             seen, unread = self._reader.sample(self._topic, unread, self._removals)
         except KafkaException as failure:
-            if failure.args[0].code() not in FORBIDDEN:  # A monitor may have Describe alone.
+            # A monitoring user may be allowed to describe the topic but not to read it.
+            if failure.args[0].code() not in FORBIDDEN:
                 raise TransportError(explain("count", self._topic, failure.args[0])) from None
         starts = {partition: offsets.start for partition, offsets in unread.items()}
         rest = self._reader.count_unsettled(self._topic, unread) - self._removals.count_from(starts)

@@ -144,7 +144,7 @@ class TierReader:
             if _offset(message) < state.seen_end:
                 parked_at = min(parked_at, state.seen_at) if parked_at > 0 else state.seen_at
             elif not 0 < parked_at <= now:
-                # Its clock is wrong, but all that is in the partition now was parked by now.
+                # The timestamp is missing or in the future, so count the delay from now.
                 end = self._client.get_watermark_offsets(TopicPartition(*at), cached=True)[1]
                 state.seen_end = max(end, _offset(batch[-1]) + 1)
                 parked_at = state.seen_at = now

@@ -91,7 +91,7 @@ class TopicIds:
 
     def replaced(self, names: Collection[str]) -> set[str]:
         """The topics whose id has changed. One that the broker cannot describe is left out."""
-        self._client.poll(0)  # or its log lines would pile up
+        self._client.poll(0)  # Without a poll, the client's log lines pile up.
         found = describe(self._client, names, _DESCRIBE_SECONDS) if names else {}
         ids = {name: str(topic.topic_id) for name, topic in found.items()}
         return {name for name in ids if self._known.setdefault(name, ids[name]) != ids[name]}

@@ -68,7 +68,7 @@ class Writer:
         self._producers: dict[bool, _SharedProducer] = {}
 
     def _create(self, needed: TopicPlans) -> None:
-        """Left to the broker, they would get its retention. If this fails, the write says why."""
+        """Create topics with our retention, not the broker's. The write reports any failure."""
         new = {name: needed[name] for name in needed.keys() - self._written_topics}
         if new and self._settings.creates_topics:
             create_topics(self._settings, new, self._brief_wait)
@@ -166,7 +166,7 @@ class _SharedProducer:
                 return
             self._is_polled = True
         try:
-            self._producer.flush(_POLL_SECONDS)  # Unlike a poll, this ends the linger.
+            self._producer.flush(_POLL_SECONDS)  # Unlike a poll, it skips linger.ms.
         except KafkaException:
             self.errors.is_broken = True
         finally:

@@ -18,7 +18,7 @@ from babelqueue.transports.redis.scripts import BATCH_MESSAGES
 from babelqueue.transports.redis.settings import Settings
 
 _OVERDUE_AFTER = 10.0
-"""Seconds. Our idle workers move what is due within 1, and Laravel's within 3."""
+"""Seconds. Our idle workers move a due message within one second, and Laravel's within three."""
 
 
 class RedisAdmin(Admin):

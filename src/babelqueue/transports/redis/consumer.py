@@ -35,7 +35,7 @@ class _Receipt(Struct, gc=False):
     deadline: float
     """The latest deadline that we set. If Redis has a later one, another worker holds the lease."""
     copied_to: str = ""
-    """The key in another slot that has its copy already."""
+    """On a cluster, the key in another slot to which this message has already been copied."""
 
 
 class _Route(Struct, frozen=True, gc=False):

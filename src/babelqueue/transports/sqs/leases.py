@@ -21,7 +21,7 @@ _WRITTEN = re.compile(r"([0-9]{1,12}):([0-9]{1,12}):([!-~]+)")
 
 class Receipt(Struct):
     message: Message
-    """Without its body."""
+    """The message as it was received, less its body."""
     received_at: float
     expires_at: float
     """SQS may act on a stale receipt, or pretend to, so we keep the time ourselves."""

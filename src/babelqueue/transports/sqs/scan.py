@@ -19,7 +19,7 @@ log = logging.getLogger("babelqueue.sqs")
 HIDDEN_SECONDS = 600
 """Also how long messages stay hidden after a crash."""
 _EMPTY_POLLS = 10
-"""How many in a row end a scan while SQS still counts messages, since its count can be stale."""
+"""This many empty polls in a row end a scan, even if SQS's stale count says that more is left."""
 _EMPTY_POLLS_BEHIND_A_GROUP = 3
 """Fewer, because SQS counts the rest of a FIFO group whose first message the scan keeps."""
 
