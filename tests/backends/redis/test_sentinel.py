@@ -1,6 +1,7 @@
 """Queues on a real primary that real Sentinels replace."""
 
 import re
+from contextlib import suppress
 
 import pytest
 import redis
@@ -34,7 +35,9 @@ def numbers(jobs):
 
 
 def is_primary(node):
-    return node.client.info("replication")["role"] == "master"
+    # A promotion closes the connections of the node's clients.
+    with suppress(redis.ConnectionError):
+        return node.client.info("replication")["role"] == "master"
 
 
 def fail_over(group):

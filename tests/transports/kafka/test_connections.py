@@ -98,10 +98,15 @@ def test_a_login_over_tls_works_with_the_documented_rights_and_stays_secret(serv
         transport = stage.enter_context(KafkaTransport(url, debug="conf,security,broker"))
         return BabelQueue(transport=transport, queue=stage.queue, max_attempts=3, retry_backoff=0)
 
-    def assert_refused(app, why):
-        with pytest.raises(BabelQueueError, match=why) as raised:
+    def refusal(app):
+        with pytest.raises(BabelQueueError) as raised:
             app.publish(URN, {})
         shown.extend([repr(app), repr(app.transport), *traceback.format_exception(raised.value)])
+        return str(raised.value)
+
+    def assert_refused(app, why):
+        # A publish may time out before a busy broker has answered the handshake.
+        wait_until(lambda: why in refusal(app))
 
     assert_refused(app(PASSWORD, "delivery_timeout=1"), "certificate verify failed")
     assert_refused(app(f"{SECRET}?", f"delivery_timeout=1&{trust}"), "Invalid username or password")
