@@ -190,3 +190,14 @@ def test_during_a_backlog_a_brief_reserve_gets_what_it_polled_for(stage, spied, 
     assert rig.consumer.reserve(1, PATIENCE)
     assert [len(rig.consumer.reserve(1, 0.001)) for _ in range(5)] == [1] * 5
     assert spy.entries(HIDE) == []
+
+
+def test_a_released_message_is_not_passed_from_poll_to_poll_of_a_closing_consumer(stage):
+    rig = stage.rig
+    released, *done = rig.hold(100)  # A backlog, so that the consumer polls in parallel.
+    rig.ack(*done)
+    assert rig.consumer.reserve(100, 0.01) == []
+    rig.settle(Settlement(Action.RELEASE, released))
+    rig.close()
+    # One receive was ours, and one poll may have caught it.
+    assert rig.take_one().min_attempts <= released.min_attempts + 2

@@ -49,7 +49,7 @@ class Receiver:
         self._error: Exception | None = None
         self._has_answered = False
         self._has_backlog = False
-        self._is_closed = False
+        self._is_closing = self._is_closed = False
         self._found_at = time.monotonic()
 
     def take(self, limit: int, wait: float, may_overstay: bool) -> list[Delivery]:
@@ -76,13 +76,15 @@ class Receiver:
 
     def close(self) -> None:
         with self._changed:
-            self._is_closed = True
-            untaken = self._withdraw(self._ready)
-        self._leases.give_back(untaken)
-        with self._changed:
+            # Nothing goes back until the polls have ended. Otherwise each of them in turn would
+            # receive the same message, and use one of its attempts.
+            self._is_closing = True
             self._changed.wait_for(
                 lambda: all(poll.wait > BRIEF_POLL for poll in self._polls), 2 * BRIEF_POLL
             )
+            self._is_closing, self._is_closed = False, True
+            untaken = self._withdraw(self._ready)
+        self._leases.give_back(untaken)
 
     def _pop(self, limit: int) -> list[Delivery]:
         self._ready = [delivery for delivery in self._ready if delivery.receipt.is_held()]
@@ -124,21 +126,14 @@ class Receiver:
             self._has_answered |= error is None
             self._has_backlog = len(found) == poll.size
             self._adapt(poll, found)
-            is_wanted = not self._is_closed
-            if is_wanted:
+            self._polls.remove(poll)
+            self._changed.notify_all()
+            if not self._is_closed:
                 self._ready += found
-                self._end(poll)
                 ours, timeout = set(found), min(UNTAKEN_SECONDS, self._leases.seconds / 3)
                 self._changed.wait_for(lambda: ours.isdisjoint(self._ready), timeout)
-                found = self._withdraw(found)
+                found = [] if self._is_closing else self._withdraw(found)
         self._leases.give_back(found)
-        if not is_wanted:
-            with self._changed:
-                self._end(poll)
-
-    def _end(self, poll: Poll) -> None:
-        self._polls.remove(poll)
-        self._changed.notify_all()
 
     def _receive(self, poll: Poll) -> list[Delivery]:
         lease = self._leases.seconds
