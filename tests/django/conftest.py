@@ -68,8 +68,11 @@ class Project:
         (self.folder / "settings.py").write_text("\n".join(lines))
         handlers = f"ASYNC = {self.has_async_handler}{HANDLERS}"
         (self.folder / "shop/babelqueue_handlers.py").write_text(handlers)
+        # Python can miss a change that is made within a second of its cached bytecode.
+        for cache in ("__pycache__", "shop/__pycache__"):
+            shutil.rmtree(self.folder / cache, ignore_errors=True)
         return subprocess.Popen(
-            [sys.executable, "-B", *arguments],
+            [sys.executable, *arguments],
             cwd=self.folder,
             env=os.environ | {"DJANGO_SETTINGS_MODULE": "settings"},
             stdout=subprocess.PIPE,

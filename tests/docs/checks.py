@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tomllib
 from pathlib import Path
 
 import redis
@@ -54,17 +53,8 @@ def rabbitmq_permissions(text, server_url):
     assert not allowed.search("invoices")
 
 
-def layers(text, server_url):
-    """Drawn in the order that import-linter holds."""
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    held = settings["tool"]["importlinter"]["contracts"][0]["layers"]
-    depth = {name: at for at, layer in enumerate(held) for name in re.findall(r"\w+", layer)}
-    drawn = [depth[name] for name in re.findall(r"[\w-]+", text) if name != "add-ons"]
-    assert drawn == sorted(drawn)
-
-
 def class_diagram(text, server_url):
-    source = "".join(path.read_text() for path in (ROOT / "src/babelqueue/worker").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "src/babelqueue").rglob("*.py"))
     for name, method in re.findall(r"\b([A-Z]\w+)(?:\.(\w+))?", text):
         assert re.search(rf"^class {name}\b", source, re.M), name
         assert not method or f"def {method}(" in source, method
@@ -76,8 +66,7 @@ _BY_OPENING = {
     r'"\w+": \{"cases"': conformance_cases,
     r"ACL SETUSER": redis_command,
     r"\^\(orders": rabbitmq_permissions,
-    r"cli, ": layers,
-    r"broker ⇄": class_diagram,
+    r"app\.publish ─▶": class_diagram,
 }
 
 

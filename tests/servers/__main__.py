@@ -15,6 +15,7 @@ with ThreadPoolExecutor(max_workers=8) as pool:
         pool.submit(find_program, "rabbitmq-server", "rabbitmq-server"),
         pool.submit(find_program, "actionlint", "actionlint"),
         pool.submit(classpath, kafka.ARTIFACT),
+        pool.submit(classpath, kafka.LOGGER),
         pool.submit(classpath, sqs.ARTIFACT),
         pool.submit(peer_python),
     ]

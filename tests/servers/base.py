@@ -11,7 +11,15 @@ LOOPBACK = "127.0.0.1"
 
 
 def free_port():
-    with socket.create_server((LOOPBACK, 0)) as probe:
+    """A port that the system gives to nobody else for a minute, since a server may start slowly.
+
+    A closed connection keeps it in TIME_WAIT, which does not hinder a server with SO_REUSEADDR.
+    """
+    with (
+        socket.create_server((LOOPBACK, 0)) as probe,
+        socket.create_connection(probe.getsockname()),
+    ):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 

@@ -1,6 +1,7 @@
 """A real Apache Kafka: one KRaft node, tuned to start and rebalance quickly."""
 
 import ctypes
+import os
 import subprocess
 from contextlib import closing, contextmanager
 
@@ -10,6 +11,8 @@ from tests.servers.base import LOOPBACK, Server, free_port
 from tests.servers.maven import classpath
 
 ARTIFACT = "org.apache.kafka:kafka_2.13:4.1.1"
+LOGGER = "org.slf4j:slf4j-simple:1.7.36"
+"""Without it, a broker that fails says nothing."""
 _CLUSTER_ID = "YmFiZWxxdWV1ZS10ZXN0cw"
 _JVM = [
     "-Xmx512m",
@@ -57,7 +60,8 @@ class KafkaServer(Server):
         return f"kafka://{LOOPBACK}:{self.port}"
 
     def command(self):
-        java = ["java", *_JVM, "-Dorg.apache.logging.log4j.level=WARN", "-cp", classpath(ARTIFACT)]
+        jars = os.pathsep.join([classpath(ARTIFACT), classpath(LOGGER)])
+        java = ["java", *_JVM, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", jars]
         properties = self.directory / "server.properties"
         ports = {"controller": self.controller_port, "advertised": self.advertised_port}
         text = _PROPERTIES.format(host=LOOPBACK, port=self.port, **ports)

@@ -17,8 +17,10 @@ class RedisServer(Server):
 
     def command(self):
         program = find_program("redis-server", "redis-server")
-        options = ["--bind", LOOPBACK, "--port", self.port, "--save", "", *self.extra_args]
-        return [program, *map(str, options)]
+        options = ["--bind", LOOPBACK, "--port", self.port, "--save", ""]
+        # Otherwise it ignores a SIGTERM that comes while it writes its first append-only file.
+        options += ["--shutdown-on-sigterm", "force"]
+        return [program, *map(str, [*options, *self.extra_args])]
 
     def is_ready(self):
         # The log, not PING, so that servers with TLS or passwords need nothing more.

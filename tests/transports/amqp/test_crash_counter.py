@@ -1,4 +1,5 @@
 import hashlib
+import json
 
 import pytest
 from pika import BasicProperties
@@ -86,7 +87,9 @@ def test_crashes_that_an_earlier_release_counted_still_count(stage, channel):
     wait_until(lambda: stage.transport.admin.count(counts).ready == 3)
     stage.transport.admin.setup(stage.queue, stage.dead.queue)
     channel.basic_publish("", stage.queue, body, BasicProperties(headers={"bq-lapses": 2}))
-    stage.work(fail)
+    app = stage.app()
+    app.register(json.loads(body)["job"], fail)
+    stage.run(app)
     assert "died" in stage.dead_letter()["dead_letter"]["error"]
     assert stage.transport.admin.count(counts).ready == 0
 
