@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on a broker or a lease, so more workers than cores pay off.
-PYTEST_ARGS ?= -n 6 --dist worksteal
+PYTEST_ARGS ?= -n 10 --dist worksteal
+# Tests start thousands of processes, and each would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-lowest lint conformance bench chaos
+.PHONY: demo servers test test-quick test-lowest lint conformance bench chaos
 
 demo: .venv/installed
 	$(BIN)/python examples/orders/demo.py
 
-test: .venv/installed-dev
+servers: .venv/installed-dev
 	$(BIN)/python -m tests.servers
+
+test: servers
 	$(BIN)/pytest $(PYTEST_ARGS)
 
+test-quick: PYTEST_ARGS = -n 4 --dist worksteal
 test-quick: .venv/installed-dev
 	$(BIN)/pytest --quick -rfE $(PYTEST_ARGS)
 
