@@ -88,6 +88,9 @@ def a_row_from_another_connection_keeps_its_options(store, broker):
     BabelQueue(transport=broker).publish("urn:a", {}, delay=60, connection=connection.connection)
     assert relay_of(broker, store).drain().published == 2
     assert broker.admin.count("default").delayed == 1
+    app = BabelQueue(transport=broker)
+    app.publish_many("urn:a", [{}] * 2, key="k", connection=connection.connection)
+    assert (len(store.reserve("first", 1)), store.reserve("second", 9)) == (1, [])
 
 
 SCENARIOS = [

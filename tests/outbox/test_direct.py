@@ -172,3 +172,27 @@ def test_while_the_broker_is_down_only_a_certain_outbox_is_used(shop, monkeypatc
             assert (shop.relay(app), take_all(app)) == (2, [1, 2])
         with pytest.raises(TransportError):
             publish(down, shop, 3)
+
+
+def test_a_running_worker_finds_a_message_that_commits_after_later_ones(shop):
+    handled = []
+    with BabelQueue(shop.url) as app, shop.connect() as db:
+
+        @app.handler(URN)
+        def handle(data):
+            handled.append(data["n"])
+            if data["n"] == "later":
+                db.commit()
+
+        app.publish(URN, {"n": "plain"}, connection=db)
+        app.publish(URN, {"n": "keyed"}, connection=db, key="k")
+        app.publish(URN, {"n": "later"})
+        app.run(max_messages=3, timeout=20)
+    assert sorted(handled) == ["keyed", "later", "plain"]
+
+
+def test_the_database_is_recognised_through_pgbouncer(server_url, queue):
+    shop = Shop(server_url("pgbouncer"))
+    with BabelQueue(f"{shop.url}?schema={queue}") as app:
+        publish(app, shop, 1)
+        assert take_all(app) == [1]
