@@ -27,6 +27,7 @@ from tests.servers.redis import RedisServer
 
 EXAMPLE_SERVERS = {
     "redis": r"redis://localhost(:6379)?(/0)?",
+    "postgres": r"postgresql://shop:secret@localhost/shop",
     "rabbitmq": r"amqp://guest:guest@localhost(:5672)?/?",
     "kafka": r"kafka://localhost:9092",
     "sqs": r"sqs://eu-west-1",

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import psycopg
 import redis
 
 from babelqueue import BabelQueue, EnvelopeCodec
@@ -45,6 +46,15 @@ def redis_command(text, server_url):
         assert client.execute_command(*text.split())
 
 
+def postgres_grants(text, server_url):
+    """That they are enough is for the transport's own tests, which read the page."""
+    with BabelQueue(server_url("postgres")) as app:
+        app.stats()
+    with psycopg.connect(server_url("postgres")) as connection:
+        connection.execute(f"CREATE ROLE shop; {text}")
+        connection.rollback()
+
+
 def rabbitmq_permissions(text, server_url):
     allowed = re.compile(text.strip())
     dead_letters = BabelQueue("amqp://localhost").dead_letter_queue_of("orders")
@@ -64,6 +74,7 @@ _BY_OPENING = {
     r"[\w+]+://": broker_urls,
     r'\{"job"': envelope,
     r'"\w+": \{"cases"': conformance_cases,
+    r"GRANT ": postgres_grants,
     r"ACL SETUSER": redis_command,
     r"\^\(orders": rabbitmq_permissions,
     r"app\.publish ─▶": class_diagram,

@@ -7,7 +7,7 @@ import pytest
 
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.idempotency import PostgresStore
-from babelqueue.state.base import Add, Key, Put
+from babelqueue.state.base import ABSENT, Add, Delete, Key, Put
 from babelqueue.state.registry import store_for
 from tests.servers.base import free_port
 from tests.support import wait_until
@@ -35,6 +35,35 @@ def test_large_commits_in_opposite_orders_lose_no_update(url):
     with store_for(url) as store, ThreadPoolExecutor(3) as pool:
         list(pool.map(store.commit, batches))
         assert {record.value for record in store.get(keys)} == {b"3"}
+
+
+def test_writes_that_are_refused_or_delete_leave_no_row(url, server_url, queue):
+    a, b, c, d = (Key("c", name, "p") for name in "abcd")
+    with store_for(url) as store, psycopg.connect(server_url("postgres"), autocommit=True) as admin:
+        store.commit([[Put(d, b"", 600)]])
+        alone = [[Put(a, b"", 600, b"12345678")], [Delete(b, ABSENT)], [Delete(c)], [Delete(d)]]
+        assert [outcome.applied for outcome in store.commit(alone)] == [False, True, True, True]
+        assert not store.commit([[Add(a, 1, 600), Put(b, b"", 600, b"12345678")]])[0].applied
+        assert admin.execute(f'SELECT * FROM "{queue}".state').fetchall() == []
+
+
+def test_single_writes_and_groups_exclude_each_other_on_new_keys(url):
+    """The first take one statement, and the second a transaction."""
+
+    def count_up(is_single):
+        for key in keys:
+            if is_single:
+                store.update(
+                    key,
+                    lambda old, key=key: Put(key, b"%d" % (int(old.value if old else 0) + 1), 600),
+                )
+            else:
+                store.commit([[Add(key, 1, 600)]])
+
+    keys = [Key("c", str(n)) for n in range(100)]
+    with store_for(f"{url}&pool_size=4") as store, ThreadPoolExecutor(4) as pool:
+        list(pool.map(count_up, [True, False] * 2))
+        assert {record.value for record in store.get(keys)} == {b"4"}
 
 
 def test_an_outage_is_typed_and_hides_the_password():

@@ -21,8 +21,14 @@ _TEXT, _BINARY = pq.Format.TEXT, pq.Format.BINARY
 _FAILED = pq.ExecStatus.FATAL_ERROR
 
 
+class Prepared(str):
+    """A statement that the server parses only once, unless a pooler is in between."""
+
+    __slots__ = ()
+
+
 class Connection:
-    """In autocommit mode, for one thread at a time. It keeps no state in the server's session."""
+    """In autocommit mode, for one thread at a time."""
 
     def __init__(self, options: Options) -> None:
         self._pid = os.getpid()
@@ -30,6 +36,7 @@ class Connection:
         self._pgconn = self._owner.pgconn
         self._socket = self._pgconn.socket
         self._transformer = Transformer(self._owner)
+        self._prepared: dict[str, bytes] = {}
         self.timeout = options.socket_timeout
         """Seconds for which the server may be silent during a statement."""
         ((backend_pid, isolation, self.server_version),) = self.query(
@@ -52,7 +59,11 @@ class Connection:
             is_binary = value is None or isinstance(value, bytes)
             values.append(value if is_binary else self._as_text(value))
             formats.append(_BINARY if is_binary else _TEXT)
-        self._pgconn.send_query_params(statement.encode(), values, None, formats, _BINARY)
+        if isinstance(statement, Prepared) and not self.is_pooled:
+            name = self._prepared.get(statement) or self._prepare(statement)
+            self._pgconn.send_query_prepared(name, values, formats, _BINARY)
+        else:
+            self._pgconn.send_query_params(statement.encode(), values, None, formats, _BINARY)
         result = self._result()
         if not result.ntuples:
             return []
@@ -93,6 +104,13 @@ class Connection:
     def __del__(self) -> None:
         if hasattr(self, "_owner") and self._pid == os.getpid():
             self.close()
+
+    def _prepare(self, statement: str) -> bytes:
+        name = b"babelqueue_%d" % len(self._prepared)
+        self._pgconn.send_prepare(name, statement.encode())
+        self._result()
+        self._prepared[statement] = name
+        return name
 
     def _as_text(self, value: object) -> Any:
         if isinstance(value, str):

@@ -25,6 +25,11 @@ _LIBPQ_DEFAULTS = {
 class Options:
     def __init__(self, url: str) -> None:
         query = UrlOptions(url)
+        if re.match(r"[^/]*//[^/@]*\?[^/]*@", clean_url(url)):
+            # libpq reads all of that as the user and password, so none of it may be quoted.
+            raise ConfigurationError(
+                "the URL has a '?' before an '@'; write %3F in a password, or %40 in an option"
+            )
         self.schema = query.take("schema", _schema_name, DEFAULT_SCHEMA)
         self.lease = query.take("retry_after", _positive_seconds, 90.0)
         self.keep_finished = query.take("keep_finished", _seconds, 0.0)

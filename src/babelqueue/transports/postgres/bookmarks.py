@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 _SWEEP_SHARE = 0.05
 _CHEAP_SWEEP = 0.002
+_SLOW_SWEEP = 0.01
 _MAX_FLOORS = 16
 _COMMIT_TIME = 250_000
 """Microseconds. A row that commits longer than this after it was written waits for a sweep."""
@@ -23,10 +24,12 @@ class Bookmarks:
         """For each rank of ready messages, the first turn that may be unclaimed."""
         self.sweep_at = 0.0
         self.is_sweep_cheap = True
+        self.is_sweep_slow = False
 
     def note_sweep(self, seconds: float) -> None:
         self.sweep_at = time.monotonic() + seconds / _SWEEP_SHARE
         self.is_sweep_cheap = seconds < _CHEAP_SWEEP
+        self.is_sweep_slow = seconds > _SLOW_SWEEP
 
     def note_upkeep(self, now: int, resume_at: int | None) -> None:
         self.since = now - _COMMIT_TIME if resume_at is None else min(resume_at, now - _COMMIT_TIME)

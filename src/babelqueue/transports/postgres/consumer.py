@@ -120,10 +120,13 @@ class PostgresConsumer(SqlConsumer):
         is_sweep = time.monotonic() >= bookmarks.sweep_at
         while True:
             reserved, has_more_upkeep = self._claim(limit, is_sweep)
-            subscription.is_idle = not reserved
+            subscription.is_idle = not (reserved or bookmarks.is_sweep_slow)
             if reserved:
                 self._claim_at = 0.0
                 return reserved
+            if bookmarks.is_sweep_slow:
+                # The watcher's poll has no bookmarks, so it would be as slow as a sweep.
+                self._claim_at = min(self._claim_at, time.monotonic() + self._watcher.interval)
             if has_more_upkeep:
                 is_sweep = False
             elif is_sweep:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from babelqueue.backends.postgres.arrays import bytea_array
-from babelqueue.backends.postgres.connection import Row
+from babelqueue.backends.postgres.connection import Prepared, Row
 from babelqueue.backends.postgres.database import Database
 from babelqueue.core.backpressure import timeout_for_room
 from babelqueue.core.messages import NO_DUPLICATES, Duplicates, EnqueueOptions, Outgoing
@@ -20,6 +20,7 @@ from babelqueue.transports.sql.refusals import duplicate_id, queue_full
 
 Query = Callable[..., list[Row]]
 
+_APPEND = "SELECT {schema}.append($1, $2, $3, $4, $5, $6, $7)"
 _NO_OPTIONS = EnqueueOptions()
 _MAX_PAUSE = 0.1
 _MAX_LIMIT = 2**62
@@ -56,7 +57,7 @@ class Inserter:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._notifications = Notifications()
-        self._append = database.schema.sql("SELECT {schema}.append($1, $2, $3, $4, $5, $6, $7)")
+        self._append = Prepared(database.schema.sql(_APPEND))
         self.statement = database.schema.sql("SELECT {schema}.enqueue($1::text, $2::bytea)")
         """Inserts any batch. `arguments` gives its parameters, and `outcome` reads its result."""
 

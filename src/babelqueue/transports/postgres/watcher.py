@@ -46,9 +46,9 @@ class Subscription(Holder):
         super().__init__(queue)
         self.woken = threading.Event()
         self.is_idle = False
-        """Whether its last claim found nothing. Only idle queues are polled."""
+        """Whether it has found nothing, and waits for the watcher to poll its queue."""
         self.is_registered = False
-        self.opened_at = time.monotonic()
+        self.registered_at = 0.0
 
 
 class Watcher:
@@ -58,6 +58,7 @@ class Watcher:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._sql = database.schema.sql
+        self.interval = database.options.poll_interval or POLL_BESIDE_LISTEN
         self._reset()
         reset_after_fork(self._reset)
 
@@ -69,10 +70,10 @@ class Watcher:
             self._database.query(self._sql(_REGISTER), *holder, microseconds(lease))
             with self._lock:
                 self._subscriptions.setdefault(subscription.queue, WeakSet()).add(subscription)
-            subscription.is_registered = True
+            subscription.is_registered, subscription.registered_at = True, time.monotonic()
         if self._thread:
             return
-        if will_wait or time.monotonic() - subscription.opened_at >= heartbeat_interval(lease):
+        if will_wait or time.monotonic() - subscription.registered_at >= heartbeat_interval(lease):
             with self._lock:
                 if not self._thread:
                     self._thread = threading.Thread(
@@ -131,7 +132,7 @@ class Watcher:
         options = self._database.options
         if not connection.is_pooled:
             connection.run_script(self._sql("LISTEN {schema}"))
-        interval = options.poll_interval or (
+        self.interval = options.poll_interval or (
             POLL_WITHOUT_LISTEN if connection.is_pooled else POLL_BESIDE_LISTEN
         )
         poll_at = heartbeat_at = bursts_at = 0.0
@@ -145,7 +146,7 @@ class Watcher:
                     self._write_heartbeats(connection, current)
                 if now >= poll_at:
                     cost = self._poll(connection, current)
-                    poll_at = time.monotonic() + max(interval, cost / _POLL_SHARE)
+                    poll_at = time.monotonic() + max(self.interval, cost / _POLL_SHARE)
                 del current  # Or a consumer that was dropped unclosed would never be collected.
             if bursts and now >= bursts_at:
                 self.wake(bursts)
@@ -160,7 +161,8 @@ class Watcher:
 
     def _poll(self, connection: Connection, subscriptions: list[Subscription]) -> float:
         """Returns the seconds that it took the server."""
-        queues = list({each.queue for each in subscriptions if each.is_idle})
+        if not (queues := list({each.queue for each in subscriptions if each.is_idle})):
+            return 0
         ((found, cost),) = connection.query(
             self._sql("SELECT * FROM {schema}.queues_with_work($1)"), queues
         )

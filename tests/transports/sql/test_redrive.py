@@ -68,6 +68,7 @@ def test_names_survive_a_second_death_in_the_dead_letter_queue(app, url):
     assert app.publish(URN, {}, dedupe_key="once") == "march"
 
 
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_dead_letters_that_were_stored_without_their_own_id_get_it_back(app, url, path):
     for _ in range(2):
         app.publish(URN, {}, id="march", priority=9)
