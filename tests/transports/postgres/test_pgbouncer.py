@@ -5,12 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from babelqueue.testing.contract import TransportContract
 from babelqueue.transports.registry import transport_for
 from tests.support import wait_until
-
-pytest.register_assert_rewrite("babelqueue.testing.contract")
-
-from babelqueue.testing.contract import TransportContract  # noqa: E402
 
 
 @pytest.fixture(scope="module")

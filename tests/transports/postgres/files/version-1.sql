@@ -357,7 +357,6 @@ CREATE TABLE stored_queue.messages (
     body bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='5000', autovacuum_vacuum_cost_delay='0', vacuum_index_cleanup='on', toast.autovacuum_vacuum_scale_factor='0.01', toast.autovacuum_vacuum_cost_delay='0');
-ALTER TABLE ONLY stored_queue.messages ALTER COLUMN body SET COMPRESSION lz4;
 
 CREATE FUNCTION stored_queue.insert_named(_new stored_queue.messages, _on_conflict text) RETURNS bytea
     LANGUAGE plpgsql
