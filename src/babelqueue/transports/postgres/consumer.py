@@ -2,12 +2,12 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from babelqueue.backends.postgres.arrays import integers
-from babelqueue.backends.postgres.connection import Connection
+from babelqueue.backends.postgres.connection import Connection, Row
 from babelqueue.backends.postgres.database import Database, OutageError
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Action, Delivery, Duplicates, Outgoing, Settlement
@@ -31,6 +31,7 @@ _UNDO_CLAIM = f"""
     WHERE ctid = ANY(ARRAY(SELECT ctid FROM {{schema}}.messages WHERE {_LEASE}
                            FOR UPDATE SKIP LOCKED))
 """
+_BODIES = f"SELECT turn, body FROM {{schema}}.messages WHERE {_LEASE}"
 _LEASED_ROW = f"SELECT body, key FROM {{schema}}.messages WHERE {_LEASE} AND turn = $3"
 
 
@@ -154,17 +155,18 @@ class PostgresConsumer(SqlConsumer):
                 *(min(limit, self._most_that_fit), BATCH_BYTES, since),
                 *(integers(ranks), integers([bookmarks.floors[rank] for rank in ranks])),
             )
+            bodies = self._bodies(lease, *columns[1:3])
         except TransportError:
             self._unanswered_lease = lease
             raise
         if is_sweep:
             bookmarks.note_sweep(cost / MICROSECONDS)
         bookmarks.note_upkeep(now, resume_at)
-        reserved, last_turns = _deliveries(lease, now, columns)
+        reserved, last_turns = _deliveries(lease, now, columns, bodies)
         bookmarks.note_claim(last_turns, is_full, freed)
         if reserved:
             # A claim locks all of its limit before it counts bytes, which hides them from others.
-            size = sum(map(len, columns[2])) // len(reserved) + 1
+            size = sum([len(delivery.body) for delivery in reserved]) // len(reserved) + 1
             self._most_that_fit = min(BATCH_BYTES // size + 1, _MAX_LIMIT)
         if resume_at is not None:
             due_in = _BRIEF_WAIT
@@ -173,27 +175,36 @@ class PostgresConsumer(SqlConsumer):
         self._claim_at = time.monotonic() + due_in
         return reserved, is_full
 
+    def _bodies(
+        self, lease: int, turns: list[int] | None, small_bodies: list[bytes] | None
+    ) -> Iterable[Row]:
+        """Each turn with its body. A message that was deleted since the claim may be missing."""
+        if not turns or small_bodies:
+            return zip(turns or (), small_bodies or (), strict=True)
+        return self._database.query(self._database.schema.sql(_BODIES), self._queue, lease)
 
-def _deliveries(lease: int, now: int, columns: list[Any]) -> tuple[list[Delivery], dict[int, int]]:
+
+def _deliveries(
+    lease: int, now: int, columns: list[Any], bodies: Iterable[Row]
+) -> tuple[list[Delivery], dict[int, int]]:
     """A claim's messages in order, and the last turn that it took of each rank."""
-    priorities, turns, bodies, special_turns, *specials = columns
+    priorities, turns, _, special_turns, *specials = columns
     if not turns:
         return [], {}
-    by_turn = {
-        turn: Delivery(body, (turn, lease, False)) for turn, body in zip(turns, bodies, strict=True)
-    }
+    by_turn = {turn: Delivery(body, (turn, lease, False)) for turn, body in bodies}
     if special_turns:
         epoch = time.time() - now / MICROSECONDS  # This machine's clock may differ.
         for turn, headers, key, lapses, expiry, is_named in zip(
             special_turns, *specials, strict=True
         ):
-            delivery = by_turn[turn]
+            if not (delivery := by_turn.get(turn)):
+                continue
             delivery.receipt = turn, lease, is_named or key is not None
             delivery.headers, delivery.key = decode_headers(headers), key
             delivery.lapses = lapses or 0
             delivery.expires_at = expiry and epoch + expiry / MICROSECONDS
     if min(priorities) == max(priorities):
         turns.sort()
-        return [by_turn[turn] for turn in turns], {-priorities[0]: turns[-1]}
+        return [by_turn[turn] for turn in turns if turn in by_turn], {-priorities[0]: turns[-1]}
     places = sorted([(-priority, turn) for priority, turn in zip(priorities, turns, strict=True)])
-    return [by_turn[turn] for _, turn in places], dict(places)
+    return [by_turn[turn] for _, turn in places if turn in by_turn], dict(places)

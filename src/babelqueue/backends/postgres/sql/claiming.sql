@@ -13,7 +13,8 @@ CREATE OR REPLACE FUNCTION {schema}.claim(
     OUT _lowest_turn bigint,  -- the first place at which a key's next message became ready
     OUT _is_full boolean,     -- whether ready messages may be left
     OUT _next_due bigint,
-    OUT _priorities integer[], OUT _turns bigint[], OUT _bodies bytea[],
+    OUT _priorities integer[], OUT _turns bigint[],
+    OUT _bodies bytea[],      -- null if they are large: an array is copied several times
     -- The messages that have more than a body.
     OUT _special_turns bigint[], OUT _headers bytea[], OUT _keys bytea[], OUT _lapses integer[],
     OUT _expiries bigint[], OUT _have_own_ids boolean[]
@@ -26,6 +27,7 @@ DECLARE
     _rank bigint := -2147483648;
     _turn bigint := 0;
     _next_rank bigint;
+    _are_small boolean;
 BEGIN
     _now := {now};
     IF _since = 0 THEN
@@ -66,6 +68,7 @@ BEGIN
     IF _rows IS NULL THEN
         RETURN;
     END IF;
+    _are_small := _bytes < greatest(512 * cardinality(_rows), 131072);
     IF _bytes > _max_bytes THEN
         _bytes := 0;
         FOR _count IN 1 .. cardinality(_rows) - 1 LOOP
@@ -83,7 +86,7 @@ BEGIN
         WHERE ctid = ANY(_rows)
         RETURNING priority, turn, body, headers, key, lapses, expires_at, own_id,
             num_nonnulls(headers, key, lapses, expires_at, own_id) > 0 AS is_special)
-    SELECT array_agg(priority), array_agg(turn), array_agg(body),
+    SELECT array_agg(priority), array_agg(turn), array_agg(body) FILTER (WHERE _are_small),
         array_agg(turn) FILTER (WHERE is_special), array_agg(headers) FILTER (WHERE is_special),
         array_agg(key) FILTER (WHERE is_special), array_agg(lapses) FILTER (WHERE is_special),
         array_agg(expires_at) FILTER (WHERE is_special),
