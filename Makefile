@@ -16,7 +16,7 @@ servers: .venv/installed-dev
 test: servers
 	$(BIN)/pytest $(PYTEST_ARGS)
 
-test-quick: PYTEST_ARGS = -n 4 --dist worksteal
+test-quick: PYTEST_ARGS = -n 6 --dist worksteal
 test-quick: .venv/installed-dev
 	$(BIN)/pytest --quick -rfE $(PYTEST_ARGS)
 

@@ -75,7 +75,7 @@ def distant_redis(queue: str) -> Iterator[str]:
 
 @contextmanager
 def rabbitmq(queue: str) -> Iterator[str]:
-    yield _shared(RabbitMqServer)
+    yield _shared(_TwoCoreRabbitMq)
 
 
 @contextmanager
@@ -122,6 +122,10 @@ def _scratch() -> Iterator[Path]:
     CACHE.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=CACHE) as folder:
         yield Path(folder)
+
+
+class _TwoCoreRabbitMq(RabbitMqServer):
+    schedulers = 2
 
 
 class _DurablePostgres(PostgresServer):

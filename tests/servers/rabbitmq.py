@@ -9,7 +9,7 @@ from tests.servers.base import LOOPBACK, Server, free_port
 from tests.servers.programs import find_program
 
 _ERLANG_OPTIONS = (
-    "+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false "
+    "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false "
     "-kernel inet_dist_use_interface {127,0,0,1}"
 )
 
@@ -18,6 +18,8 @@ class RabbitMqServer(Server):
     """Keeps its messages across a restart. `settings` are lines of rabbitmq.conf."""
 
     start_timeout = 90
+    schedulers = 1
+    """Several spin while they wait for each other, so on a busy machine they start slowly."""
 
     def __init__(self, directory, *settings):
         super().__init__(directory)
@@ -33,6 +35,7 @@ class RabbitMqServer(Server):
         home = self.directory
         settings = [f"listeners.tcp.1 = {LOOPBACK}:{self.port}", *self.settings]
         (home / "rabbitmq.conf").write_text("\n".join(settings) + "\n")
+        options = f"+S {self.schedulers}:{self.schedulers} {_ERLANG_OPTIONS}"
         environment = {
             "HOME": home,
             "PATH": _search_path(),
@@ -47,10 +50,10 @@ class RabbitMqServer(Server):
             "RABBITMQ_MNESIA_BASE": home / "data",
             "RABBITMQ_LOG_BASE": home,
             "RABBITMQ_LOGS": "-",
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_OPTIONS,
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": options,
             # The node starts a passing helper node, which must keep to loopback too.
             "ERL_EPMD_ADDRESS": LOOPBACK,
-            "ERL_AFLAGS": _ERLANG_OPTIONS,
+            "ERL_AFLAGS": options,
             # With this the script becomes the node, so that stopping the process stops the node.
             "RABBITMQ_ALLOW_INPUT": "1",
             "RABBITMQ_SERVER_START_ARGS": "-noinput",

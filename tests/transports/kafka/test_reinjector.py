@@ -82,7 +82,8 @@ def test_a_message_whose_retry_is_refused_is_kept_while_others_flow(
         stage.work(fail_first)
         wait_until(lambda: f"could not write to the Kafka topic {tier!r}" in caplog.text)
         stage.assert_consumes(handled)
-        assert stage.publisher.stats().ready == 2
+        # The later record stops counting at the next commit, and the refused one never does.
+        assert wait_until(lambda: (stats := stage.publisher.stats()).ready < 2 and stats).ready == 1
     wait_until(lambda: len(handled) == 3 and not stage.publisher.stats().ready)
     assert handled == [{"n": 1}, {"n": "alive"}, {"n": 1}]
 
