@@ -66,9 +66,14 @@ def test_a_queue_that_is_slow_to_search_is_polled_from_its_bookmarks(
 def test_publishes_in_quick_succession_share_notifications(app, admin, schema):
     app.stats()
     admin.execute(f"LISTEN {schema}")
-    for _ in range(300):
-        app.publish("urn:x", {})
+    ids = [app.publish("urn:x", {}, headers={"n": str(n)}) for n in range(300)]
     assert 0 < len(list(admin.notifies(timeout=0.1))) < 300
+    stored = app.storage.messages("default", "ready", limit=300)
+    assert [(each.id, int(each.headers["n"])) for each in stored] == list(
+        zip(ids, range(300), strict=True)
+    )
+    held = app.transport.open("default").reserve(300, 0)
+    assert [each.body for each in held] == [each.body for each in stored]
 
 
 def test_a_consumer_that_never_waits_keeps_its_heartbeat(url, open_app):

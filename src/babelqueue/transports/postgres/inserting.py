@@ -21,6 +21,12 @@ from babelqueue.transports.sql.refusals import duplicate_id, queue_full
 Query = Callable[..., list[Row]]
 
 _APPEND = "SELECT {schema}.append($1, $2, $3, $4, $5, $6, $7)"
+# For a run of single publishes, where calling a function would cost the server a fifth more.
+_APPEND_ONE = """
+    INSERT INTO {schema}.messages
+        (seq, turn, rank, enqueued_at, priority, state, queue, headers, body)
+    VALUES (nextval('{schema}.turns'), currval('{schema}.turns'), 0, {now}, 0, {READY}, $1, $2, $3)
+"""
 _NO_OPTIONS = EnqueueOptions()
 _MAX_PAUSE = 0.1
 _MAX_LIMIT = 2**62
@@ -58,6 +64,7 @@ class Inserter:
         self._database = database
         self._notifications = Notifications()
         self._append = Prepared(database.schema.sql(_APPEND))
+        self._append_one = Prepared(database.schema.sql(_APPEND_ONE))
         self.statement = database.schema.sql("SELECT {schema}.enqueue($1::text, $2::bytea)")
         """Inserts any batch. `arguments` gives its parameters, and `outcome` reads its result."""
 
@@ -87,15 +94,20 @@ class Inserter:
             payloads = map(self._notifications.payload, {each.queue for each in messages})
             request = self._request(messages, filter(None, payloads), may_lock=True)
             return self.outcome(messages, query(self.statement, *request)[0][0])
+        headers = header_bytes(first.headers)
+        notification = self._notifications.payload(first.queue)
+        if len(messages) == 1 and not (notification or first.delay or first.options):
+            query(self._append_one, first.queue, headers, first.body)
+            return NO_DUPLICATES
         query(
             self._append,
             first.queue,
             bytea_array([message.body for message in messages]),
-            header_bytes(first.headers),
+            headers,
             int(options.priority),
             microseconds(first.delay),
             microseconds(options.ttl) if options.ttl else None,
-            self._notifications.payload(first.queue),
+            notification,
         )
         return NO_DUPLICATES
 
