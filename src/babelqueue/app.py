@@ -25,8 +25,11 @@ from babelqueue.core.routes import (
 )
 from babelqueue.core.signatures import Handler
 from babelqueue.core.urls import default_url, without_secrets
-from babelqueue.core.validation import check_count, check_queue_name
+from babelqueue.core.validation import check_count, check_duration, check_id, check_queue_name
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
+from babelqueue.jobs.job import AnyJob, Target
+from babelqueue.jobs.loader import FeatureLoader
+from babelqueue.jobs.router import Registry, function_of
 from babelqueue.publishing.bulk import BulkPublish
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.publisher import Destination, Publication, Publisher, Subscribers
@@ -38,21 +41,26 @@ from babelqueue.transports.registry import transport_for
 from babelqueue.transports.session import Session
 from babelqueue.transports.storage import Storage
 from babelqueue.worker.dispatch import Dispatcher
+from babelqueue.worker.lifespan import Lifespan, check_lifespan, manager_of
+from babelqueue.worker.pauses import paused_queues, set_paused
 from babelqueue.worker.policy import Policy
+from babelqueue.worker.queue_order import Order, check_order
 from babelqueue.worker.receiving import Receiver, Receiving
 from babelqueue.worker.settings import Settings
 from babelqueue.worker.shutdown import EarlyStop
 from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
+    from babelqueue.jobs.batches.batch import Batch, BatchHandle
+    from babelqueue.jobs.tracking.handle import JobHandle
     from babelqueue.schema import Schema, SchemaProvider, Schemas
 
 log = logging.getLogger("babelqueue.worker")
 
-H = TypeVar("H", bound=Handler)
+G = TypeVar("G", bound=Callable[[Any], Any])
 K = TypeVar("K", bound=Hook)
 Duration = float | timedelta
-Queues = str | Sequence[str] | None
+Queues = str | Sequence[str] | Mapping[str, int] | None
 
 
 class Stats(Struct, frozen=True):
@@ -82,7 +90,7 @@ def _writer_on(publisher: Publisher, connection: object) -> Destination:
     return ConnectionWriter(publisher, connection)
 
 
-class BabelQueue:
+class BabelQueue(Registry):
     """Thread-safe and fork-safe. Connects on first use."""
 
     def __init__(
@@ -91,6 +99,8 @@ class BabelQueue:
         *,
         transport: Transport | None = None,
         state: str | StateStore | None = None,
+        lifespan: Lifespan | None = None,
+        keep_results: Duration = timedelta(days=1),
         queue: str = "default",
         concurrency: int = 1,
         on_unknown_urn: str = "fail",
@@ -147,12 +157,17 @@ class BabelQueue:
         self.transport = transport or transport_for(url)
         self.broker = transport.traits.name if transport else without_secrets(url)
         self._state = configured_store(state)
+        self.lifespan = check_lifespan(lifespan)
         self.queue = check_queue_name(queue)
         self._dead_letter_queue = dead_letter_queue
         self._dead_letter_suffix = dead_letter_suffix
         self.dead_letter_queue_of(queue)
         self.publisher = Publisher(
             self.transport, self.queue, self.middlewares, subscribers or {}, max_pending, _writer_on
+        )
+        self.publisher.queues = self.routes.queues
+        self.features = FeatureLoader(
+            self._store, self.publisher, self.routes, self._schemas, keep_results
         )
         if outbox is not None:
             from babelqueue.outbox.in_worker import RelayInWorker
@@ -162,24 +177,33 @@ class BabelQueue:
         self._forget_consumers()
         reset_after_fork(self._forget_consumers)
 
-    def handler(self, urn: str, **options: Unpack[HandlerOptions]) -> Callable[[H], H]:
-        """Decorate the function that handles `urn`."""
-        check_urn(urn)
-
-        def decorate(function: H) -> H:
-            self.register(urn, function, **options)
-            return function
-
-        return decorate
-
     def register(self, urn: str, fn: Handler, **options: Unpack[HandlerOptions]) -> None:
         urn = check_urn(urn)
         if self._schemas:
             self._schemas.compile(urn)
-        self.routes.add(urn, fn, options)
+        if options.get("track") or options.get("limits"):
+            self.features.for_worker("track=True" if options.get("track") else "limits")
+        self.routes.add(urn, function_of(fn), options)
+
+    def add_job(self, job: AnyJob) -> None:
+        self.register(job.urn, job.function, **job.options)
+        job.app = lambda: self
+
+    def middleware(self, function: G) -> G:
+        """Decorate a generator, plain or async, that takes the job and yields to its handler."""
+        from babelqueue.jobs.generators import GeneratorMiddleware
+
+        middleware = GeneratorMiddleware(function)
+        if middleware.is_async:
+            self.routes.run_on_loop()
+        self.middlewares.add(middleware)
+        return function
 
     def on(self, event: EventName) -> Callable[[K], K]:
-        """Decorate a function to be called with an `Event`. If it raises, that is only logged."""
+        """Decorate a function to be called with an `Event`. If it raises, that is only logged.
+
+        A "publishing" hook gets the `NewMessage` instead, and its error fails the publish.
+        """
 
         def decorate(hook: K) -> K:
             self.middlewares.add(middleware_for(event, hook))
@@ -189,7 +213,7 @@ class BabelQueue:
 
     def publish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
         """Return the message's id once the broker has it."""
-        publication = Publication(self.publisher, urn, self.queue, options)
+        publication = Publication(self.publisher, urn, options)
         messages = publication.messages(data)
         return publication.destination.send(messages).get(0) or messages[0].summary.id
 
@@ -211,11 +235,11 @@ class BabelQueue:
         self, urn: str, payloads: Iterable[Any], **options: Unpack[PublishOptions]
     ) -> list[str]:
         """Stream `payloads` in confirmed batches. An error's `published` says how far it got."""
-        publication = Publication(self.publisher, urn, self.queue, options)
+        publication = Publication(self.publisher, urn, options)
         return BulkPublish(publication, payloads).send_all(payloads)
 
     async def apublish(self, urn: str, data: Any, **options: Unpack[PublishOptions]) -> str:
-        publication = Publication(self.publisher, urn, self.queue, options)
+        publication = Publication(self.publisher, urn, options)
         messages = publication.messages(data)
         duplicates = await publication.destination.send_async(messages)
         return duplicates.get(0) or messages[0].summary.id
@@ -226,12 +250,49 @@ class BabelQueue:
         payloads: Iterable[Any] | AsyncIterable[Any],
         **options: Unpack[PublishOptions],
     ) -> list[str]:
-        publication = Publication(self.publisher, urn, self.queue, options)
+        publication = Publication(self.publisher, urn, options)
         return await BulkPublish(publication, payloads).send_all_async(payloads)
 
     def transaction(self, *, ack: bool = False) -> Transaction:
         """A block whose publishes commit together; with `ack`, with the handled message's ack."""
         return Transaction(self.publisher, ack)
+
+    def job_handle(self, message_id: str, *, subscriber: str | None = None) -> "JobHandle[Any]":
+        """For a tracked job's status, result and cancellation, from any process."""
+        return self.features.job_handle(message_id, subscriber)
+
+    def handles_for(self, urn: str, options: PublishOptions) -> "Callable[[str], JobHandle[Any]]":
+        return self.features.handles_for(urn, options)
+
+    def batch(
+        self,
+        then: Target | None = None,
+        data: Any = None,
+        *,
+        queue: str | None = None,
+        ttl: Duration = timedelta(days=30),
+    ) -> "Batch":
+        """A block that adds members. `then` is published with `data` once they have all ended."""
+        from babelqueue.jobs.batches.batch import Batch
+
+        store = self.features.require("a batch").store
+        return Batch(store, self.publisher, then, data, queue, check_duration("ttl", ttl))
+
+    def batch_handle(self, batch_id: str) -> "BatchHandle":
+        from babelqueue.jobs.batches.batch import BatchHandle
+
+        store = self.features.require("a batch").store
+        return BatchHandle(check_id("a batch's id", batch_id), store, self.publisher)
+
+    def pause(self, queue: str | None = None) -> None:
+        """Within two seconds no worker starts a job from it, until `resume`."""
+        self._set_paused(queue, True)
+
+    def resume(self, queue: str | None = None) -> None:
+        self._set_paused(queue, False)
+
+    def paused_queues(self) -> frozenset[str]:
+        return paused_queues(self.features.state("pausing"))
 
     def receive(
         self,
@@ -258,6 +319,7 @@ class BabelQueue:
         timeout: Duration | None = 1.0,
         burst: bool = False,
         concurrency: int | None = None,
+        order: Order = None,
         handle_signals: bool = True,
     ) -> int:
         """Handle messages until stopped, and return how many were delivered.
@@ -265,10 +327,9 @@ class BabelQueue:
         With `max_messages` or `burst`, also return once nothing has arrived for `timeout` seconds.
         With `timeout=None`, wait for all of `max_messages`.
         """
-        with self._worker(queue, max_messages, timeout, burst, concurrency) as worker:
-            if not any(route.is_async for route in self.routes.values()):
-                return worker.run(handle_signals)
-            return worker.run_on_new_loop(handle_signals)
+        with self._worker(queue, max_messages, timeout, burst, concurrency, order) as worker:
+            needs_loop = any(route.is_async for route in self.routes.values())
+            return worker.run(manager_of(self.lifespan, self), needs_loop, handle_signals)
 
     run = consume
 
@@ -280,11 +341,12 @@ class BabelQueue:
         timeout: Duration | None = 1.0,
         burst: bool = False,
         concurrency: int | None = None,
+        order: Order = None,
         handle_signals: bool = False,
     ) -> int:
         """`consume`, on the running event loop. Cancelling it shuts the worker down gracefully."""
-        with self._worker(queue, max_messages, timeout, burst, concurrency) as worker:
-            return await worker.serve(handle_signals)
+        with self._worker(queue, max_messages, timeout, burst, concurrency, order) as worker:
+            return await worker.serve(manager_of(self.lifespan, self), handle_signals)
 
     def stop(self, *, is_blameless: bool = True) -> None:
         """Ask the running workers to finish their handlers and return. Safe from anywhere.
@@ -328,6 +390,12 @@ class BabelQueue:
             return check_queue_name(self._dead_letter_queue)
         return check_queue_name(self.transport.dead_letter_queue(queue, self._dead_letter_suffix))
 
+    def queues_to_consume(self, queues: Queues) -> list[str]:
+        """By default the app's own, and those that its handlers name."""
+        names = [queues] if isinstance(queues, str) else queues
+        default = self.queue, *self.routes.queues.values()
+        return list(dict.fromkeys(map(check_queue_name, names or default)))
+
     def dispatcher(self, queue: str, routes: Routes) -> Dispatcher:
         """For code that handles a queue's messages without a worker."""
         session = Session(self.transport, check_queue_name(queue))
@@ -337,6 +405,7 @@ class BabelQueue:
         with self._receivers_lock:
             while self._receivers:
                 self._receivers.popitem()[1].close()
+        self.middlewares.stop()
         self.transport.close()
         if self._state:
             self._state.close()
@@ -346,6 +415,10 @@ class BabelQueue:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    def _set_paused(self, queue: str | None, is_paused: bool) -> None:
+        queue = self.queue if queue is None else check_queue_name(queue)
+        set_paused(self.features.state("pausing"), queue, is_paused)
 
     def _store(self) -> StateStore | None:
         if self._state is None and self.transport.backend:
@@ -365,16 +438,18 @@ class BabelQueue:
         timeout: Duration | None,
         burst: bool,
         concurrency: int | None,
+        order: Order,
     ) -> Iterator[Worker]:
         settings = self._settings
         if concurrency is not None:
             settings = replace(settings, concurrency=check_count("concurrency", concurrency))
         if max_messages is not None:
             check_count("max_messages", max_messages, least=0)
-        names = [queues] if isinstance(queues, str) else queues or [self.queue]
-        policies = [
-            self._policy(check_queue_name(name), self.routes) for name in dict.fromkeys(names)
-        ]
+        if isinstance(queues, Mapping) and order is None:
+            order = queues
+        names = self.queues_to_consume(queues or (order if isinstance(order, Mapping) else None))
+        check_order(order, names)
+        policies = [self._policy(name, self.routes) for name in names]
         if burst and timeout is None:
             raise ConfigurationError("burst ends after `timeout` idle seconds, so it needs one")
         if not (self.routes or self.routes.catch_all):
@@ -392,6 +467,7 @@ class BabelQueue:
             self._store,
             max_messages,
             idle_timeout,
+            order,
         )
         log.info(
             "consuming %s from %s%s, %d at a time; handling %s",
@@ -416,4 +492,6 @@ class BabelQueue:
             raise ConfigurationError(
                 f"{queue!r} cannot be its own dead-letter queue: failures would loop for ever"
             )
-        return Policy(queue, dead_letter_queue, routes, self._settings, self.transport.traits)
+        policy = Policy(queue, dead_letter_queue, routes, self._settings, self.transport.traits)
+        policy.scope.app = self
+        return policy

@@ -1,4 +1,4 @@
-"""Every error that the library raises, and the two that handlers raise to steer a message."""
+"""Every error that the library raises, and those that handlers raise to steer a message."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -96,6 +96,26 @@ class DuplicateIdError(BabelQueueError):
 
 class MessageNotFoundError(BabelQueueError, LookupError):
     """The queue has no message with that id."""
+
+
+class JobFailed(BabelQueueError):
+    """From `result()`: the job has used its attempts, or was rejected."""
+
+
+class ResultUnavailable(JobFailed):
+    """From `result()`: the job succeeded, but what it returned could not be stored or read."""
+
+
+class JobCancelled(BabelQueueError):
+    """From `result()`: the job was cancelled. A handler that sees `is_cancelled` may raise it."""
+
+
+class Snooze(Exception):
+    """Raise in a handler to run again after `delay`, without using an attempt."""
+
+    def __init__(self, delay: float | timedelta, reason: str = "the handler snoozed") -> None:
+        super().__init__(reason)
+        self.delay = seconds("the delay of Snooze", delay)
 
 
 class Retry(Exception):

@@ -97,7 +97,7 @@ class EncryptedFields(Schemas):
         if not isinstance(cipher, Cipher):
             raise ConfigurationError("cipher needs encrypt and decrypt, as AesGcmCipher(key) has")
         super().__init__(schemas)
-        self._cipher = cipher
+        self.cipher: Cipher = cipher
         for schema in self._known():
             _marks_to_encrypt(schema)
         cleartext.guards[id(self)] = self
@@ -108,28 +108,28 @@ class EncryptedFields(Schemas):
         if schema is None:
             raise ConfigurationError(f"{urn!r} has no schema to say which fields to encrypt")
         copy: dict[str, Any] = _json_copy("data", writing.as_object(data))
-        _encrypt(_places(copy, _marks_to_encrypt(schema)), self._cipher)
+        _encrypt(_places(copy, _marks_to_encrypt(schema)), self.cipher)
         return copy
 
     def decrypt(self, ciphertext: str) -> bytes:
-        return self._cipher.decrypt(ciphertext)
+        return self.cipher.decrypt(ciphertext)
 
     def require_encrypted(self, urn: str, data: dict[str, Any]) -> bool:
         if marks := self._marks(urn):
             self._unsealed(urn, data, marks)
         return bool(marks)
 
-    def _open(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
+    def open(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
         # A copy, so that the envelope and the wrappers around the handler keep the ciphertext.
         clear = dict(data)
         places = _places(clear, self._marks(call.envelope.job), unshare=True)
-        plaintexts = _decrypt(places, self._cipher)
+        plaintexts = _decrypt(places, self.cipher)
         # A marked field that came unencrypted is as personal as the others.
         for place in places:
             if not isinstance(place.value, str):
                 plaintexts[repr(place.steps)] = json.dumps(place.value).encode()
-        call.plaintexts, call.encrypt = plaintexts, self._cipher.encrypt
-        return super()._open(call, clear)
+        call.plaintexts, call.encrypt = plaintexts, self.cipher.encrypt
+        return super().open(call, clear)
 
     def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
         try:
@@ -160,7 +160,7 @@ class EncryptedFields(Schemas):
             if not isinstance(place.value, str):
                 raise _in_the_clear(urn, place)
             try:
-                place.holder[place.steps[-1]] = _decrypted(place, self._cipher)[1]
+                place.holder[place.steps[-1]] = _decrypted(place, self.cipher)[1]
             except DecryptError as error:
                 raise _in_the_clear(urn, place) from error
         return clear

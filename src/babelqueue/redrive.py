@@ -21,6 +21,7 @@ from babelqueue.exceptions import (
     seconds,
     unconfirmed,
 )
+from babelqueue.publishing.publisher import publisher_of
 from babelqueue.replay import HEADER_REPLAY_BYPASS
 from babelqueue.transports.admin import Scan
 from babelqueue.transports.base import Transport
@@ -236,6 +237,8 @@ def _move(
 ) -> Iterator[RedriveItem]:
     """Confirmed copies have their originals removed even if others fail, so none goes twice."""
     confirmed, failure, duplicates = list(copies), None, NO_DUPLICATES
+    publisher = publisher_of(transport)
+    revive = publisher.reviving(list(copies.values())) if publisher and copies else None
     try:
         if copies:
             duplicates = scan.forward(copies, transport) or NO_DUPLICATES
@@ -247,6 +250,8 @@ def _move(
     for position in duplicates:
         items[confirmed[position]].why_skipped = _NAME_IN_USE
     if confirmed := [delivery for at, delivery in enumerate(confirmed) if at not in duplicates]:
+        if revive:
+            revive([copies[delivery] for delivery in confirmed])
         scan.remove(confirmed)
     for delivery in confirmed:
         items[delivery].redriven, items[delivery].bypassed = True, bypass

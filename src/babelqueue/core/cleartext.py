@@ -7,12 +7,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from babelqueue.core.context import Call, Postpone, current_call
+from babelqueue.core.context import Call, Postpone, Skip, current_call
 from babelqueue.exceptions import (
     HandlerTimeoutError,
     PayloadMismatchError,
     Reject,
     Retry,
+    Snooze,
     WithheldError,
 )
 
@@ -29,7 +30,7 @@ def digest(key: str) -> str:
 
 def safe_error(error: BaseException, call: Call | None) -> BaseException:
     """An error with the same frames and the same fate, whose text is safe to store and log."""
-    if not (call and call.plaintexts) or isinstance(error, PayloadMismatchError | Postpone):
+    if not (call and call.plaintexts) or isinstance(error, PayloadMismatchError | Postpone | Skip):
         return error
     cause = error.__cause__
     if isinstance(error, HandlerTimeoutError) and cause and not isinstance(cause, Exception):
@@ -37,10 +38,12 @@ def safe_error(error: BaseException, call: Call | None) -> BaseException:
         cause.__cause__ = cause.__context__ = error.__context__ = None
         return error
     text = f"{type(error).__name__}, whose text is withheld because it may quote personal data"
-    if type(error) in (Retry, Reject) and not _quotes(str(error), call.plaintexts):
+    if type(error) in (Retry, Reject, Snooze) and not _quotes(str(error), call.plaintexts):
         text = str(error)
     stand_in: BaseException = WithheldError(text)
-    if isinstance(error, (Reject, call.route.permanent)):
+    if isinstance(error, Snooze):
+        stand_in = Snooze(error.delay, text)
+    elif isinstance(error, (Reject, call.route.permanent)):
         stand_in = Reject(text)
     elif isinstance(error, Retry):
         stand_in = Retry(text, after=error.after)

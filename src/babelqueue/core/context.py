@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
@@ -10,14 +10,31 @@ from babelqueue.core.features import Traits
 from babelqueue.core.messages import Delivery, Duplicates, Outgoing, Settlement
 from babelqueue.core.routes import Route
 from babelqueue.envelope.reading import Envelope
-from babelqueue.exceptions import LeaseLostError, Retry
+from babelqueue.exceptions import LeaseLostError, Snooze
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 MIN_RELEASE_DELAY = 1.0
 """Without a delay, a worker would spin on the messages that it gives back."""
 
 
-class Postpone(Retry):
-    """The handler cannot run yet. Its message comes back later, and uses no attempt."""
+class Postpone(Snooze):
+    """The handler cannot run yet. With no reason, the wait is routine and is not logged."""
+
+    def __init__(
+        self,
+        reason: str = "",
+        delay: float = MIN_RELEASE_DELAY,
+        resumed: "Future[None] | None" = None,
+    ) -> None:
+        super().__init__(delay, reason)
+        self.resumed = resumed
+        """See `Settlement.resumed`."""
+
+
+class Skip(Exception):
+    """The message is not to run, or not to run again, so it is acknowledged."""
 
 
 class Broker(Protocol):
@@ -31,8 +48,19 @@ class Source(Protocol):
     def queue(self) -> str: ...
     @property
     def transport(self) -> Broker: ...
+    def holds(self, delivery: Delivery) -> bool: ...
     def settle_now(self, settlement: Settlement) -> None: ...
     def ack_and_send(self, delivery: Delivery, messages: Sequence[Outgoing]) -> Duplicates: ...
+
+
+class Scope(Struct):
+    """What the calls on one queue share during a run of a worker."""
+
+    app: Any = None
+    resources: Any = None
+    """What the app's lifespan yielded."""
+    upcoming: Callable[[Delivery], Sequence[Delivery]] | None = None
+    """The deliveries that will start after this one. None outside a worker."""
 
 
 class Call(Struct, gc=False):
@@ -42,6 +70,7 @@ class Call(Struct, gc=False):
     envelope: Envelope
     delivery: Delivery
     session: Source
+    scope: Scope
     is_settled: bool = False
     plaintexts: Mapping[str, bytes] | None = None
     """In an app that encrypts, the JSON that each encrypted field stands for."""

@@ -1,17 +1,18 @@
 """`app.on`: middleware that calls a function when something has happened to a message."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
-from typing import Literal
+from copy import deepcopy
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from babelqueue.core.cleartext import logging_errors
 from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
-from babelqueue.core.middleware import Middleware
+from babelqueue.core.middleware import Draft, Encode, Middleware
 from babelqueue.core.signatures import is_async
-from babelqueue.core.validation import check_choice
+from babelqueue.core.validation import check_choice, check_headers
 from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import ConfigurationError
 
@@ -35,15 +36,49 @@ class Event(Struct, frozen=True):
     delay: float = 0.0
 
 
-EventName = Literal["published", "succeeded", "retried", "dead"]
-Hook = Callable[[Event], object]
+class NewMessage(Struct, frozen=True):
+    """What a `publishing` hook gets. It may change `headers` and `meta` in place."""
+
+    urn: str
+    queue: str
+    data: Any
+    headers: dict[str, str]
+    meta: dict[str, Any]
+    """The extra members, without those that every envelope has."""
+
+    def __repr__(self) -> str:
+        return f"<NewMessage {self.urn!r} to {self.queue!r}>"
+
+
+EventName = Literal["publishing", "published", "succeeded", "retried", "dead"]
+Hook = Callable[[Any], object]
+"""Takes an `Event`, or for "publishing" a `NewMessage`."""
 
 
 def middleware_for(name: str, hook: Hook) -> Middleware:
-    check_choice("the event", name, ("published", *_ACTIONS))
+    check_choice("the event", name, ("publishing", "published", *_ACTIONS))
     if not callable(hook) or is_async(hook):
         raise ConfigurationError("a hook must be a plain function, which takes the event")
+    if name == "publishing":
+        return _DraftHook(hook)
     return (_PublishHook if name == "published" else _SettlementHook)(name, hook)
+
+
+class _DraftHook(Middleware):
+    """If it raises, the publish fails, since the message would lack what the hook adds."""
+
+    def __init__(self, hook: Hook) -> None:
+        self._hook = hook
+
+    def publishing(self, draft: Draft, encode: Encode) -> list[Outgoing]:
+        if not isinstance(draft.meta, Mapping | None):
+            return encode(draft)  # which refuses it
+        # A deep copy, because the caller's `meta` is shared by a whole `publish_many`.
+        meta = deepcopy(dict(draft.meta)) if draft.meta else {}
+        message = NewMessage(draft.urn, draft.queue, draft.data, dict(draft.headers), meta)
+        self._hook(message)
+        draft.headers, draft.meta = check_headers(message.headers), meta or None
+        return encode(draft)
 
 
 class _Hook(Middleware):

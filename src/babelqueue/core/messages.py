@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from enum import Enum
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from babelqueue.envelope.reading import Envelope
 from babelqueue.envelope.summary import Summary, summarize
 from babelqueue.exceptions import BabelQueueError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 REASON_HEADER = "bq-dead-letter-reason"
@@ -28,6 +32,14 @@ class EnqueueOptions(Struct, frozen=True, kw_only=True):
     """How long to wait for room."""
 
 
+class JobOptions(Struct, frozen=True):
+    """What to tell the state store once the broker has confirmed a message."""
+
+    track: bool | None = None
+    """None follows the URN's handler."""
+    debounce_key: str | None = None
+
+
 class Outgoing(Struct, gc=False):
     """A message to write."""
 
@@ -39,6 +51,7 @@ class Outgoing(Struct, gc=False):
     key: bytes | None = None
     delay: float = 0.0
     options: EnqueueOptions | None = None
+    job_options: JobOptions | None = None
 
     def __repr__(self) -> str:
         return f"<Outgoing {len(self.body)} bytes to {self.queue!r}>"
@@ -78,6 +91,12 @@ class Delivery(Struct, eq=False, gc=False):
     expires_at: float | None = None
     crashes: int = 0
     """Set by the worker: how many workers died while this message ran alone."""
+    envelope: Envelope | None = None
+    """Set by middleware that has read the body ahead of the worker, so that it is read once."""
+    extensions: Mapping[str, Any] | None = None
+    """Set by the worker: the members of `meta.ext.babelqueue`."""
+    run: Any = None
+    """What the `jobs` package knows about it."""
 
     def __repr__(self) -> str:
         return f"<Delivery of {len(self.body)} bytes>"
@@ -109,6 +128,8 @@ class Settlement(Struct):
     """What the handler raised."""
     is_expired: bool = False
     """Whether it is an ack that drops a message whose ttl has ended."""
+    resumed: "Future[None] | None" = None
+    """For a release: a worker keeps the delivery instead, and starts it again when this is done."""
 
     def summary(self) -> Summary:
         return self.copy.summary if self.copy else summarize(self.delivery.body)

@@ -33,17 +33,22 @@ _USUAL_NAMES = {
 def decoder_for(function: Any, annotation: Any, handler_name: str) -> "Decoder | None":
     """None if the annotation of `function`'s payload asks for the plain dict."""
     try:
-        holder = SimpleNamespace(__annotations__={"data": annotation})
-        names = _USUAL_NAMES | _globals_of(function)
-        kind = typing.get_type_hints(holder, names, include_extras=True)["data"]
+        kind = resolve(function, annotation)
         if _is_plain(kind, _PLAIN):
             return None
-        return _ModelDecoder(kind) if _needs_pydantic(kind) else _StructDecoder(kind)
+        return _ModelDecoder(kind) if needs_pydantic(kind) else _StructDecoder(kind)
     except Exception as error:  # An annotation is code, and may raise anything.
         raise ConfigurationError(
             f"handler {handler_name} cannot get its payload as {annotation!r}: {error}. Use dict, "
             "or a dataclass, Struct, TypedDict or Pydantic model that its module defines or imports"
         ) from error
+
+
+def resolve(function: Any, annotation: Any) -> Any:
+    """The type that one of `function`'s annotations names, even if it is written as text."""
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    names = _USUAL_NAMES | _globals_of(function)
+    return typing.get_type_hints(holder, names, include_extras=True)["it"]
 
 
 def path_of(steps: Iterable[str | int | None]) -> str:
@@ -224,7 +229,7 @@ def _is_plain(kind: Any, allowed: tuple[Any, ...]) -> bool:
     return (origin or kind) in allowed and all(_is_plain(inner, _JSON) for inner in arguments)
 
 
-def _needs_pydantic(kind: Any) -> bool:
+def needs_pydantic(kind: Any) -> bool:
     if _is_model(kind):
         return True
     return any(_is_model(getattr(p, "cls", None)) for p in _parts(kinds.type_info(kind), set()))

@@ -1,6 +1,7 @@
 """Which handler takes each URN, and how to call it."""
 
 import inspect
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -11,6 +12,7 @@ from babelqueue.core.backoff import (
     BackoffOptions,
     backoff_of,
 )
+from babelqueue.core.limits import Limit, check_limits
 from babelqueue.core.signatures import (
     WRAPS_ADVICE,
     Handler,
@@ -21,7 +23,7 @@ from babelqueue.core.signatures import (
     name_of,
     payload_annotation,
 )
-from babelqueue.core.validation import check_choice, check_count
+from babelqueue.core.validation import check_choice, check_count, check_flag, check_queue_name
 from babelqueue.envelope.text import BLANK, has_text
 from babelqueue.exceptions import ConfigurationError, seconds
 
@@ -38,12 +40,20 @@ class HandlerOptions(BackoffOptions, total=False):
     """Errors that are never retried."""
     delivery: Guarantee
     timeout: float | timedelta | None
+    queue: str | None
+    """Where this app publishes the URN, unless told otherwise. Its workers consume there too."""
+    track: bool
+    """Whether to keep each message's status and result in the state store."""
+    limits: Sequence[Limit]
     replace: bool
     """Whether it is meant to take the place of the URN's present handler."""
 
 
 class Route:
     """A handler with its options, inspected once."""
+
+    is_tracked = False
+    limits: Sequence[Limit] = ()
 
     def __init__(
         self,
@@ -114,6 +124,9 @@ class Routes(dict[str, Route]):
         """The app's own."""
         self.catch_all: Route | None = None
         """If set, it takes every URN that has no route."""
+        self.queues: dict[str, str] = {}
+        """By URN, for the handlers that name a queue."""
+        self._runs_on_loop = False
 
     def add(self, urn: str, handler: Handler, options: HandlerOptions) -> None:
         known = HandlerOptions.__optional_keys__
@@ -128,7 +141,7 @@ class Routes(dict[str, Route]):
                 f"{urn!r} is handled by {describe(present.handler)}, so {describe(handler)} cannot "
                 "handle it too; pass replace=True if it is meant to take its place"
             )
-        self[urn] = Route(
+        route = Route(
             handler,
             options.get("max_attempts"),
             options.get("permanent", ()),
@@ -136,6 +149,21 @@ class Routes(dict[str, Route]):
             options.get("timeout"),
             backoff_of(options, self._backoff_options),
         )
+        route.is_async |= self._runs_on_loop
+        route.is_tracked = check_flag("track", options.get("track", False))
+        others = [each for name, other in self.items() if name != urn for each in other.limits]
+        route.limits = check_limits(options.get("limits", ()), urn, others)
+        if (queue := options.get("queue")) is not None:
+            self.queues[urn] = check_queue_name(queue)
+        else:
+            self.queues.pop(urn, None)
+        self[urn] = route
+
+    def run_on_loop(self) -> None:
+        """Async middleware needs an event loop, even around a handler that runs in a thread."""
+        self._runs_on_loop = True
+        for route in self.values():
+            route.is_async = True
 
 
 def check_urn(urn: str) -> str:

@@ -1,12 +1,12 @@
 """Logic around a handler, written once for plain and async handlers alike.
 
 The logic is a generator of steps. It yields `Run(data)` to call the handler, or a function of no
-arguments that may block, which runs in a thread if the handler is async. Each result, or exception,
-comes back at the `yield`. What the generator returns is the handler's result.
+arguments that may block, which runs in a thread if the handler is async, or a `Wait`. Each result,
+or exception, comes back at the `yield`. What the generator returns is the handler's result.
 """
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +18,16 @@ from babelqueue.core.signatures import Handler, is_unfinished
 
 class Run(Struct, gc=False):
     data: dict[str, Any]
+
+
+class Wait(Struct, gc=False):
+    """A step that has an async form of its own, and so needs no thread."""
+
+    blocking: Callable[[], Any]
+    on_loop: Callable[[], Awaitable[Any]]
+
+    def __call__(self) -> Any:
+        return self.blocking()
 
 
 Steps = Generator[Run | Callable[[], Any], Any, Any]
@@ -52,6 +62,8 @@ async def run_steps_async(steps: Steps, invoke: Invoke, result: Any = None) -> A
         try:
             if type(step) is Run:
                 result = invoke(step.data)
+            elif type(step) is Wait:
+                result = step.on_loop()
             elif step:
                 result = await in_thread(step)
             while result is not None and is_unfinished(result):

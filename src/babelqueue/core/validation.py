@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import timedelta
 
-from babelqueue.envelope.text import BLANK, well_formed
+from babelqueue.envelope.text import BLANK, has_text, well_formed
 from babelqueue.exceptions import ConfigurationError, seconds
 
 
@@ -23,6 +23,18 @@ def check_duration(name: str, value: float | timedelta) -> float:
     if not (duration := seconds(name, value)):
         raise ConfigurationError(f"{name} must be above 0")
     return duration
+
+
+def check_id(what: str, value: str) -> str:
+    if not has_text(value):
+        raise ConfigurationError(f"{what} must be text that is not blank, not {value!r}")
+    return value
+
+
+def check_flag(name: str, value: bool) -> bool:
+    if value not in (True, False):
+        raise ConfigurationError(f"{name} must be True or False, not {value!r}")
+    return value
 
 
 def check_queue_name(queue: str) -> str:

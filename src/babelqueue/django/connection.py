@@ -36,7 +36,7 @@ class _DjangoWriter:
         # Django does not report the commit of a manual transaction, so a worker relays the rows.
         if (duplicates := insert_directly(publisher, messages, connection)) is None:
             PendingStore(self._alias).add(messages, is_announced=True)
-        publisher.announce(messages, duplicates or NO_DUPLICATES)
+        publisher.announce(messages, duplicates or NO_DUPLICATES, is_committed=False)
         return duplicates or NO_DUPLICATES
 
     async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates:

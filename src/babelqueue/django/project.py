@@ -86,8 +86,8 @@ class DjangoQueue(BabelQueue):
 
     def on(self, event: EventName) -> Callable[[K], K]:
         def decorate(hook: K) -> K:
-            # A `published` hook runs in the publisher's own request, and a bad one is refused.
-            as_it_is = event == "published" or not callable(hook) or is_async(hook)
+            # A publish hook runs in the publisher's own request, and a bad one is refused.
+            as_it_is = event in ("publishing", "published") or not callable(hook) or is_async(hook)
             add(hook if as_it_is else with_connection_cleanup(hook))
             return hook
 

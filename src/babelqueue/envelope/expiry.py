@@ -1,31 +1,26 @@
 """A message's `ttl` in its envelope, for brokers that cannot expire messages themselves.
 
-It is `meta.ext.babelqueue.expires_at`, in Unix milliseconds. The wire format keeps `meta.ext` for
-vendors, and every SDK keeps it through a retry.
+It is the extension `expires_at`, in Unix milliseconds.
 """
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
+from babelqueue.envelope.extensions import PATH, extensions_of, with_extensions
 from babelqueue.envelope.members import join, split
 from babelqueue.envelope.reading import Envelope
-from babelqueue.exceptions import ConfigurationError
-
-_PATH = ("ext", "babelqueue", "expires_at")
 
 
 def with_expiry(meta: Mapping[str, Any], ttl: float) -> dict[str, Any]:
     """A copy of a new envelope's `meta` that expires `ttl` seconds after its `created_at`."""
     # One more, because `created_at` was rounded down.
-    return _with(meta, _PATH, meta["created_at"] + math.ceil(ttl * 1000) + 1)
+    return with_extensions(meta, expires_at=meta["created_at"] + math.ceil(ttl * 1000) + 1)
 
 
 def expiry_of(meta: Mapping[str, Any]) -> int | None:
     """In Unix milliseconds. A member of another type counts as absent."""
-    value: Any = meta
-    for name in _PATH:
-        value = value.get(name) if isinstance(value, dict) else None
+    value = extensions_of(meta).get("expires_at")
     return value if type(value) is int else None
 
 
@@ -39,17 +34,7 @@ def seconds_late(envelope: Envelope, now: float) -> float | None:
 
 def without_expiry(written_meta: str) -> str:
     """The JSON of a `meta` that has an expiry, without it. Other members keep their bytes."""
-    return _without(written_meta, _PATH)
-
-
-def _with(members: object, path: tuple[str, ...], value: int) -> dict[str, Any]:
-    if not isinstance(members, Mapping):
-        raise ConfigurationError(
-            "on this broker ttl is kept in meta.ext.babelqueue, so meta.ext and that member must "
-            f"be mappings, not {type(members).__name__}"
-        )
-    name, rest = path[0], path[1:]
-    return {**members, name: _with(members.get(name, {}), rest, value) if rest else value}
+    return _without(written_meta, (*PATH, "expires_at"))
 
 
 def _without(written: str, path: tuple[str, ...]) -> str:

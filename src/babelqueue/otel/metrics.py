@@ -6,11 +6,11 @@ from typing import Any
 
 from opentelemetry.metrics import Meter
 
-from babelqueue.core.context import Call
+from babelqueue.core.context import Call, Skip
 from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
 from babelqueue.core.middleware import Middleware, Proceed
 from babelqueue.core.steps import Steps
-from babelqueue.exceptions import unconfirmed
+from babelqueue.exceptions import Snooze, unconfirmed
 from babelqueue.otel import attributes
 
 OTHER = "_OTHER"
@@ -94,7 +94,7 @@ class Metrics(Middleware):
         labels = attributes.operation(self._system, operation, queue)
         is_known = urn in self._handled_urns or urn in self._sent_urns
         labels[attributes.URN] = urn if is_known else OTHER
-        if error is not None:
+        if error is not None and not isinstance(error, Snooze | Skip):
             labels[attributes.ERROR_TYPE] = type(error).__qualname__
         return labels
 

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from opentelemetry.trace import Span, StatusCode, use_span
 
 from babelqueue.core.cleartext import safe_error
-from babelqueue.core.context import current_call
+from babelqueue.core.context import Skip, current_call
 from babelqueue.envelope.records import text_of
 from babelqueue.envelope.text import bounded
+from babelqueue.exceptions import Snooze
 from babelqueue.otel import attributes
 
 _MOST_TRACEBACK_CHARACTERS = 16_000
@@ -30,7 +31,7 @@ def as_current(span: Span) -> Iterator[None]:
 
 
 def end(span: Span, error: BaseException | None) -> None:
-    if error is not None and span.is_recording():
+    if error is not None and not isinstance(error, Snooze | Skip) and span.is_recording():
         kind, why = type(error).__qualname__, text_of(error)
         # A publish's error is chained to one that its handler caught, which may quote cleartext.
         call = current_call.get()

@@ -66,11 +66,15 @@ class Sender:
 
     def announce(self) -> None:
         """Fire the hooks for what was sent. Not part of `send`, which may be on another thread."""
-        confirmed = [copy for copy in self._confirmed if not isinstance(copy.message, Announced)]
-        self._confirmed = []
-        if confirmed and self._publisher:
-            duplicates = {at: id for at, copy in enumerate(confirmed) if (id := copy.duplicate_of)}
-            self._publisher.announce([copy.message for copy in confirmed], duplicates)
+        sent, self._confirmed = self._confirmed, []
+        if not self._publisher:
+            return
+        new = [copy.message for copy in sent if not copy.duplicate_of]
+        self._publisher.middlewares.confirm(new, NO_DUPLICATES, None)
+        if unheard := [copy for copy in sent if not isinstance(copy.message, Announced)]:
+            duplicates = {at: id for at, copy in enumerate(unheard) if (id := copy.duplicate_of)}
+            for published in self._publisher.middlewares.published:
+                published([copy.message for copy in unheard], duplicates, None)
 
     def _copies_of(self, record: OutboxRecord) -> list[_Copy]:
         messages = messages_of(record, self._publisher)

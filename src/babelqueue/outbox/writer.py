@@ -24,7 +24,7 @@ class ConnectionWriter:
         except BaseException as error:
             self._publisher.announce(messages, NO_DUPLICATES, error)
             raise
-        self._publisher.announce(messages, duplicates)
+        self._publisher.announce(messages, duplicates, is_committed=False)
         return duplicates
 
     async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates:
@@ -34,10 +34,11 @@ class ConnectionWriter:
         except BaseException as error:
             publisher.announce(messages, NO_DUPLICATES, error)
             raise
+        announce = partial(publisher.announce, messages, duplicates, is_committed=False)
         if any(each.may_block for each in publisher.middlewares.members):
-            await in_thread(short_calls, publisher.announce, messages, duplicates)
+            await in_thread(short_calls, announce)
         else:
-            publisher.announce(messages, duplicates)
+            announce()
         return duplicates
 
     def _write(self, messages: Sequence[Outgoing], dialect: Dialect) -> Work[Duplicates]:

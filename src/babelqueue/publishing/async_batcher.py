@@ -130,11 +130,26 @@ class AsyncBatcher:
         return taken
 
     def _report(self, requests: list[_Request]) -> None:
+        if self._middlewares.confirmed:
+            self._confirm(requests)
         if not any(each.may_block for each in self._middlewares.members):
             self._finish(requests)
             return
         for request in requests:  # A user's hook may block, or wait for a later publish.
             _hook_threads.submit(self._finish, [request])
+
+    def _confirm(self, requests: list[_Request]) -> None:
+        """All at once, so that the middleware can batch its own writes."""
+        together: list[Outgoing] = []
+        try:
+            for each in requests:
+                if each.error or each.duplicates:
+                    self._middlewares.confirm(each.messages, each.duplicates, each.error)
+                else:
+                    together += each.messages
+            self._middlewares.confirm(together, NO_DUPLICATES, None)
+        except BaseException as error:
+            _assign_error(error, requests)
 
     def _finish(self, requests: list[_Request]) -> None:
         for each in requests:

@@ -23,6 +23,10 @@ class BulkPublish:
             raise ConfigurationError(
                 "id and dedupe_key name one message; call publish for each, inside a transaction"
             )
+        if publication.job_options and publication.job_options.debounce_key:
+            raise ConfigurationError(
+                "with one debounce_key, only the last payload would run; call publish for each"
+            )
         self._publication = publication
         self._batch_items = BATCH_ITEMS
         if options and options.max_pending:

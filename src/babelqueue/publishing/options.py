@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
-from babelqueue.core.messages import EnqueueOptions
-from babelqueue.core.validation import check_choice, check_text
+from babelqueue.core.messages import EnqueueOptions, JobOptions
+from babelqueue.core.validation import check_choice, check_flag, check_text
 from babelqueue.envelope.rules import INT64_MAX
 from babelqueue.envelope.text import has_text, to_bytes
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, seconds
@@ -22,6 +22,10 @@ class PublishOptions(TypedDict, total=False):
     meta: Mapping[str, Any] | None
     connection: object
     """Your database connection or session. The message commits or rolls back with it."""
+    track: bool | None
+    """Whether to record it as queued. By default, if this app's handler of the URN is tracked."""
+    debounce_key: str | None
+    """Of the waiting messages with this key, queue and URN, only the newest runs."""
     priority: int | None
     """Higher runs first. Any but 0 needs a feature of the broker, as do `dedupe_key` and `id`."""
     ttl: float | timedelta | None
@@ -87,6 +91,17 @@ def enqueue_options(options: PublishOptions, max_pending: int | None) -> Enqueue
         timeout=DEFAULT_TIMEOUT if timeout is None else seconds("timeout", timeout),
     )
     return unless_default(checked)
+
+
+def job_options(options: PublishOptions) -> JobOptions | None:
+    track, debounce_key = options.get("track"), options.get("debounce_key")
+    if track is None and debounce_key is None:
+        return None
+    if debounce_key is not None and options.get("dedupe_key") is not None:
+        raise ConfigurationError(
+            "debounce_key keeps the newest message and dedupe_key the oldest; choose one"
+        )
+    return JobOptions(track and check_flag("track", track), _text("debounce_key", debounce_key))
 
 
 def unless_default(options: EnqueueOptions) -> EnqueueOptions | None:

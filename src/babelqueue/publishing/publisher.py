@@ -8,14 +8,23 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from babelqueue.core.cleartext import digest
 from babelqueue.core.context import current_call
 from babelqueue.core.features import MAX_MESSAGE_BYTES, Feature
 from babelqueue.core.forks import reset_after_fork
-from babelqueue.core.messages import NO_DUPLICATES, NO_HEADERS, Duplicates, EnqueueOptions, Outgoing
+from babelqueue.core.messages import (
+    NO_DUPLICATES,
+    NO_HEADERS,
+    Duplicates,
+    EnqueueOptions,
+    JobOptions,
+    Outgoing,
+)
 from babelqueue.core.middleware import Chain, Draft
 from babelqueue.core.validation import check_count, check_headers, check_queue_name
 from babelqueue.envelope import writing
 from babelqueue.envelope.expiry import with_expiry
+from babelqueue.envelope.extensions import with_extensions
 from babelqueue.envelope.rules import SCHEMA_VERSION, SOURCE_LANG
 from babelqueue.envelope.summary import Summary
 from babelqueue.envelope.text import well_formed
@@ -23,6 +32,7 @@ from babelqueue.exceptions import ConfigurationError, seconds
 from babelqueue.publishing.options import (
     PublishOptions,
     enqueue_options,
+    job_options,
     key_bytes,
     refuse_unknown,
     unless_default,
@@ -52,6 +62,9 @@ class Destination(Protocol):
 RolledBack = Callable[[], bool]
 """Says whether the database transaction that was open at some moment has since rolled back."""
 
+Reviving = Callable[[Sequence[Outgoing]], Callable[[Sequence[Outgoing]], None]]
+"""Is called before dead letters are sent again. Its result is called with those that were."""
+
 current_transaction: ContextVar[OpenTransaction | None] = ContextVar("transaction", default=None)
 
 
@@ -76,8 +89,14 @@ class Publisher:
         """Gives the destination for a `connection=`."""
         self.watch_for_rollback: Callable[[], RolledBack | None] = lambda: None
         """Replaced by a framework whose transactions a publish joins without being told to."""
+        self.require_state: Callable[[str], object] = lambda needed_by: None
+        """Set by the app: prepares the features that need a state store, or refuses them."""
+        self.reviving: Reviving = lambda messages: lambda sent: None
+        """Set by the app, so that a redrive can update the status of tracked jobs."""
         self.transport = transport
         self.queue = queue
+        self.queues: Mapping[str, str] = {}
+        """By URN, for those that do not go to `queue` by default."""
         self.max_pending = None if max_pending is None else check_count("max_pending", max_pending)
         self.middlewares = middlewares
         self.encoding_limit = max(transport.traits.max_message_bytes, MAX_MESSAGE_BYTES)
@@ -95,6 +114,9 @@ class Publisher:
         self._batcher: AsyncBatcher | None = None
         reset_after_fork(self._forget_batcher)
         _publishers.setdefault(id(transport), self)
+
+    def queue_of(self, urn: str) -> str:
+        return self.queues.get(urn, self.queue) if isinstance(urn, str) else self.queue
 
     def send(self, messages: Sequence[Outgoing]) -> Duplicates:
         """Send now, or when the open transaction commits."""
@@ -133,8 +155,12 @@ class Publisher:
         messages: Sequence[Outgoing],
         duplicates: Duplicates,
         error: BaseException | None = None,
+        *,
+        is_committed: bool = True,
     ) -> None:
         """Tell the middleware how a send ended."""
+        if self.middlewares.confirmed and is_committed:
+            self.middlewares.confirm(messages, duplicates, error)
         for published in self.middlewares.published:
             published(messages, duplicates, error)
 
@@ -146,6 +172,9 @@ class Publication:
     """One call of `publish` or `publish_many`, with its options checked once."""
 
     options: EnqueueOptions | None = None
+    job_options: JobOptions | None = None
+    identity: tuple[str, float] | None = None
+    """An id and a time of creation, for a message that is to be the same if it is sent again."""
     _trace_id: str | None = None
     _meta: Mapping[str, Any] | None = None
     _delay = 0.0
@@ -154,11 +183,11 @@ class Publication:
     _key: bytes | None = None
     _headers = NO_HEADERS
 
-    def __init__(self, publisher: Publisher, urn: str, queue: str, options: PublishOptions) -> None:
+    def __init__(self, publisher: Publisher, urn: str, options: PublishOptions) -> None:
         self.publisher = publisher
         self.destination: Destination = publisher
         self._urn = urn
-        self._queue = queue
+        self.queue = publisher.queue_of(urn) if publisher.queues else publisher.queue
         if options or publisher.max_pending:
             self._apply_options(options)
         if not self._trace_id and (call := current_call.get()):
@@ -166,7 +195,7 @@ class Publication:
 
     def messages(self, data: Any) -> list[Outgoing]:
         """One message, or a copy for each subscriber."""
-        draft = Draft(self._urn, data, self._queue, self._trace_id, self._meta, self._headers)
+        draft = Draft(self._urn, data, self.queue, self._trace_id, self._meta, self._headers)
         middlewares = self.publisher.middlewares
         return (
             middlewares.encode(draft, self._encode)
@@ -181,6 +210,8 @@ class Publication:
         meta = envelope["meta"]
         if self.options and self.options.own_id:
             meta["id"] = self.options.own_id
+        if self.identity:
+            meta["id"], meta["created_at"] = self.identity[0], int(self.identity[1] * 1000)
         if self._envelope_ttl:
             envelope["meta"] = with_expiry(meta, self._envelope_ttl)
         if draft.queue not in self.publisher.fan_out:
@@ -198,7 +229,14 @@ class Publication:
             urn, trace_id, meta["id"], SOURCE_LANG, SCHEMA_VERSION, meta["created_at"], 0
         )
         message = Outgoing(
-            meta["queue"], body, summary, draft.headers, self._key, self._delay, self.options
+            meta["queue"],
+            body,
+            summary,
+            draft.headers,
+            self._key,
+            self._delay,
+            self.options,
+            self.job_options,
         )
         self.publisher.transport.check(message)
         return message
@@ -207,7 +245,7 @@ class Publication:
         refuse_unknown(options)
         queue, delay = options.get("queue"), options.get("delay")
         key, headers = options.get("key"), options.get("headers")
-        self._queue = self._queue if queue is None else check_queue_name(queue)
+        self.queue = self.queue if queue is None else check_queue_name(queue)
         self._trace_id = options.get("trace_id")
         self._meta = options.get("meta")
         self._delay = 0.0 if delay is None else seconds("delay", delay)
@@ -218,8 +256,19 @@ class Publication:
         if enqueue and enqueue.ttl and Feature.EXPIRY not in features:
             self._envelope_ttl = enqueue.ttl
             self.options = unless_default(replace(enqueue, ttl=None))
+        if wanted := job_options(options):
+            self._apply_job_options(wanted)
         if (connection := options.get("connection")) is not None:
             self.destination = self._writer_on(connection)
+
+    def _apply_job_options(self, wanted: JobOptions) -> None:
+        self.job_options = wanted
+        if wanted.track:
+            self.publisher.require_state("track=True")
+        if wanted.debounce_key is not None:
+            self.publisher.require_state("debounce_key")
+            # A digest, since the key may come from a field that is encrypted in the payload.
+            self._meta = with_extensions(self._meta, debounce=digest(wanted.debounce_key)[:32])
 
     def _writer_on(self, connection: object) -> Destination:
         publisher = self.publisher

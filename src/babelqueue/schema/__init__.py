@@ -57,6 +57,8 @@ class Schemas(Middleware):
     """What an app does with its `schemas=`."""
 
     depth = 1
+    cipher: Any = None
+    """Set by a subclass that encrypts fields."""
 
     def __init__(self, schemas: SchemaProvider | Mapping[str, Schema]) -> None:
         self.provider = MapProvider(schemas) if isinstance(schemas, Mapping) else schemas
@@ -85,9 +87,9 @@ class Schemas(Middleware):
     def handling(self, call: Call, data: dict[str, Any], proceed: Proceed) -> Steps:
         # A message with an unknown URN may be for a newer worker, which has a newer schema.
         is_unknown = isinstance(call.route, UnknownUrnRoute)
-        return (yield from proceed(data if is_unknown else self._open(call, data)))
+        return (yield from proceed(data if is_unknown else self.open(call, data)))
 
-    def _open(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
+    def open(self, call: Call, data: dict[str, Any]) -> dict[str, Any]:
         """A received payload, as the app's code is to see it."""
         _require(self.provider, call.envelope.job, data, PayloadMismatchError)
         return data

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from msgspec import Struct
@@ -115,6 +115,14 @@ class StateStore(ABC):
     @abstractmethod
     def close(self) -> None:
         """Close its connections. The records stay."""
+
+    def scan_all(self, collection: str, partition: str) -> Iterator[tuple[str, Record]]:
+        """Each name in the partition, with its record."""
+        cursor: str | None = ""
+        while cursor is not None:
+            page = self.scan(collection, partition, cursor, 500)
+            yield from page.records.items()
+            cursor = page.cursor
 
     def update(
         self,

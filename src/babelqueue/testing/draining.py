@@ -3,18 +3,19 @@
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import islice
 from typing import Any
 
 from babelqueue.app import BabelQueue, Queues
-from babelqueue.core.context import Call
+from babelqueue.core.context import Call, Skip
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.threads import in_thread, long_calls
 from babelqueue.core.validation import check_count
-from babelqueue.exceptions import ConfigurationError, Retry, seconds
+from babelqueue.exceptions import ConfigurationError, Retry, Snooze, seconds
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.event_loops import outcome_of, run_call
+from babelqueue.worker.lifespan import Manager, entered, manager_of
 
 _Begun = tuple[Dispatcher, Call | Settlement]
 
@@ -42,7 +43,13 @@ def drain(
             raise error
         return result
 
-    with closing(runner), closing(_Drain(app, queue, raise_errors, max_messages, timeout)) as run:
+    run = _Drain(app, queue, raise_errors, max_messages, timeout)
+    with (
+        closing(runner),
+        _entered(manager_of(app.lifespan, app), runner) as resources,
+        closing(run),
+    ):
+        run.provide(resources)
         for dispatcher, outcome in run.deliveries:
             if isinstance(outcome, Call):
                 outcome = dispatcher.run(outcome, wait_for)
@@ -64,19 +71,47 @@ async def adrain(
     def is_cancelled() -> bool:
         return bool(task and task.cancelling())
 
-    with closing(_Drain(app, queue, raise_errors, max_messages, timeout)) as run:
-        for dispatcher, outcome in run.deliveries:
-            if isinstance(outcome, Call):
-                outcome = await run_call(dispatcher, outcome, long_calls, is_cancelled)
-            await in_thread(long_calls, run.settle, dispatcher, outcome)
+    run = _Drain(app, queue, raise_errors, max_messages, timeout)
+    async with entered(manager_of(app.lifespan, app)) as resources:
+        with closing(run):
+            run.provide(resources)
+            for dispatcher, outcome in run.deliveries:
+                if isinstance(outcome, Call):
+                    outcome = await run_call(dispatcher, outcome, long_calls, is_cancelled)
+                await in_thread(long_calls, run.settle, dispatcher, outcome)
     return run.count
+
+
+@contextmanager
+def _entered(lifespan: Manager, runner: asyncio.Runner) -> Iterator[Any]:
+    if isinstance(lifespan, AbstractContextManager):
+        with lifespan as resources:
+            yield resources
+        return
+    loop = runner.get_loop()
+    started, ending = loop.create_future(), asyncio.Event()
+
+    async def hold() -> None:
+        """One task enters and leaves it, as task groups require."""
+        async with lifespan as resources:
+            started.set_result(resources)
+            await ending.wait()
+
+    holder = loop.create_task(hold())
+    loop.run_until_complete(asyncio.wait([started, holder], return_when=asyncio.FIRST_COMPLETED))
+    try:
+        yield started.result() if started.done() else holder.result()
+    finally:
+        ending.set()
+        loop.run_until_complete(holder)
 
 
 class _Drain:
     def __init__(
         self, app: BabelQueue, queues: Queues, raise_errors: bool, most: int | None, timeout: float
     ) -> None:
-        names = [queues] if isinstance(queues, str) else queues or [app.queue]
+        names = app.queues_to_consume(queues)
+        self._middlewares = app.middlewares
         self._dispatchers = {name: app.dispatcher(name, app.routes) for name in names}
         self._transport = app.transport
         self._raise_errors = raise_errors
@@ -85,6 +120,10 @@ class _Drain:
         if most is not None:
             check_count("max_messages", most, least=0)
         self.deliveries: Iterator[_Begun] = islice(iter(self._next, None), most)
+
+    def provide(self, resources: object) -> None:
+        for dispatcher in self._dispatchers.values():
+            dispatcher.policy.scope.resources = resources
 
     def settle(self, dispatcher: Dispatcher, settlement: Settlement) -> None:
         session, error = dispatcher.session, settlement.cause
@@ -95,7 +134,9 @@ class _Drain:
             session.add([settlement])
             dispatcher.announce(session.settle())
         session.renew()
-        is_planned = isinstance(error, Retry) and settlement.action is Action.RETRY
+        is_planned = isinstance(error, Snooze | Skip) or (
+            isinstance(error, Retry) and settlement.action is Action.RETRY
+        )
         # What is not an Exception, such as a test runner's own failure, is never swallowed.
         if error and ((self._raise_errors and not is_planned) or not isinstance(error, Exception)):
             raise error
@@ -106,6 +147,7 @@ class _Drain:
         for dispatcher in self._dispatchers.values():
             with closing(dispatcher.session):
                 dispatcher.session.release_everything()
+        self._middlewares.stop()
 
     def _next(self) -> _Begun | None:
         while not (found := self._reserve(0)):

@@ -47,6 +47,9 @@ class Session:
         self.held: dict[Delivery, int] = {}
         """What is reserved and not yet settled, each with its place in the order of reserving."""
         self.pending: list[Settlement] = []
+        self.not_ready: Callable[[Sequence[Settlement]], Sequence[Settlement]] = lambda batch: ()
+        """Picks out the settlements that the broker may not have yet."""
+        self.held_back: list[Settlement] = []
         self.refusal: BabelQueueError | None = None
         """Why a settlement is being refused, if one is."""
         self.refused_since = 0.0
@@ -63,6 +66,9 @@ class Session:
         """Whether so many settlements are being refused that taking more would only use memory."""
         size = sum(len(settlement.delivery.body) for settlement in self._refused)
         return len(self._refused) >= MAX_REFUSED or size >= MAX_REFUSED_BYTES
+
+    def holds(self, delivery: Delivery) -> bool:
+        return delivery in self.held
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         with self._locked():
@@ -106,13 +112,21 @@ class Session:
             self.held[delivery] = next(self._places)
             return delivery
 
-    def add(self, settlements: Iterable[Settlement]) -> None:
+    def add(self, settlements: Sequence[Settlement]) -> None:
         """For the next `settle`, which tries until the broker takes them."""
+        if waiting := self.not_ready(settlements):
+            late = {each.delivery for each in waiting}
+            settlements = [each for each in settlements if each.delivery not in late]
         with self._next_in_line, self._lock:
             self.pending += settlements
+            self.held_back += waiting
 
     def settle(self) -> list[Settlement]:
         """Apply what is pending, and return the settlements that the broker took."""
+        if self.held_back:
+            with self._locked():
+                again, self.held_back = self.held_back, []
+            self.add(again)
         with self._locked():
             if self._refused and self._clock() >= self._retry_refused_at:
                 self.pending += self._refused
@@ -173,7 +187,7 @@ class Session:
             ]
         settled = self.settle()
         with self._locked():
-            self._refused = []
+            self._refused, self.held_back = [], []
             self.pending = releases(list(self.held))
         return settled + self.settle()
 

@@ -4,11 +4,15 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.worker.dispatch import Dispatcher
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -17,7 +21,9 @@ class Buffer:
     """The executor calls `take` and `finish`, and the pump the rest. Deques need no lock."""
 
     blocked = blocked_bytes = 0
-    """How much is waiting behind a running delivery with the same key."""
+    """How much is parked, or is waiting behind a running delivery with the same key."""
+    offer: Callable[["Buffer", int], None]
+    """Set by the pump: tells the executor that there are so many more to take."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
@@ -26,6 +32,13 @@ class Buffer:
         self.load = 0
         """Deliveries that were put here, and have not been collected or taken back."""
         self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._lock = threading.RLock()
+        self._parked: dict[Delivery, Future[None]] = {}
+        """Deliveries that wait here, on no thread, until middleware resumes them."""
+        dispatcher.policy.scope.upcoming = self.upcoming
+
+    def upcoming(self, delivery: Delivery) -> list[Delivery]:
+        return list(self.ready.copy())
 
     def take(self) -> Delivery | None:
         """None if the pump took the delivery back meanwhile."""
@@ -36,7 +49,10 @@ class Buffer:
 
     def finish(self, settlement: Settlement) -> Delivery | None:
         """The caller must run the returned delivery next, if there is one."""
-        self.finished.append(settlement)
+        if settlement.resumed:
+            self._park(settlement.delivery, settlement.resumed)
+        else:
+            self.finished.append(settlement)
         # While there is more to run, results gather into one batch.
         if not self.ready:
             self._wakeups.put(None)
@@ -51,7 +67,9 @@ class Buffer:
         return _drain(self.ready.pop, count)[::-1]
 
     def take_back_everything(self) -> list[Delivery]:
-        return self.take_back(len(self.ready))
+        with self._lock:
+            parked = [*filter(self._unpark, list(self._parked))]
+        return parked + self.take_back(len(self.ready))
 
     def take_back_halted(self) -> list[Delivery]:
         """Deliveries that must not run before one that was just collected has run again."""
@@ -73,6 +91,28 @@ class Buffer:
         for _ in range(self._wakeups.qsize()):
             self._wakeups.get()
 
+    def _park(self, delivery: Delivery, resumed: "Future[None]") -> None:
+        with self._lock:
+            self._parked[delivery] = resumed
+            self.blocked += 1
+            self.blocked_bytes += len(delivery.body)
+        resumed.add_done_callback(lambda _: self._resume(delivery))
+
+    def _resume(self, delivery: Delivery) -> None:
+        with self._lock:
+            if self._unpark(delivery):
+                self.ready.appendleft(delivery)
+                self.offer(self, 1)
+
+    def _unpark(self, delivery: Delivery) -> bool:
+        """False if the pump has taken it back already."""
+        if not (resumed := self._parked.pop(delivery, None)):
+            return False
+        resumed.cancel()  # Tells the middleware, unless that has resumed it.
+        self.blocked -= 1
+        self.blocked_bytes -= len(delivery.body)
+        return True
+
 
 class KeyedBuffer(Buffer):
     """Runs deliveries that share a key one at a time, in order.
@@ -86,7 +126,6 @@ class KeyedBuffer(Buffer):
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(dispatcher)
-        self._lock = threading.Lock()
         self._behind: dict[bytes, deque[Delivery]] = {}
         """For each key that is running, paused or halted, the deliveries that wait for it."""
         self._halting: set[bytes] = set()
@@ -98,6 +137,11 @@ class KeyedBuffer(Buffer):
         """Keys that wait for credit."""
         self._resumed: deque[bytes] = deque()
         """Keys that have credit again, and wait for a thread."""
+
+    def upcoming(self, delivery: Delivery) -> list[Delivery]:
+        with self._lock:
+            behind = self._behind.get(delivery.key, ()) if delivery.key is not None else ()
+            return [*islice(behind, self._credit), *self.ready.copy()]
 
     def take(self) -> Delivery | None:
         with self._lock:
@@ -149,6 +193,7 @@ class KeyedBuffer(Buffer):
         with self._lock:
             lines = self._behind.values()
             blocked = [each for line in lines for each in self._unblock(line, len(line))]
+            blocked += filter(self._unpark, list(self._parked))
             return blocked + super().take_back(len(self.ready))
 
     def take_back_halted(self) -> list[Delivery]:

@@ -8,7 +8,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from babelqueue.core.context import Call, Postpone, current_call
+from babelqueue.core.context import Call, Postpone, Skip, current_call
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.core.middleware import Chain
 from babelqueue.core.signatures import is_unfinished
@@ -51,6 +51,7 @@ class Dispatcher:
         self.session = session
         self.announce = partial(post_event or middleware.announce, session.queue)
         self._middleware = middleware
+        session.not_ready = middleware.not_ready
         self._breaker = breaker
         self._watchdog = watchdog
         self._waiting = waiting
@@ -60,8 +61,10 @@ class Dispatcher:
         if self._breaker and self._breaker.is_pausing():
             return Settlement(Action.RELEASE, delivery)
         call = self.policy.admit(delivery, self.session)
+        if delivery.extensions:
+            self._middleware.prepare_for(delivery.extensions)
         if isinstance(call, Settlement):
-            return self._report(call) if call.error else call
+            return self._report(call, None) if call.error else call
         if call.envelope.attempts and self._waiting:
             self._waiting.came_back(call.envelope.meta.get("id") or "")
         return call
@@ -98,6 +101,8 @@ class Dispatcher:
         if self._breaker:
             self._breaker.succeeded()
         settlement = Settlement(_ACK, call.delivery)
+        if self._middleware.concluded:
+            self.note_outcome(settlement, call)
         if call.is_settled:
             self.announce([settlement])
         return settlement
@@ -112,6 +117,10 @@ class Dispatcher:
         while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("babelqueue."):
             frames = frames.tb_next  # A traceback should begin in the user's code.
         return self._conclude(call, error.with_traceback(frames))
+
+    def note_outcome(self, settlement: Settlement, call: Call | None) -> None:
+        for concluded in self._middleware.concluded:
+            concluded(self.session.queue, settlement, call)
 
     def _run(self, call: Call, wait_for: WaitFor) -> Settlement:
         current_call.set(call)
@@ -168,7 +177,7 @@ class Dispatcher:
         if breaker and not self.policy.blames_the_message(call, error):
             was_open = breaker.is_open
             breaker.failed()
-        if call.is_settled:
+        if call.is_settled and not isinstance(error, Skip):
             why = f"it was acknowledged before it failed: {text_of(error)}"
             settlement = Settlement(_ACK, call.delivery, error=why)
         elif (
@@ -183,10 +192,12 @@ class Dispatcher:
         settlement.cause = error
         if call.is_settled:
             self.announce([settlement])
-        return self._report(settlement)
+        return self._report(settlement, call)
 
-    def _report(self, settlement: Settlement) -> Settlement:
-        report(self.session.queue, settlement)
+    def _report(self, settlement: Settlement, call: Call | None) -> Settlement:
+        self.note_outcome(settlement, call)
+        if settlement.error:
+            report(self.session.queue, settlement)
         if self._waiting and settlement.action is Action.RETRY:
             self._waiting.add(settlement.summary().id, settlement.delay)
         return settlement

@@ -9,23 +9,26 @@ from typing import Any
 
 from babelqueue.core.backoff import Backoff
 from babelqueue.core.cleartext import logging_errors
-from babelqueue.core.context import MIN_RELEASE_DELAY, Call, Postpone, Source
+from babelqueue.core.context import MIN_RELEASE_DELAY, Call, Postpone, Scope, Skip, Source
 from babelqueue.core.features import Traits
 from babelqueue.core.messages import REASON_HEADER, Action, Delivery, Outgoing, Settlement
 from babelqueue.core.routes import Route, Routes, UnknownUrnRoute
 from babelqueue.envelope import records
 from babelqueue.envelope.expiry import seconds_late
+from babelqueue.envelope.extensions import extensions_of
 from babelqueue.envelope.reading import Envelope, Poison, read
 from babelqueue.envelope.records import text_of
 from babelqueue.envelope.reemit import reemit
 from babelqueue.envelope.rules import INT64_MAX, SCHEMA_VERSION
 from babelqueue.envelope.summary import Summary, summarize
 from babelqueue.envelope.text import BLANK, bounded
-from babelqueue.exceptions import Reject, Retry, UnknownUrnError, seconds
+from babelqueue.exceptions import Reject, Retry, Snooze, UnknownUrnError, seconds
 from babelqueue.worker.isolation import FATAL_CRASHES
 from babelqueue.worker.settings import Settings, UnknownUrnStrategy
 
 log = logging.getLogger("babelqueue.worker")
+
+_LEAST_SNOOZE = 0.01
 
 
 def _no_handler(data: object, meta: object, envelope: dict[str, Any]) -> None:
@@ -57,6 +60,7 @@ class Policy:
         self._traits = traits
         self._clock = clock
         self._chance = chance
+        self.scope = Scope()
 
     def admit(self, delivery: Delivery, source: Source) -> Call | Settlement:
         """The call to make, or the settlement of a delivery that no handler may see."""
@@ -68,7 +72,7 @@ class Policy:
         if len(delivery.body) > self._traits.max_message_bytes:
             limit = self._traits.max_message_bytes
             return self._poison(delivery, f"the body is larger than the limit of {limit:,} bytes")
-        envelope = read(delivery.body, self._settings.empty_array_as_object)
+        envelope = delivery.envelope or read(delivery.body, self._settings.empty_array_as_object)
         if isinstance(envelope, Poison):
             if self._is_laravels_to_run(envelope):
                 return self._release_unknown(delivery, "it is a native Laravel job")
@@ -76,8 +80,10 @@ class Policy:
         version = envelope.meta.get("schema_version")
         if version != SCHEMA_VERSION and version is not None:
             return self._unsupported(delivery, str(version))
-        if "ext" in envelope.meta and (settlement := self._expired(delivery, envelope)):
-            return settlement
+        if "ext" in envelope.meta:
+            delivery.extensions = extensions_of(envelope.meta)
+            if settlement := self._expired(delivery, envelope):
+                return settlement
         if delivery.attempts is not None or delivery.min_attempts:
             _adopt_broker_count(envelope, delivery)
         if delivery.crashes >= FATAL_CRASHES:
@@ -86,7 +92,7 @@ class Policy:
         route = self._routes.get(envelope.job) or self._routes.catch_all
         if route is None and (settlement := self._unrouted(delivery, envelope)):
             return settlement
-        return Call(route or self._unknown, envelope, delivery, source)
+        return Call(route or self._unknown, envelope, delivery, source, self.scope)
 
     def max_attempts_of(self, delivery: Delivery) -> int | None:
         """None if no handler would see it."""
@@ -98,7 +104,15 @@ class Policy:
         route, delivery = call.route, call.delivery
         why = text_of(error)
         if isinstance(error, Postpone):
-            return Settlement(Action.RELEASE, delivery, delay=MIN_RELEASE_DELAY, error=why)
+            reason = str(error) or None
+            return Settlement(
+                Action.RELEASE, delivery, None, error.delay, reason, resumed=error.resumed
+            )
+        if isinstance(error, Snooze):
+            # With no delay it would go first, and keep the queue's other messages waiting.
+            return Settlement(Action.RELEASE, delivery, None, max(error.delay, _LEAST_SNOOZE), why)
+        if isinstance(error, Skip):
+            return Settlement(Action.ACK, delivery, error=why)
         attempts = min(_earlier_failures(call) + 1, INT64_MAX)
         permanent = isinstance(error, (Reject, route.permanent))
         if not permanent and attempts < (route.max_attempts or self._settings.max_attempts):
@@ -113,7 +127,7 @@ class Policy:
     def blames_the_message(self, call: Call, error: BaseException) -> bool:
         """Whether the failure says nothing about the health of what handlers depend on."""
         return call.route is self._unknown or isinstance(
-            error, (Reject, Postpone, call.route.permanent)
+            error, (Reject, Snooze, Skip, call.route.permanent)
         )
 
     def _retry_delay(self, route: Route, failures: int, error: BaseException) -> float:

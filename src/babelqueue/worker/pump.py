@@ -18,6 +18,8 @@ from babelqueue.worker.capacity import Capacity
 from babelqueue.worker.crash_counts import ReceiveCounts, StoreGetter, crash_counter
 from babelqueue.worker.events import EventThreads
 from babelqueue.worker.isolation import SUSPECT_LAPSES, IsolatedRuns, group_size
+from babelqueue.worker.pauses import Pauses
+from babelqueue.worker.queue_order import QueueOrder
 from babelqueue.worker.shutdown import IdleTimer, Shutdown
 
 log = logging.getLogger("babelqueue.worker")
@@ -45,6 +47,8 @@ class Shared(Struct, frozen=True):
     """Only a finite run has one."""
     events: EventThreads
     store: StoreGetter
+    pauses: Pauses
+    order: QueueOrder | None
     clock: Callable[[], float]
 
 
@@ -56,7 +60,7 @@ class Pump:
         self._buffer = buffer
         self._shared = shared
         self._capacity, self._shutdown, self._clock = shared.capacity, shared.shutdown, shared.clock
-        self._offer = offer
+        self._offer = buffer.offer = offer
         self._isolated = IsolatedRuns(session.queue, lambda: crash_counter(session, shared.store))
         max_attempts = buffer.dispatcher.policy.max_attempts_of
         self._receives = ReceiveCounts.of(session, shared.store, max_attempts)
@@ -64,6 +68,7 @@ class Pump:
         """Kept until the worker has room to isolate it."""
         self._batch_limit = math.inf
         self._is_empty, self._is_drained, self._has_turned = True, False, False
+        self._is_paused = False
         self._backoff = ErrorBackoff(2.0)
         self._healthy_at = self._reserved_at = self._turned_at = self._clock()
 
@@ -90,7 +95,7 @@ class Pump:
             return False
         session = self._session
         may_be_accepted = session.refusal and not self._is_refused_for_good()
-        is_busy = self._buffer.load or session.pending or may_be_accepted
+        is_busy = self._buffer.load or session.pending or session.held_back or may_be_accepted
         return not is_busy or self._shutdown.is_overdue()
 
     def turn(self) -> float:
@@ -130,9 +135,10 @@ class Pump:
     def _settle_and_renew(self) -> None:
         session, buffer = self._session, self._buffer
         self._collect()
-        if self._shutdown.requested:
+        self._follow_pause()
+        if self._shutdown.requested or self._is_paused:
             self._take_back_everything()
-            if self._shutdown.is_blameless:
+            if self._shutdown.requested and self._shutdown.is_blameless:
                 self._isolated.excuse()
         elif surplus := self._capacity.prefetch.surplus(buffer):
             self._take_back(buffer.take_back(surplus))
@@ -143,6 +149,14 @@ class Pump:
             # A delivery whose lease is lost must not start, so release all that have not started.
             self._take_back_everything()
             self._announce(session.settle())  # Before later ones with their keys are reserved.
+
+    def _follow_pause(self) -> None:
+        pauses, queue = self._shared.pauses, self._session.queue
+        if self._backoff.failures:
+            pauses.read_if_never_read()
+        if self._is_paused != (queue in pauses.queues):
+            self._is_paused = not self._is_paused
+            log.warning("%r is %s", queue, "paused" if self._is_paused else "resumed")
 
     def _fill(self) -> float:
         capacity, buffer, idle_timer = self._capacity, self._buffer, self._shared.idle_timer
@@ -157,15 +171,36 @@ class Pump:
             self._suspect = None
             self._start([suspect], booked=0)
             return TICK if self._suspect else 0
-        if self._shutdown.requested or has_too_many_refused:
+        if self._shutdown.requested or has_too_many_refused or self._is_paused:
+            self._step_aside()
+            return self._rest() if self._is_paused and not self._session.held else TICK
+        order, queue = self._shared.order, self._session.queue
+        most = min(self._batch_limit, order.allowance(queue)) if order else self._batch_limit
+        if not most or self._shared.pauses.is_unknown():
             capacity.step_aside(buffer)
             return TICK
         # Room that was booked while waiting on an empty queue would be lost to the others.
         is_polling = self._is_empty and self._shared.queues > 1
-        booked = capacity.book(buffer, 0 if is_polling else self._batch_limit)
+        is_polling = is_polling and (not order or order.may_poll(queue))
+        booked = capacity.book(buffer, 0 if is_polling else most)
+        if order and booked == 0:
+            order.step_aside(queue)
         if booked is not None:
             return self._reserve(booked)
         return TICK if self._session.held or capacity.is_next(buffer) else self._idle_wait()
+
+    def _step_aside(self) -> None:
+        self._capacity.step_aside(self._buffer)
+        if self._shared.order:
+            self._shared.order.step_aside(self._session.queue)
+
+    def _rest(self) -> float:
+        """While paused. An open consumer may hold messages of its own, which must not wait here."""
+        self._session.close()
+        self._is_empty = self._is_drained = True
+        if self._shared.idle_timer:
+            self._shared.idle_timer.note_empty(self._session.queue)
+        return self._idle_wait()
 
     def _reserve(self, booked: int) -> float:
         reserved: list[Delivery] = []
@@ -179,6 +214,8 @@ class Pump:
                     suspect.lapses = 0  # No handler of ours will see it, so it cannot be the cause.
         finally:
             started = self._start(reserved, booked)
+        if self._shared.order:
+            self._shared.order.note_reserve(self._session.queue, len(reserved))
         self._is_empty, self._is_drained = not reserved, len(reserved) < limit
         if self._is_drained and self._shared.idle_timer:
             self._shared.idle_timer.note_empty(self._session.queue)
@@ -260,7 +297,7 @@ class Pump:
 
     def _recover(self, error: TransportError) -> float:
         session, idle_timer = self._session, self._shared.idle_timer
-        self._capacity.step_aside(self._buffer)
+        self._step_aside()
         self._is_empty = True
         if not session.consumer:
             self._take_back_everything()

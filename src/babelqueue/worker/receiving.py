@@ -46,6 +46,9 @@ class Receiver:
         call.settle_now(settlement)
         if settlement.error or settlement.action is not Action.RELEASE:
             self.dispatcher.announce([settlement])
+        if settlement.action is Action.ACK:
+            self.dispatcher.note_outcome(settlement, call)
+        self._session.not_ready([settlement])  # Waits until the middleware has recorded it.
 
     def settle_eventually(self, settlement: Settlement) -> None:
         """Now, or else from the renewing thread, as a worker would."""

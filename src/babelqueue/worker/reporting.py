@@ -4,12 +4,14 @@ import logging
 import threading
 import time
 
+from babelqueue.core.context import Skip
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.envelope.text import bounded
-from babelqueue.exceptions import Reject, Retry, UnknownUrnError
+from babelqueue.exceptions import Reject, Retry, Snooze, UnknownUrnError
 
 log = logging.getLogger("babelqueue.worker")
 
+_DELIBERATE = (Retry, Reject, Snooze, Skip, UnknownUrnError)
 _TAKEN_ELSEWHERE_AFTER = 5.0
 """A retry this long overdue, in a run that found its queue empty, went to another worker."""
 
@@ -51,7 +53,7 @@ def report(queue: str, settlement: Settlement) -> None:
         return
     summary = settlement.summary()
     message_id, urn = bounded(summary.id, 100), bounded(summary.urn, 300)
-    deliberate = isinstance(error, Retry | Reject | UnknownUrnError) and not error.__cause__
+    deliberate = isinstance(error, _DELIBERATE) and not error.__cause__
     log.log(
         level,
         "%s on %r %s: %s%r",
@@ -74,6 +76,10 @@ def _fate(settlement: Settlement) -> tuple[int, str]:
             return logging.WARNING, f"failed attempt {attempt} and runs again in {wait:.10g} s"
         case Action.DEAD_LETTER if copy:
             return logging.ERROR, f"goes to {copy.queue!r}"
+        case Action.RELEASE if type(settlement.cause) is Snooze:
+            return logging.INFO, f"runs again in {round(settlement.delay, 2):.10g} s"
+        case Action.ACK if isinstance(settlement.cause, Skip):
+            return logging.INFO, "is skipped"
         case Action.RELEASE:
             return logging.INFO, "is left for another worker"
         case Action.ACK if settlement.is_expired:

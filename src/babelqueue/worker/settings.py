@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from babelqueue.core.validation import check_choice, check_count
+from babelqueue.core.validation import check_choice, check_count, check_flag
 from babelqueue.exceptions import ConfigurationError
 
 
@@ -39,6 +39,5 @@ class Settings(Struct, frozen=True, kw_only=True):
         rate = self.rate_limit
         if rate is not None and not (isinstance(rate, int | float) and 0 < rate < math.inf):
             raise ConfigurationError(f"rate_limit must be messages a second, above 0, not {rate!r}")
-        for name in ("dead_letter", "empty_array_as_object"):
-            if (value := getattr(self, name)) not in (True, False):
-                raise ConfigurationError(f"{name} must be True or False, not {value!r}")
+        check_flag("dead_letter", self.dead_letter)
+        check_flag("empty_array_as_object", self.empty_array_as_object)

@@ -5,8 +5,10 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
 
 from babelqueue.core.features import Feature
 from babelqueue.core.messages import Action, Settlement
@@ -22,9 +24,12 @@ from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.events import EventThreads
 from babelqueue.worker.gates import CircuitBreaker, Gate, Quota, RateLimiter
 from babelqueue.worker.isolation import Isolation
+from babelqueue.worker.lifespan import Manager, entered
+from babelqueue.worker.pauses import Pauses
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.prefetch import Prefetch
 from babelqueue.worker.pump import Pump, Shared
+from babelqueue.worker.queue_order import Order, QueueOrder
 from babelqueue.worker.reporting import WaitingRetries
 from babelqueue.worker.settings import Settings
 from babelqueue.worker.shutdown import IdleTimer, Shutdown
@@ -46,6 +51,7 @@ class Worker:
         store: StoreGetter,
         max_messages: int | None = None,
         idle_timeout: float | None = None,
+        order: Order = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         _refuse_green_threads()
@@ -68,7 +74,20 @@ class Worker:
         quota = Quota(math.inf if max_messages is None else max_messages)
         self.capacity = capacity = Capacity(prefetch, Isolation(concurrency), quota, gates, clock)
         idle_timer = None if idle_timeout is None else IdleTimer(idle_timeout, len(policies), clock)
-        self._shared = Shared(len(policies), capacity, shutdown, idle_timer, events, store, clock)
+        queues = [policy.queue for policy in policies]
+        self._shared = Shared(
+            len(queues),
+            capacity,
+            shutdown,
+            idle_timer,
+            events,
+            store,
+            Pauses(store, self._wake_pumps, clock),
+            QueueOrder(order, queues, lambda queue: self._buffers[queue].wake(), clock)
+            if order and len(queues) > 1
+            else None,
+            clock,
+        )
         self._waiting = {each.queue: WaitingRetries(each.queue) for each in policies if idle_timer}
         has_keys = Feature.ORDERED_KEYS in transport.traits.features
         self._buffers = {
@@ -87,27 +106,24 @@ class Worker:
         }
         self.pace = prefetch.pace
 
-    def run(self, handle_signals: bool) -> int:
-        executor = ThreadExecutor(self._concurrency, self.pace, self._shutdown.fail)
-        with self._running(executor.offer, executor.close, handle_signals):
-            executor.run()
+    def run(self, lifespan: Manager, needs_loop: bool, handle_signals: bool) -> int:
+        if not isinstance(lifespan, AbstractContextManager):
+            return _on_new_loop(partial(self.serve, lifespan, handle_signals))
+        with lifespan as resources:
+            if needs_loop:
+                return _on_new_loop(partial(self.serve, nullcontext(resources), handle_signals))
+            executor = ThreadExecutor(self._concurrency, self.pace, self._shutdown.fail)
+            with self._running(executor.offer, executor.close, resources, handle_signals):
+                executor.run()
         return self._result()
 
-    def run_on_new_loop(self, handle_signals: bool) -> int:
-        import asyncio  # slow, so only for apps that use it
-
-        from babelqueue.worker.event_loops import run_to_the_end
-
-        if asyncio._get_running_loop():
-            raise ConfigurationError("an event loop is running; use `await app.serve()` there")
-        return run_to_the_end(self.serve(handle_signals))
-
-    async def serve(self, handle_signals: bool) -> int:
+    async def serve(self, lifespan: Manager, handle_signals: bool) -> int:
         from babelqueue.worker.async_executor import AsyncExecutor
 
-        executor = AsyncExecutor(self._concurrency, self.pace, self._shutdown.fail)
-        with self._running(executor.offer, executor.close, handle_signals):
-            await executor.run(self.stop)
+        async with entered(lifespan) as resources:
+            executor = AsyncExecutor(self._concurrency, self.pace, self._shutdown.fail)
+            with self._running(executor.offer, executor.close, resources, handle_signals):
+                await executor.run(self.stop)
         return self._result()
 
     def stop(self, is_blameless: bool = True) -> None:
@@ -122,7 +138,11 @@ class Worker:
 
     @contextmanager
     def _running(
-        self, offer: Offer, close_executor: Callable[[], None], handle_signals: bool
+        self,
+        offer: Offer,
+        close_executor: Callable[[], None],
+        resources: object,
+        handle_signals: bool,
     ) -> Iterator[None]:
         executor_ended = threading.Event()
 
@@ -137,16 +157,21 @@ class Worker:
             pump.run()
             all_done.wait()
 
-        pumps = self.make_pumps(offer)
+        for buffer in self._buffers.values():
+            buffer.dispatcher.policy.scope.resources = resources
+        pumps, pauses = self.make_pumps(offer), self._shared.pauses
         all_done = threading.Barrier(len(pumps), action=finish)
         threads = [_thread("pump", pump_until_done, pump) for pump in pumps]
         with ExitStack() as stack:
+            stack.callback(self._middleware.stop)
+            stack.callback(pauses.close)
             for running in self._middleware.running:
                 stack.enter_context(running())
             stack.enter_context(stop_on_signals(self.stop, self._shutdown.timeout, handle_signals))
             try:
                 # On a thread, so that a broker that is away cannot delay the start or a stop.
-                for thread in [_thread("risks", self._report_risks), *threads]:
+                _thread("risks", self._report_risks).start()
+                for thread in [_thread("pauses", pauses.read_until_closed), *threads]:
                     thread.start()
                 yield
             finally:
@@ -181,6 +206,16 @@ class Worker:
         if self._shutdown.error:
             raise self._shutdown.error
         return self.capacity.deliveries
+
+
+def _on_new_loop(serve: Callable[[], Coroutine[Any, Any, int]]) -> int:
+    import asyncio  # slow, so only for apps that use it
+
+    from babelqueue.worker.event_loops import run_to_the_end
+
+    if asyncio._get_running_loop():
+        raise ConfigurationError("an event loop is running; use `await app.serve()` there")
+    return run_to_the_end(serve())
 
 
 def _thread(name: str, target: Callable[..., None], *arguments: object) -> threading.Thread:

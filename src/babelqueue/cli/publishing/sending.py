@@ -42,7 +42,7 @@ class MessageBuilder(ABC):
 
 class FromPayloads(MessageBuilder):
     def __init__(self, app: BabelQueue, urn: str, options: PublishOptions) -> None:
-        self._messages = Publication(app.publisher, urn, app.queue, options).messages
+        self._messages = Publication(app.publisher, urn, options).messages
 
     def make(self, text: str) -> Outgoing:
         return self._messages(parse_payload(text))[0]

@@ -1,0 +1,1 @@
+"""What an app builds on messages: job objects, tracking, schedules, limits, debouncing, batches."""

@@ -1,0 +1,69 @@
+"""The worker's side of batches. A member is counted before its message is acknowledged."""
+
+import logging
+from collections.abc import Sequence
+
+from babelqueue.jobs.batches import records
+from babelqueue.jobs.batches.finishing import finish
+from babelqueue.jobs.batches.records import HEADS, PARTS, Change, Head, head_key, part_key
+from babelqueue.jobs.runs import ENDED, Run
+from babelqueue.jobs.store import JobStore
+from babelqueue.publishing.publisher import Publisher
+
+log = logging.getLogger("babelqueue.jobs")
+
+
+def skip_ended_members(store: JobStore, runs: Sequence[Run]) -> None:
+    """Also those whose batch has been cancelled."""
+    members = [(run, run.member) for run in runs if run.member and not run.skip]
+    heads = _heads(store, {member.batch for _, member in members})
+    names = list({(member.batch, member.part) for _, member in members})
+    found = store.state.get([part_key(*name) for name in names])
+    parts = dict(zip(names, map(PARTS.decode, found), strict=True))
+    for run, member in members:
+        part = parts[member.batch, member.part]
+        # A tracked job's own record decides, so that it never stays unfinished.
+        if part and not run.is_tracked and part.has_succeeded(member.index):
+            run.skip = "succeeded", "it has succeeded already"
+        elif _is_cancelled(heads[member.batch]):
+            run.skip = "cancelled", "its batch was cancelled"
+
+
+def cancel_running_members(store: JobStore, runs: Sequence[Run]) -> None:
+    heads = _heads(store, {run.member.batch for run in runs if run.member})
+    for run in runs:
+        if run.member and _is_cancelled(heads[run.member.batch]):
+            run.cancel()
+
+
+def count_ended(store: JobStore, publisher: Publisher, runs: Sequence[Run]) -> list[Run]:
+    """Returns the runs whose messages must be kept, because `then` could not be published."""
+    changes: dict[str, Change] = {}
+    for run in runs:
+        if (member := run.member) and run.state in ENDED:
+            assert run.state
+            sent = run.new_members.sent if run.new_members and run.state == "succeeded" else {}
+            if member.batch not in changes:
+                changes[member.batch] = Change(member.batch)
+            changes[member.batch].ends.append((member, run.state, sent))
+    records.apply(store, list(changes.values()))
+    unfinished = set()
+    for batch, change in changes.items():
+        if change.head is None:
+            log.warning("batch %r has expired or is in another store, so it cannot finish", batch)
+        elif change.head.state == "finishing":  # Perhaps since before a crash.
+            try:
+                finish(store, publisher, change)
+            except Exception as error:
+                log.error("the end of batch %r could not be published yet: %s", batch, error)
+                unfinished.add(batch)
+    return [run for run in runs if run.member and run.member.batch in unfinished]
+
+
+def _heads(store: JobStore, batches: set[str]) -> dict[str, Head | None]:
+    found = store.state.get([head_key(batch) for batch in batches])
+    return dict(zip(batches, map(HEADS.decode, found), strict=True))
+
+
+def _is_cancelled(head: Head | None) -> bool:
+    return head is not None and (head.is_cancelled or head.state == "abandoned")

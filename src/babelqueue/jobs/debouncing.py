@@ -1,0 +1,76 @@
+"""Of the messages that share a `debounce_key`, only the newest runs.
+
+Once the broker has confirmed a message, its publisher records it as the newest for its key, and
+marks the one before it as superseded. A worker skips only marked messages. No clock decides the
+order, and any failure leaves a message unmarked, so that it runs.
+"""
+
+import logging
+from collections.abc import Sequence
+
+from babelqueue.core.cleartext import digest
+from babelqueue.core.limits import ConcurrencyLimit
+from babelqueue.core.messages import Outgoing
+from babelqueue.exceptions import BabelQueueError
+from babelqueue.jobs.runs import Run
+from babelqueue.jobs.store import Entry, JobStore, version_of
+from babelqueue.state.base import MAX_TTL, Key, Put
+
+log = logging.getLogger("babelqueue.jobs")
+
+ONE_AT_A_TIME = ConcurrencyLimit(1, name="debounce")
+"""So that a message which is published while its job runs, runs afterwards."""
+_KEEP = 24 * 3600
+
+
+def superseded_key(queue: str, message_id: str, created_at: int | None) -> Key:
+    return Key("superseded", digest(f"{queue}\0{message_id}\0{created_at or 0}")[:32])
+
+
+def supersede_earlier(store: JobStore, messages: Sequence[Outgoing]) -> None:
+    """Never raises, since the caller would then publish the messages again."""
+    newest: dict[Key, Entry[Outgoing]] = {}
+    earlier: list[tuple[str, Outgoing]] = []
+    """The name of each superseded message, with a message of its key."""
+    for message in messages:
+        assert message.job_options
+        names = message.queue, message.summary.urn, message.job_options.debounce_key or ""
+        key = Key("debounce", digest("\0".join(names))[:32])
+        if key in newest:
+            earlier.append((_name_of(newest[key].value), message))
+        newest[key] = Entry(key, message)
+    replaced: dict[Key, str] = {}
+
+    def swap(entry: Entry[Outgoing]) -> Put:
+        replaced[entry.key] = entry.record.value.decode(errors="replace") if entry.record else ""
+        name = _name_of(entry.value).encode()
+        return Put(entry.key, name, _ttl_of(entry.value), version_of(entry.record))
+
+    try:
+        store.update(list(newest.values()), swap, durable=False)
+        earlier += [(name, newest[key].value) for key, name in replaced.items() if name]
+        alive = {_name_of(entry.value) for entry in newest.values()}
+        marks = [
+            [Put(Key("superseded", name), b"", _ttl_of(message))]
+            for name, message in earlier
+            if name not in alive
+        ]
+        store.state.commit(marks, durable=False)
+    except BabelQueueError as error:
+        log.warning("a message was published, but the one before it will run too: %s", error)
+
+
+def skip_superseded(store: JobStore, runs: Sequence[Run]) -> None:
+    keyed = [(run, run.superseded_key) for run in runs if run.superseded_key]
+    marks = store.state.get([key for _, key in keyed])
+    for (run, _), mark in zip(keyed, marks, strict=True):
+        if mark and not run.skip:
+            run.skip = "cancelled", "a newer message has its debounce_key"
+
+
+def _name_of(message: Outgoing) -> str:
+    return superseded_key(message.queue, message.summary.id, message.summary.created_at).name
+
+
+def _ttl_of(message: Outgoing) -> float:
+    return min(message.delay + _KEEP, MAX_TTL)

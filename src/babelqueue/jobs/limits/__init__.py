@@ -1,0 +1,1 @@
+"""Rate and concurrency limits that hold across workers."""

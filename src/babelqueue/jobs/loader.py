@@ -1,0 +1,126 @@
+"""Loads the features that rest on the state store, so that an app without them pays nothing."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from babelqueue.core.forks import reset_after_fork
+from babelqueue.core.messages import Outgoing
+from babelqueue.core.routes import Routes
+from babelqueue.core.validation import check_duration, check_id
+from babelqueue.exceptions import ConfigurationError
+from babelqueue.publishing.options import PublishOptions
+from babelqueue.publishing.publisher import Publisher
+from babelqueue.state.base import StateStore
+
+if TYPE_CHECKING:
+    from babelqueue.jobs.features import Features
+    from babelqueue.jobs.tracking.handle import JobHandle
+
+log = logging.getLogger("babelqueue.jobs")
+
+
+class FeatureLoader:
+    def __init__(
+        self,
+        store: Callable[[], StateStore | None],
+        publisher: Publisher,
+        routes: Routes,
+        schemas: Any,
+        keep_results: float | timedelta,
+    ) -> None:
+        self.optional_state = store
+        self._publisher = publisher
+        self._routes = routes
+        self._schemas = schemas
+        self._keep = check_duration("keep_results", keep_results)
+        self._features: Features | None = None
+        self._is_worker_ready = self._has_warned = False
+        self._renew_lock()
+        reset_after_fork(self._renew_lock)
+        publisher.require_state = self.require
+        publisher.reviving = self._reviving
+        publisher.middlewares.prepare_for = self._prepare_for
+
+    def state(self, needed_by: str) -> StateStore:
+        if (store := self.optional_state()) is None:
+            raise ConfigurationError(
+                f"{needed_by} needs a state store, and {self._publisher.transport.traits.name} "
+                "cannot be one; give the app state= (or set BABELQUEUE_STATE_URL) with the URL of "
+                "a Redis, PostgreSQL or SQLite database"
+            )
+        return store
+
+    def require(self, needed_by: str) -> "Features":
+        if self._features:
+            return self._features
+        from babelqueue.jobs.features import Features
+        from babelqueue.jobs.store import JobStore
+
+        with self._lock:
+            if not self._features:
+                cipher = self._schemas.cipher if self._schemas else None
+                store = JobStore(self.state(needed_by), self._keep, cipher)
+                features = Features(store, self._publisher, self._routes)
+                self._publisher.middlewares.add(features)
+                self._features = features
+            return self._features
+
+    def for_worker(self, needed_by: str) -> None:
+        from babelqueue.jobs.admission import Admission
+
+        store = self.require(needed_by).store
+        with self._lock:
+            if not self._is_worker_ready:
+                admission = Admission(store, self._publisher, self._routes, self._schemas)
+                self._publisher.middlewares.add(admission)
+                self._is_worker_ready = True
+
+    def job_handle(self, message_id: str, subscriber: str | None) -> "JobHandle[Any]":
+        from babelqueue.jobs.tracking.handle import JobHandle
+
+        features = self.require("job_handle")
+        return JobHandle(check_id("a job's id", message_id), lambda: features, subscriber)
+
+    def handles_for(self, urn: str, options: PublishOptions) -> "Callable[[str], JobHandle[Any]]":
+        """Makes the handles of messages that are published with these options."""
+        from babelqueue.jobs.tracking.handle import JobHandle
+
+        route, queue = self._routes.get(urn), options.get("queue") or self._publisher.queue_of(urn)
+        tracking: Callable[[], Features] = partial(self.require, "track=True")
+        if not (route and route.is_tracked):
+            tracking = partial(_refuse, f"job {urn!r} has no status; give it track=True")
+        elif queue in self._publisher.fan_out:
+            advice = "use app.job_handle(id, subscriber=name)"
+            tracking = partial(
+                _refuse, f"each subscriber of {queue!r} has its own status; {advice}"
+            )
+        return lambda message_id: JobHandle(message_id, tracking)
+
+    def _prepare_for(self, extensions: Mapping[str, Any]) -> None:
+        """Any producer may send members of a batch or debounced messages."""
+        if self._is_worker_ready or not ("batch" in extensions or "debounce" in extensions):
+            return
+        try:
+            self.for_worker("counting a batch's members, or debouncing,")
+        except ConfigurationError as error:
+            if not self._has_warned:
+                log.error("messages run as ordinary ones, because %s", error)
+            self._has_warned = True
+
+    def _reviving(self, messages: Sequence[Outgoing]) -> Callable[[Sequence[Outgoing]], None]:
+        from babelqueue.jobs.tracking.publishing import reviving
+
+        if self.optional_state() is None:
+            return lambda sent: None
+        return reviving(self.require("a redrive").store, messages)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+
+def _refuse(why: str) -> NoReturn:
+    raise ConfigurationError(why)

@@ -1,0 +1,1 @@
+"""The status, progress, result and cancellation of jobs with `track=True`."""

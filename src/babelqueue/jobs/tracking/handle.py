@@ -1,0 +1,121 @@
+"""`JobHandle`: one published job, from any process."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
+from datetime import timedelta
+from typing import Generic, Protocol, TypeVar, cast
+
+from babelqueue.core.threads import in_thread, short_calls
+from babelqueue.exceptions import JobCancelled, JobFailed, ResultUnavailable, seconds
+from babelqueue.jobs.runs import ENDED
+from babelqueue.jobs.store import JobStore
+from babelqueue.jobs.tracking import cancelling
+from babelqueue.jobs.tracking.records import (
+    RECORDS,
+    JobRecord,
+    JobStatus,
+    effective_state,
+    error_of,
+    job_key,
+    status_of,
+    unseal,
+)
+from babelqueue.jobs.tracking.results import Decode
+from babelqueue.jobs.tracking.waiters import Waiters
+
+R_co = TypeVar("R_co", covariant=True)
+
+Timeout = float | timedelta | None
+
+
+class Tracking(Protocol):
+    store: JobStore
+    waiters: Waiters
+
+    def result_decoder(self, urn: str) -> Decode: ...
+
+
+class JobHandle(Generic[R_co]):
+    __slots__ = ("_subscriber", "_tracking", "id")
+
+    def __init__(
+        self, message_id: str, tracking: Callable[[], Tracking], subscriber: str | None = None
+    ) -> None:
+        self.id = message_id
+        self._tracking = tracking
+        self._subscriber = subscriber
+
+    def status(self) -> JobStatus:
+        return status_of(self._tracking().store, self.id, self._read())
+
+    def result(self, timeout: Timeout = None) -> R_co:
+        """What the handler returned. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
+        if (limit := _seconds(timeout)) != 0:
+            with self._waiting() as ended, suppress(TimeoutError):
+                return self._outcome(ended.result(limit))
+        return self._outcome_now(limit)
+
+    def cancel(self) -> bool:
+        """False if it has already succeeded or failed. A running job is asked to stop."""
+        return cancelling.cancel(self._tracking().store, job_key(self.id, self._subscriber))
+
+    async def astatus(self) -> JobStatus:
+        return await in_thread(short_calls, self.status)
+
+    async def aresult(self, timeout: Timeout = None) -> R_co:
+        import asyncio
+
+        if (limit := _seconds(timeout)) != 0:
+            with self._waiting() as ended, suppress(TimeoutError):
+                return self._outcome(await asyncio.wait_for(asyncio.wrap_future(ended), limit))
+        return await in_thread(short_calls, self._outcome_now, limit)
+
+    async def acancel(self) -> bool:
+        return await in_thread(short_calls, self.cancel)
+
+    def __repr__(self) -> str:
+        return f"<JobHandle {self.id!r}>"
+
+    def _waiting(self) -> AbstractContextManager[Future[JobRecord]]:
+        return self._tracking().waiters.waiting_for(job_key(self.id, self._subscriber))
+
+    def _read(self) -> JobRecord | None:
+        (record,) = self._tracking().store.state.get([job_key(self.id, self._subscriber)])
+        return RECORDS.decode(record)
+
+    def _outcome_now(self, limit: float | None) -> R_co:
+        """After the timeout."""
+        tracking = self._tracking()
+        if limit and (error := tracking.waiters.error):
+            raise TimeoutError(
+                f"the state store cannot say whether job {self.id!r} has ended: {error}"
+            )
+        job = self._read()
+        state = effective_state(tracking.store, job)[0] if job else "unknown"
+        if job and state in ENDED:
+            return self._outcome(job)
+        hint = "; it is not tracked, has expired, or has yet to run" * (state == "unknown")
+        raise TimeoutError(f"job {self.id!r} is still {state} after {limit:g} s{hint}")
+
+    def _outcome(self, job: JobRecord) -> R_co:
+        tracking = self._tracking()
+        state, why = effective_state(tracking.store, job)
+        why = why or error_of(tracking.store, job) or ""
+        if state == "cancelled":
+            raise JobCancelled(f"job {self.id!r} was cancelled" + (why and f": {why}"))
+        if state != "succeeded":
+            raise JobFailed(f"job {self.id!r} failed: {why}")
+        if not why:
+            written = b"null" if job.result is None else unseal(tracking.store, job.result)
+            why = "it is encrypted, and this app has no key for it"
+            if written is not None:
+                try:
+                    return cast(R_co, tracking.result_decoder(job.urn)(written))
+                except (ValueError, TypeError) as error:
+                    why = f"it does not fit the handler's return type ({type(error).__name__})"
+        raise ResultUnavailable(f"job {self.id!r} succeeded, but has no result: {why}")
+
+
+def _seconds(timeout: Timeout) -> float | None:
+    return None if timeout is None else seconds("timeout", timeout)

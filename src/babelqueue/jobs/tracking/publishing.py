@@ -1,0 +1,74 @@
+"""Records jobs as queued, after the broker has confirmed them: a failed publish leaves nothing."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from babelqueue.core.messages import Outgoing
+from babelqueue.envelope.reading import Envelope, read
+from babelqueue.exceptions import BabelQueueError
+from babelqueue.jobs.store import Entry, JobStore, version_of
+from babelqueue.jobs.tracking.records import RECORDS, JobRecord, job_key, ttl_of, warn_unrecorded
+from babelqueue.state.base import Key, Put
+
+
+def record_queued(store: JobStore, messages: Sequence[Outgoing], has_subscribers: bool) -> None:
+    """Never raises, since the caller would then publish the messages again."""
+    now, keep = time.time(), store.keep
+
+    def decide(entry: Entry[Outgoing]) -> Put | None:
+        message, summary = entry.value, entry.value.summary
+        job = JobRecord("queued", summary.created_at or 0, summary.urn, message.queue)
+        if (found := RECORDS.decode(entry.record)) and found.created_at >= job.created_at:
+            return None  # A worker, or `cancel`, was quicker.
+        ttl = keep
+        if message.delay:
+            job.due_at = now + message.delay
+            ttl = ttl_of(job, keep, now)
+        if message.options and message.options.ttl:
+            job.expires_at = store.now() + message.options.ttl
+        return Put(entry.key, RECORDS.encode(job), ttl, version_of(entry.record))
+
+    entries = [
+        Entry(_key_in_body(each) if has_subscribers else job_key(each.summary.id), each)
+        for each in messages
+    ]
+    try:
+        store.update(entries, decide, durable=False)
+    except BabelQueueError as error:
+        warn_unrecorded("their status is unknown until they run", error)
+
+
+def reviving(store: JobStore, messages: Sequence[Outgoing]) -> Callable[[Sequence[Outgoing]], None]:
+    """Call this before a redrive, and its result with the messages that were sent.
+
+    The records are read first, so that a job which has since failed again is not set to queued.
+    """
+    entries = [Entry(_key_in_body(each), each) for each in messages if each.summary.id]
+    try:
+        store.read(entries)
+    except BabelQueueError:
+        entries = []  # A worker revives each one when it runs it. Most redrives have none.
+    return partial(_revive, store, [each for each in entries if each.record])
+
+
+def _revive(store: JobStore, entries: list[Entry[Outgoing]], sent: Sequence[Outgoing]) -> None:
+    were_sent = set(map(id, sent))
+    writes = []
+    for entry in entries:
+        job, summary = RECORDS.decode(entry.record), entry.value.summary
+        is_same = job and job.created_at == (summary.created_at or 0)
+        if job and is_same and job.state == "failed" and id(entry.value) in were_sent:
+            revived = JobRecord("queued", job.created_at, job.urn, entry.value.queue, 0, job.holder)
+            value = RECORDS.encode(revived)
+            writes.append([Put(entry.key, value, store.keep, version_of(entry.record))])
+    try:
+        store.state.commit(writes, durable=False)
+    except BabelQueueError as error:
+        warn_unrecorded("their status stays failed until they run", error)
+
+
+def _key_in_body(message: Outgoing) -> Key:
+    envelope = read(message.body, True) if b'"subscriber"' in message.body else None
+    subscriber = envelope.meta.get("subscriber") if isinstance(envelope, Envelope) else None
+    return job_key(message.summary.id, subscriber)

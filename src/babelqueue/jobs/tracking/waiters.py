@@ -1,0 +1,68 @@
+"""Waits for jobs to end. One thread reads the records for all of a process's waiters together."""
+
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+from babelqueue.core.forks import reset_after_fork
+from babelqueue.exceptions import BabelQueueError
+from babelqueue.jobs.runs import ENDED
+from babelqueue.jobs.store import JobStore
+from babelqueue.jobs.tracking.records import RECORDS, JobRecord, effective_state
+from babelqueue.state.base import Key
+
+_READ_EVERY = 0.015
+_AFTER_AN_ERROR = 0.2
+
+
+class Waiters:
+    _is_reading: bool
+
+    def __init__(self, store: JobStore) -> None:
+        self._store = store
+        self._start_afresh()
+        reset_after_fork(self._start_afresh)
+
+    @contextmanager
+    def waiting_for(self, key: Key) -> Iterator[Future[JobRecord]]:
+        """The future gets the record once the job has ended. It outlasts an outage of the store."""
+        ended: Future[JobRecord] = Future()
+        ended.set_running_or_notify_cancel()  # So that only this class completes it.
+        with self._lock:
+            self._waiting[ended] = key
+            if not self._is_reading:
+                threading.Thread(target=self._run, name="babelqueue-results", daemon=True).start()
+                self._is_reading = True
+        try:
+            yield ended
+        finally:
+            with self._lock:
+                self._waiting.pop(ended, None)
+
+    def _start_afresh(self) -> None:
+        self.error: BabelQueueError | None = None
+        """Why the latest read failed, if it did."""
+        self._lock = threading.Lock()
+        self._waiting: dict[Future[JobRecord], Key] = {}
+        self._is_reading = False
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if not (waiting := self._waiting.copy()):
+                    self._is_reading = False
+                    return
+            try:
+                self._read(waiting)
+                self.error = None
+            except BabelQueueError as error:
+                self.error = error
+            time.sleep(_AFTER_AN_ERROR if self.error else _READ_EVERY)
+
+    def _read(self, waiting: dict[Future[JobRecord], Key]) -> None:
+        records = self._store.state.get(list(waiting.values()))
+        for ended, job in zip(waiting, map(RECORDS.decode, records), strict=True):
+            if job and not ended.done() and effective_state(self._store, job)[0] in ENDED:
+                ended.set_result(job)

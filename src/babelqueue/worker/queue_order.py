@@ -1,0 +1,111 @@
+"""Strict or weighted order among a worker's queues, which is priority for any broker."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
+
+from babelqueue.core.validation import check_count
+from babelqueue.exceptions import ConfigurationError
+
+Order = Literal["strict"] | Mapping[str, int] | None
+
+EMPTY_AFTER = 0.03
+"""A broker that pushes messages may pause this long between two batches of a full queue."""
+_MOST_WAITED = 0.2
+_WAITED_SHARE = 0.1
+"""Such pauses may take this share of the time, so that a trickle does not starve other queues."""
+_EMPTY_FOR = 0.02
+"""How long an empty queue counts as such after its pump last looked."""
+_LONGEST_SILENCE = 5.0
+"""A pump that has not looked for this long, while others were ready to, no longer holds them up."""
+_LEAD = 0.05
+"""A weighted queue's batch is at most this share of all that it has had, so that the weights hold
+from the first messages, and batches still grow."""
+
+
+def check_order(order: Order, queues: Sequence[str]) -> None:
+    if isinstance(order, Mapping):
+        for queue, weight in order.items():
+            check_count(f"the weight of {queue!r}", weight)
+        if mismatched := order.keys() ^ set(queues):
+            raise ConfigurationError(
+                f"order must give a weight to each of the worker's queues, and to no other; "
+                f"check {min(mismatched, key=str)!r}"
+            )
+    elif order not in (None, "strict"):
+        raise ConfigurationError(
+            f'order must be "strict" or a weight for each queue, not {order!r}'
+        )
+
+
+class QueueOrder:
+    """Thread-safe. A queue may reserve only while each queue that goes before it is empty."""
+
+    def __init__(
+        self,
+        order: Order,
+        queues: Sequence[str],
+        wake: Callable[[str], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self._weights = order if isinstance(order, Mapping) else None
+        self._wake = wake
+        self._clock = clock
+        self._ranks = {name: 0.0 if self._weights else float(at) for at, name in enumerate(queues)}
+        """The lowest goes first. Under weights, it rises with each message by 1 / weight."""
+        self._taken = dict.fromkeys(queues, 0)
+        self._empty_until = dict.fromkeys(queues, 0.0)
+        self._had_message_at: dict[str, float] = {}
+        self._asked_at = dict.fromkeys(queues, clock())
+        self._waited, self._noted_at = 0.0, clock()
+        self._waiting: set[str] = set()
+        self._lock = threading.Lock()
+
+    def allowance(self, queue: str) -> float:
+        """How many it may reserve now. After a 0, its pump is woken when that may have changed."""
+        with self._lock:
+            self._asked_at[queue] = now = self._clock()
+            if any(
+                rank < self._ranks[queue]
+                and self._empty_until[other] < now < self._asked_at[other] + _LONGEST_SILENCE
+                for other, rank in self._ranks.items()
+            ):
+                self._waiting.add(queue)
+                return 0
+            return max(int(self._taken[queue] * _LEAD), 1) if self._weights else math.inf
+
+    def may_poll(self, queue: str) -> bool:
+        """Whether it is still known to be empty, so that others may go on while its pump waits."""
+        with self._lock:
+            return self._clock() <= self._empty_until[queue]
+
+    def step_aside(self, queue: str) -> None:
+        """For a pump that waits on an empty queue, or cannot reserve."""
+        with self._lock:
+            self._empty_until[queue] = math.inf
+            self._wake_waiting()
+
+    def note_reserve(self, queue: str, count: int) -> None:
+        with self._lock:
+            now, ranks = self._clock(), self._ranks
+            passed, self._noted_at = now - self._noted_at, now
+            self._waited = max(self._waited - passed * _WAITED_SHARE, 0)
+            if count:
+                if self._weights:
+                    if self._empty_until[queue]:  # An idle queue saves up no turns.
+                        ranks[queue] = max(ranks.values())
+                    ranks[queue] += count / self._weights[queue]
+                self._taken[queue] += count
+                self._had_message_at[queue], self._empty_until[queue] = now, 0.0
+            elif self._waited < _MOST_WAITED and (
+                now - self._had_message_at.setdefault(queue, now) < EMPTY_AFTER
+            ):
+                self._waited += min(passed, EMPTY_AFTER)
+            else:
+                self._empty_until[queue] = now + _EMPTY_FOR
+            self._wake_waiting()
+
+    def _wake_waiting(self) -> None:
+        while self._waiting:
+            self._wake(self._waiting.pop())
