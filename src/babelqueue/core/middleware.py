@@ -13,7 +13,7 @@ from babelqueue.core.cleartext import logging_errors
 from babelqueue.core.context import Call
 from babelqueue.core.messages import Action, Duplicates, Outgoing, Settlement
 from babelqueue.core.steps import Steps
-from babelqueue.exceptions import PublishError
+from babelqueue.exceptions import unconfirmed
 
 log = logging.getLogger("babelqueue.worker")
 
@@ -136,9 +136,7 @@ class Chain:
         self, messages: Sequence[Outgoing], duplicates: Duplicates, error: BaseException | None
     ) -> None:
         """Tell `confirmed` of those messages of a send that are new in the broker."""
-        missing = error.unconfirmed if isinstance(error, PublishError) else ()
-        if error and not missing:
-            return
+        missing = unconfirmed(error, len(messages)) if error else ()
         if left_out := {*duplicates, *missing}:
             messages = [each for at, each in enumerate(messages) if at not in left_out]
         for confirmed in self.confirmed:
