@@ -9,7 +9,7 @@ from babelqueue.exceptions import ConfigurationError
 if TYPE_CHECKING:
     from pathlib import Path
 
-DEFAULTS = {"url": "sqlite://", "queue": "default", "dead_letter_queue": None}
+DEFAULTS = {"url": "sqlite://", "queue": "default", "dead_letter_queue": None, "state_url": None}
 
 
 def variable_for(key: str) -> str:

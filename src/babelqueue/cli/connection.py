@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def connect(url: str, *, create: bool = False, **app_options: Any) -> "BabelQueue":
-    """Without `create`, a mistyped path or schema is an error and not a new, empty queue."""
+    """Without `create`, a mistyped path or schema is an error and not a new, empty queue.
+
+    `app_options` are those of `BabelQueue`, such as `state` from `options.state_option`.
+    """
     from babelqueue import BabelQueue
     from babelqueue.admin.queues import can_browse
 

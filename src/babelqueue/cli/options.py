@@ -78,6 +78,13 @@ any_queues_option: Callable[[Any], Any] = _setting(
 dead_letter_queue_option: Callable[[Any], Any] = _setting(
     "dead_letter_queue", "--dead-letter-queue", help="If the app names its own."
 )
+state_option: Callable[[Any], Any] = _setting(
+    "state_url",
+    "--state",
+    "state",
+    metavar="URL",
+    help="The state store. Default: $BABELQUEUE_STATE_URL, the config file, or the broker.",
+)
 outbox_option = partial(
     click.option,
     "--outbox",

@@ -6,8 +6,9 @@ from click.core import ParameterSource
 from babelqueue.cli import config_file, options, output
 from babelqueue.cli.errors import one_line
 
+_URLS = ("url", "state_url")
 _settings = options.together(
-    options.url_option, options.queue_option, options.dead_letter_queue_option
+    options.url_option, options.queue_option, options.dead_letter_queue_option, options.state_option
 )
 
 
@@ -27,6 +28,7 @@ def config() -> None:
 @click.option("--url", metavar="URL", default=config_file.DEFAULTS["url"], show_default=True)
 @click.option("--queue", metavar="NAME", help="The queue that commands use by default.")
 @click.option("--dead-letter-queue", metavar="NAME", help="If the app names its own.")
+@click.option("--state", "state_url", metavar="URL", help="If the app names a state store.")
 @click.option("--force", is_flag=True, help="Replace a file that exists.")
 @options.json_option
 def init(force: bool, as_json: bool, **given: str | None) -> None:
@@ -77,9 +79,10 @@ def show(context: click.Context, /, as_json: bool, **values: str | None) -> None
     sources = {ParameterSource.COMMANDLINE: "flag", ParameterSource.ENVIRONMENT: "environment"}
     settings = {}
     for key in config_file.DEFAULTS:
-        value, source = values[key], context.get_parameter_source(key) or ParameterSource.DEFAULT
+        name = key.removesuffix("_url")
+        value, source = values[name], context.get_parameter_source(name) or ParameterSource.DEFAULT
         settings[key] = {
-            "value": one_line("%20".join(value.split())) if key == "url" and value else value,
+            "value": one_line("%20".join(value.split())) if key in _URLS and value else value,
             "source": sources.get(source, "file" if key in saved else "default"),
         }
     if as_json:
@@ -105,15 +108,17 @@ def path(as_json: bool) -> None:
 def _save(settings: dict[str, str], as_json: bool) -> None:
     from babelqueue.core.urls import clean_url
     from babelqueue.core.validation import check_queue_name
+    from babelqueue.state.registry import store_for
     from babelqueue.transports.registry import transport_for
 
-    if "url" in settings:
-        settings["url"] = clean_url(settings["url"])
+    settings |= {key: clean_url(settings[key]) for key in _URLS if key in settings}
     for key, value in settings.items():
         if not value.isprintable():
             raise click.UsageError(f"{key} must be printable text")
         if key == "url":
             transport_for(value)
+        elif key == "state_url":
+            store_for(value)
         else:
             check_queue_name(value)
     config_file.save(settings)

@@ -140,6 +140,7 @@ def summary(as_json: bool, **choice: Any) -> None:
 
 @dead.command()
 @_changing
+@options.state_option
 @click.option("--to", metavar="QUEUE", help="Default: the queue where each one failed.")
 @options.count_option("--max", "at_most", help="Stop after this many.")
 @click.option("--bypass", is_flag=True, help="Mark them as replays, for handlers to skip effects.")
@@ -212,12 +213,12 @@ def purge(everything: bool, dry_run: bool, yes: bool, as_json: bool, **choice: A
 
 @contextmanager
 def _opened(
-    url: str, queue: str, dead_letter_queue: str | None, **filters: Any
+    url: str, queue: str, dead_letter_queue: str | None, state: str | None = None, **filters: Any
 ) -> Iterator["DeadLetters"]:
     from babelqueue.admin.dead_letters import DeadLetters, OwnDeadLetterQueueError, Selection
 
     with (
-        connect(url, queue=queue, dead_letter_queue=dead_letter_queue) as app,
+        connect(url, queue=queue, dead_letter_queue=dead_letter_queue, state=state) as app,
         with_remedy(OwnDeadLetterQueueError, "check --dead-letter-queue"),
     ):
         yield DeadLetters(app, queue, Selection(**filters))

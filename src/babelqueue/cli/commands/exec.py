@@ -10,6 +10,7 @@ from babelqueue.cli import options
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @options.url_option
+@options.state_option
 @options.queues_option
 @options.dead_letter_queue_option
 @options.duration_option("--timeout", help="Kill a program that runs for longer.")

@@ -26,6 +26,7 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.argument("urn", required=False)
 @click.argument("text", metavar="[JSON]", required=False)
 @options.one_queue
+@options.state_option
 @click.option(
     "--file", metavar="F", type=click.File("rb"), help="JSON Lines or an array; - is stdin."
 )
@@ -35,6 +36,8 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 @click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, callback=_pairs)
 @click.option("--meta", metavar="NAME=VALUE", multiple=True, callback=_pairs)
 @click.option("--trace-id", metavar="ID", help="Continue this trace.")
+@click.option("--track", is_flag=True, default=None, help="Record it as queued, for 'job show'.")
+@click.option("--debounce-key", metavar="KEY", help="Of those that wait with it, the newest runs.")
 @click.option("--priority", metavar="N", type=int, help="SQL brokers: higher runs first.")
 @options.duration_option("--ttl", help="Never handle it later than this.")
 @click.option("--dedupe-key", metavar="KEY", help="SQL brokers: one message a key at a time.")
@@ -44,6 +47,7 @@ def publish(
     urn: str | None,
     text: str | None,
     url: str,
+    state: str | None,
     queue: str,
     file: io.BufferedIOBase | None,
     raw: bool,
@@ -65,6 +69,8 @@ def publish(
     if raw:
         if text is not None or any(given[name] for name in ("trace_id", "meta", "id")):
             raise click.UsageError("a --raw envelope has its own URN, --trace-id, --meta and --id")
+        if given["debounce_key"] is not None:
+            raise click.UsageError("--debounce-key adds to the envelope, so it cannot be --raw")
         text = urn
     elif urn is None:
         raise click.UsageError("name the message's URN, such as urn:shop:orders:created")
@@ -76,18 +82,18 @@ def publish(
         raise click.UsageError("--id and --dedupe-key name one message, so they need JSON")
 
     chosen = cast("PublishOptions", {name: it for name, it in given.items() if it is not None})
-    with connect(url, queue=queue, create=True) as app:
+    with connect(url, queue=queue, state=state, create=True) as app:
         builder = FromEnvelopes(app, chosen) if raw else FromPayloads(app, urn or "", chosen)
         if text is not None:
             message = builder.make(text)
-            earlier = (app.transport.send([message]) or {}).get(0)
+            earlier = (app.publisher.send_now([message])).get(0)
             id = earlier or message.summary.id
             outcome = {"queue": queue, "published": int(not earlier)}
             with output.optional():
                 output.report(as_json, outcome | {"id": id}, id)
             return
         source = file or cast(io.BufferedIOBase, sys.stdin.buffer)
-        sent = send_file(app.transport, builder, source)
+        sent = send_file(app.publisher, builder, source)
     if not (sent or file):
         raise click.UsageError(_NOTHING_TO_SEND)
     sentence = f"Published {plural(sent, 'message')} to {queue}"

@@ -18,9 +18,8 @@ from babelqueue.envelope.rules import SCHEMA_VERSION
 from babelqueue.envelope.summary import summary_of
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import InvalidPayloadError, PublishError, TransportError, seconds
-from babelqueue.publishing.options import PublishOptions, enqueue_options, key_bytes
-from babelqueue.publishing.publisher import Publication
-from babelqueue.transports.base import Transport
+from babelqueue.publishing.options import PublishOptions, enqueue_options, job_options, key_bytes
+from babelqueue.publishing.publisher import Publication, Publisher
 
 
 class MessageBuilder(ABC):
@@ -64,7 +63,10 @@ class FromEnvelopes(MessageBuilder):
             None if key is None else key_bytes(key),
             seconds("delay", options.get("delay") or 0),
             enqueue_options(options, None),
+            job_options(options),
         )
+        if options.get("track"):
+            app.features.require("--track")
 
     def make(self, text: str) -> Outgoing:
         body = to_bytes(text)
@@ -73,7 +75,7 @@ class FromEnvelopes(MessageBuilder):
         return message
 
 
-def send_file(transport: Transport, builder: MessageBuilder, file: io.BufferedIOBase) -> int:
+def send_file(publisher: Publisher, builder: MessageBuilder, file: io.BufferedIOBase) -> int:
     """A seekable file is checked whole before any of it is sent. Returns how many were sent."""
     total = _check(builder, file) if file.seekable() else None
     sent = in_doubt = 0
@@ -85,7 +87,7 @@ def send_file(transport: Transport, builder: MessageBuilder, file: io.BufferedIO
             batch.extend(builder.each(records))
         finally:  # those before a bad line go too, so that the sender can resume there
             if in_doubt := len(batch):
-                transport.send(batch)
+                publisher.send_now(batch)
             sent, in_doubt = sent + len(batch), 0
         advance(len(batch))
 
