@@ -1,7 +1,7 @@
 import socket
 
 from babelqueue import BabelQueue
-from babelqueue.admin.health import Finding, Limits, check_health
+from babelqueue.admin.health import Finding, Limits, check_health, worst_status
 
 LIMITS = Limits(ready=1, age=3600, dead=0)
 
@@ -12,7 +12,8 @@ def test_the_worst_queue_decides_the_status(app):
     app.publish_many("urn:x", [{}, {}])
     report = check_health(app, [], LIMITS)
     assert report.status == "degraded"
-    assert report.findings == {"emails": [], "orders": [Finding("degraded", "2 ready (limit 1)")]}
+    assert worst_status(report.findings["emails"]) == "healthy"
+    assert report.findings["orders"][0] == Finding("degraded", "2 ready (limit 1)")
 
 
 def test_a_broker_that_is_down_is_reported_and_not_raised():

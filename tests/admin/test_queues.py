@@ -1,13 +1,13 @@
 import pytest
 
-from babelqueue.admin.queues import QueueGrewError, count_waiting, purge, queue_names
+from babelqueue.admin.queues import QueueGrewError, count_waiting, known_queues, purge
 
 
 def test_work_queues_are_listed_even_if_only_their_dead_letters_remain(app):
     app.publish("urn:x", {}, queue="emails")
     app.publish("urn:x", {}, queue="billing.dlq")
-    assert queue_names(app) == ["billing", "emails"]
-    assert queue_names(app, ["b", "a", "b"]) == ["b", "a"]
+    assert [it.name for it in known_queues(app)] == ["billing", "emails", "orders"]
+    assert [it.name for it in known_queues(app, ["b", "a", "b"])] == ["b", "a"]
 
 
 def test_a_purge_takes_no_more_than_was_agreed_to(app):

@@ -1,15 +1,33 @@
 """Lists queues, checks that they exist, creates them and purges them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
 
 from babelqueue.app import BabelQueue
 from babelqueue.core.features import Feature
 from babelqueue.exceptions import BabelQueueError, TransportError, UnsupportedError
 from babelqueue.transports.admin import Resource
+from babelqueue.worker.monitoring.records import QueueRecord, read_queues
+from babelqueue.worker.pauses import paused_queues
 
 
 class QueueGrewError(BabelQueueError):
     """The queue has more messages than the operator agreed to delete. Nothing was deleted."""
+
+
+class KnownQueue(Struct, frozen=True):
+    """A work queue. A dead-letter queue appears only as the `dead_letter_queue` of one."""
+
+    name: str
+    dead_letter_queue: str
+    is_paused: bool | None
+    """None if there is no state store, or it cannot be read."""
+    report: QueueRecord | None = None
+    """What its latest worker said, if it has had one in the last week."""
+    is_remembered: bool = False
+    """Whether only the state store names it, so that the broker may no longer have it."""
 
 
 def can_browse(app: BabelQueue) -> bool:
@@ -17,14 +35,65 @@ def can_browse(app: BabelQueue) -> bool:
     return Feature.BROWSING in app.transport.traits.features
 
 
-def queue_names(app: BabelQueue, named: Sequence[str] = ()) -> list[str]:
-    """Those named, or else every work queue that the broker can list, or else the app's own."""
-    if named or not can_browse(app):
-        return list(dict.fromkeys(named)) or [app.queue]
-    names = {*app.storage.queues(), *(worker.queue for worker in app.storage.workers())}
+def known_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQueue]:
+    """Those named, or else all that the broker, the state store and the app know, by name.
+
+    A state store that cannot be read is left out, so that the broker's queues can still be seen.
+    """
+    reports, paused = _read_store(app)
+
+    def dead_letter_queue_of(queue: str) -> str:
+        own = app.dead_letter_queue_of(queue)
+        is_default = own == app.transport.dead_letter_queue(queue)
+        return reports[queue].dead_letter_queue if is_default and queue in reports else own
+
+    names = list(dict.fromkeys(named))
+    certain = set(names)
+    if not named:
+        if app.routes or app.routes.catch_all or app.queue != "default":
+            certain.update(app.queues_to_consume(None))
+        remembered = {*reports, *(paused or ())}
+        dead = {dead_letter_queue_of(queue) for queue in (app.queue, *certain, *reports)}
+        certain.update(_work_queues_of_broker(app, certain | remembered, dead))
+        names = sorted(certain | remembered) or [app.queue]
+        certain.update({*names} - remembered)
+    return [
+        KnownQueue(
+            name,
+            dead_letter_queue_of(name),
+            None if paused is None else name in paused,
+            reports.get(name),
+            is_remembered=name not in certain,
+        )
+        for name in names
+    ]
+
+
+def existing_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQueue]:
+    """`known_queues`, without those that were deleted after their workers had reported them."""
+    known = known_queues(app, named)
+    found = [it for it in known if not it.is_remembered or exists(app, it.name) is not False]
+    return found or known_queues(app, [app.queue])
+
+
+def _read_store(app: BabelQueue) -> tuple[dict[str, QueueRecord], frozenset[str] | None]:
+    with suppress(TransportError):
+        if store := app.features.optional_state():
+            return read_queues(store), paused_queues(store)
+    return {}, None
+
+
+def _work_queues_of_broker(app: BabelQueue, work: set[str], dead: set[str]) -> Iterator[str]:
+    """`work` and `dead` are the names whose kinds are known already."""
+    if not can_browse(app):
+        return
+    consumed = {worker.queue for worker in app.storage.workers()}
     suffix = app.transport.dead_letter_queue("")
-    work_queues = {name.removesuffix(suffix) or name for name in names}
-    return sorted(work_queues - {app.dead_letter_queue_of(app.queue)}) or [app.queue]
+    for name in {*app.storage.queues(), *consumed}:
+        if name in work:
+            yield name
+        elif name not in dead:
+            yield name.removesuffix(suffix) or name
 
 
 def exists(app: BabelQueue, queue: str) -> bool | None:

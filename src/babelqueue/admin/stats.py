@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from babelqueue.admin.queues import queue_names, require_queue
+from babelqueue.admin.queues import KnownQueue, existing_queues, require_queue
 from babelqueue.app import BabelQueue, Stats
 from babelqueue.core.validation import check_choice
 from babelqueue.exceptions import UnsupportedError
@@ -16,12 +17,20 @@ _STATES = ("ready", "delayed", "in-flight", "dead")
 _TREND_READINGS = 30
 
 
+def stats_of(app: BabelQueue, queue: KnownQueue) -> Stats:
+    """As `app.stats`, but with the dead letters where the queue's workers put them."""
+    if queue.dead_letter_queue == app.dead_letter_queue_of(queue.name):
+        return app.stats(queue.name)
+    count = app.transport.admin.count
+    return Stats(**asdict(count(queue.name)), dead=count(queue.dead_letter_queue).ready)
+
+
 def queue_stats(app: BabelQueue, queues: Sequence[str] = ()) -> dict[str, Stats]:
-    """For the queues named, or else all that the broker can list. Raises if one does not exist."""
-    names = queue_names(app, queues)
-    for queue in names:
-        require_queue(app, queue)
-    return {queue: app.stats(queue) for queue in names}
+    """For the queues named, or else all that are known. Raises if one does not exist."""
+    known = existing_queues(app, queues)
+    for queue in known:
+        require_queue(app, queue.name)
+    return {queue.name: stats_of(app, queue) for queue in known}
 
 
 def total_size(app: BabelQueue, queues: Sequence[str], states: Iterable[str] = ("ready",)) -> int:
@@ -52,12 +61,13 @@ class StatsHistory:
     def __init__(self, app: BabelQueue, queues: Sequence[str] = ()) -> None:
         self._app = app
         self._queues = queues
+        self._known: dict[str, KnownQueue] = {}
         self._histories: dict[str, deque[tuple[float, Stats]]] = {}
 
     def read(self) -> dict[str, Reading]:
         # The broker stops listing a queue that has drained, but an operator still wants to see it.
-        names = dict.fromkeys([*self._histories, *queue_names(self._app, self._queues)])
-        latest = {queue: self._app.stats(queue) for queue in names}
+        self._known |= {queue.name: queue for queue in existing_queues(self._app, self._queues)}
+        latest = {name: stats_of(self._app, queue) for name, queue in self._known.items()}
         now = time.monotonic()
         return {queue: self._record(queue, stats, now) for queue, stats in latest.items()}
 

@@ -97,6 +97,8 @@ class Delivery(Struct, eq=False, gc=False):
     """Set by the worker: the members of `meta.ext.babelqueue`."""
     run: Any = None
     """What the `jobs` package knows about it."""
+    wait_sample: tuple[float, int] | None = None
+    """Set by the worker, to measure its wait: when its queue was last empty, and its weight."""
 
     def __repr__(self) -> str:
         return f"<Delivery of {len(self.body)} bytes>"

@@ -6,7 +6,10 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from babelqueue.state.base import ABSENT, Key, Record, StateStore, Write
+from babelqueue.state.base import Key, Record, StateStore, Write
+from babelqueue.state.codec import Codec, version_of
+
+__all__ = ["Codec", "Entry", "JobStore", "Stored", "version_of"]
 
 T = TypeVar("T")
 
@@ -31,24 +34,6 @@ class Entry(msgspec.Struct, Generic[T], gc=False):
     key: Key
     value: T
     record: Record | None = None
-
-
-class Codec(Generic[T]):
-    """Records are MessagePack. One that cannot be read counts as missing."""
-
-    def __init__(self, kind: type[T]) -> None:
-        self.encode: Callable[[T], bytes] = msgspec.msgpack.Encoder().encode
-        self._decode = msgspec.msgpack.Decoder(kind).decode
-
-    def decode(self, record: Record | None) -> T | None:
-        try:
-            return self._decode(record.value) if record else None
-        except msgspec.DecodeError:
-            return None
-
-
-def version_of(record: Record | None) -> bytes:
-    return record.version if record else ABSENT
 
 
 class JobStore:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.exceptions import ConfigurationError, TransportError
 
 ABSENT = b""
 """As `if_version`: there must be no record."""
@@ -17,6 +17,10 @@ ABSENT = b""
 VERSION_BYTES = 8
 MAX_TTL = 100 * 365 * 24 * 3600
 _COUNTER = re.compile(rb"-?\d{1,15}")
+
+
+class StoreRefusedError(TransportError):
+    """The server is up, but does not let this user at the store."""
 
 
 class Key(NamedTuple):

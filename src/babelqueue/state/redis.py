@@ -30,6 +30,7 @@ from babelqueue.state.base import (
     Put,
     Record,
     StateStore,
+    StoreRefusedError,
     check_groups,
     check_scan,
     new_version,
@@ -172,7 +173,8 @@ class RedisState(StateStore):
             return work(connection, *arguments)
         except redis.RedisError as error:
             # Not its text, which may repeat a password or a value.
-            raise TransportError(
+            is_refused = isinstance(error, redis.exceptions.NoPermissionError)
+            raise (StoreRefusedError if is_refused else TransportError)(
                 f"could not use the keys {self.prefix}* in Redis ({type(error).__name__}); check "
                 f"that it is up and has memory, and that the URL's user may run {self._commands} "
                 "on them"

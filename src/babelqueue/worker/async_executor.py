@@ -11,6 +11,7 @@ from babelqueue.core.signals import SIGNAL_CHECK
 from babelqueue.core.threads import ThreadPool
 from babelqueue.worker.buffer import Buffer
 from babelqueue.worker.event_loops import run_call
+from babelqueue.worker.monitoring.activity import Slot
 from babelqueue.worker.prefetch import Pace
 from babelqueue.worker.timeouts import AlreadyTimedOut
 
@@ -20,10 +21,15 @@ TIME_SLICE = 0.005
 
 class AsyncExecutor:
     def __init__(
-        self, concurrency: int, pace: Pace, on_error: Callable[[BaseException], None]
+        self,
+        concurrency: int,
+        pace: Pace,
+        slots: set[Slot],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         self._concurrency = concurrency
         self._pace = pace
+        self._slots = slots
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
         self._offers: deque[Buffer] = deque()
@@ -71,22 +77,28 @@ class AsyncExecutor:
     async def _work(self) -> None:
         record, threads, is_abandoned = self._pace.record, self._threads, self._is_abandoned
         pause_at = monotonic() + TIME_SLICE
+        self._slots.add(slot := Slot())
         try:
             while self._offers:
                 buffer = self._offers.popleft()
                 delivery, dispatcher = buffer.take(), buffer.dispatcher
                 while delivery is not None:
-                    started = monotonic()
+                    slot.started = started = monotonic()
                     try:
-                        outcome = dispatcher.begin(delivery)
-                        if not isinstance(outcome, Settlement):
-                            outcome = await run_call(dispatcher, outcome, threads, is_abandoned)
+                        call = dispatcher.begin(delivery)
+                        if isinstance(call, Settlement):
+                            buffer.counts.ended_elsewhere(outcome := call)
+                            record(started)
+                        else:
+                            slot.call = call
+                            outcome = await run_call(dispatcher, call, threads, is_abandoned)
+                            slot.call = None
+                            buffer.counts.ran(call, outcome, record(started))
                     except AlreadyTimedOut:
                         return
                     except BaseException:
                         buffer.finish(Settlement(Action.RELEASE, delivery))
                         raise
-                    record(started)
                     delivery = buffer.finish(outcome)
                 if monotonic() > pause_at:
                     await asyncio.sleep(0)
@@ -94,4 +106,5 @@ class AsyncExecutor:
         except Exception as error:
             self._on_error(error)
         finally:
+            self._slots.discard(slot)
             self._tasks.discard(asyncio.current_task())

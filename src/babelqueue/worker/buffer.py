@@ -8,8 +8,10 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
+from babelqueue.core.features import Feature
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.worker.dispatch import Dispatcher
+from babelqueue.worker.monitoring.activity import QueueCounts
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -27,6 +29,7 @@ class Buffer:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
+        self.counts = QueueCounts(Feature.BROWSING in dispatcher.session.transport.traits.features)
         self.ready: deque[Delivery] = deque()
         self.finished: deque[Settlement] = deque()
         self.load = 0

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from babelqueue.exceptions import BabelQueueError
-from babelqueue.state.base import MAX_TTL, Delete, Key, Put, StateStore
+from babelqueue.state.base import MAX_TTL, Delete, Key, Put, StateStore, StoreRefusedError
 from babelqueue.worker.crash_counts import StoreGetter
 
 log = logging.getLogger("babelqueue.worker")
@@ -13,6 +13,7 @@ log = logging.getLogger("babelqueue.worker")
 READ_EVERY = 1.0
 FIRST_READ_TIMEOUT = 2.0
 """A worker whose store stays silent this long takes its queues for not paused."""
+_RETRY_REFUSED_AFTER = 60.0
 _COLLECTION, _PARTITION = "paused", "queues"
 
 
@@ -37,6 +38,7 @@ class Pauses:
         self._clock = clock
         self._unknown_until = clock() + FIRST_READ_TIMEOUT if self._store else 0.0
         self._has_read = self._has_warned = False
+        self._wait = READ_EVERY
         self._closed = threading.Event()
 
     def is_unknown(self) -> bool:
@@ -45,7 +47,7 @@ class Pauses:
     def read_until_closed(self) -> None:
         while self._store:
             self._read(self._store)
-            if self._closed.wait(READ_EVERY):
+            if self._closed.wait(self._wait):
                 return
 
     def close(self) -> None:
@@ -57,9 +59,11 @@ class Pauses:
             self._read(self._store)
 
     def _read(self, store: StateStore) -> None:
-        before = self.queues, self._unknown_until
+        before, self._wait = (self.queues, self._unknown_until), READ_EVERY
         try:
             self.queues, self._has_read, self._has_warned = paused_queues(store), True, False
+        except StoreRefusedError:
+            self._wait = _RETRY_REFUSED_AFTER  # The heartbeat logs this, once.
         except BabelQueueError as error:
             if not (self._has_warned or self._closed.is_set()):
                 log.warning("cannot tell whether a queue has been paused or resumed: %s", error)

@@ -53,7 +53,7 @@ class Policy:
         chance: Callable[[], float] = random.random,
     ) -> None:
         self.queue = queue
-        self._dead_letter_queue = dead_letter_queue
+        self.dead_letter_queue = dead_letter_queue
         self._routes = routes
         self._unknown = UnknownUrnRoute(_no_handler, backoff=routes.backoff)
         self._settings = settings
@@ -191,7 +191,7 @@ class Policy:
         attempts = delivery.attempts or delivery.min_attempts
         block = records.block("poison", self.queue, attempts, self._clock(), error=cause)
         body = self._rewritten(delivery, lambda: records.poison_record(delivery.body, block))
-        copy = Outgoing(self._dead_letter_queue, b"", Summary(), delivery.headers, delivery.key)
+        copy = Outgoing(self.dead_letter_queue, b"", Summary(), delivery.headers, delivery.key)
         return self._dead_letter(delivery, copy, body, f"poison: {cause}")
 
     def _unsupported(self, delivery: Delivery, version: str) -> Settlement:
@@ -199,7 +199,7 @@ class Policy:
         action = self._fate_of_unreadable(self._traits.unrecorded_version)
         if action is not Action.DEAD_LETTER:
             return Settlement(action, delivery, error=why)
-        copy = Outgoing(self._dead_letter_queue, b"", Summary(), delivery.headers, delivery.key)
+        copy = Outgoing(self.dead_letter_queue, b"", Summary(), delivery.headers, delivery.key)
         return self._dead_letter(delivery, copy, delivery.body, why)
 
     def _fate_of_unreadable(self, unrecorded: Action) -> Action:
@@ -228,7 +228,7 @@ class Policy:
             traceback=None if error is None else "".join(traceback.format_exception(error)),
         )
         body = self._rewritten(delivery, lambda: records.failure_record(delivery.body, block))
-        copy = self._copy(delivery, self._dead_letter_queue, b"", block["attempts"])
+        copy = self._copy(delivery, self.dead_letter_queue, b"", block["attempts"])
         return self._dead_letter(delivery, copy, body, why)
 
     def _dead_letter(

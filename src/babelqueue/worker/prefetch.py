@@ -30,9 +30,12 @@ class Pace:
         self.seconds = self._slow = 2 * PREFETCH_SECONDS * concurrency
         self.progress_at = clock()
 
-    def record(self, started: float) -> None:
+    def record(self, started: float) -> float:
+        """Returns how long this job took."""
         self.progress_at = now = self._clock()
-        self.seconds += (now - started - self.seconds) * 0.1
+        took = now - started
+        self.seconds += (took - self.seconds) * 0.1
+        return took
 
     def assume_slow(self) -> None:
         self.seconds = max(self.seconds, self._slow)

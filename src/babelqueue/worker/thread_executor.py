@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.signals import SIGNAL_CHECK
 from babelqueue.worker.buffer import Buffer
+from babelqueue.worker.monitoring.activity import Slot
 from babelqueue.worker.prefetch import Pace
 from babelqueue.worker.timeouts import AlreadyTimedOut
 
@@ -20,10 +21,15 @@ if TYPE_CHECKING:
 
 class ThreadExecutor:
     def __init__(
-        self, concurrency: int, pace: Pace, on_error: Callable[[BaseException], None]
+        self,
+        concurrency: int,
+        pace: Pace,
+        slots: set[Slot],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         self._concurrency = concurrency
         self._pace = pace
+        self._slots = slots
         self._on_error = on_error
         self._offers: SimpleQueue[Buffer | None] = SimpleQueue()
         """A buffer is here once for each delivery that was added to it."""
@@ -56,26 +62,37 @@ class ThreadExecutor:
             self._offers.put(None)
 
     def _work_here(self) -> None:
+        slot = self._new_slot()
         while True:
             with suppress(Empty):
-                return self._work(partial(self._offers.get, True, SIGNAL_CHECK))
+                return self._work(slot, partial(self._offers.get, True, SIGNAL_CHECK))
 
     def _work_or_report(self) -> None:
         try:
-            self._work(self._offers.get)
+            self._work(self._new_slot(), self._offers.get)
         except BaseException as error:
             self._on_error(error)
 
-    def _work(self, next_offer: Callable[[], Buffer | None]) -> None:
+    def _new_slot(self) -> Slot:
+        self._slots.add(slot := Slot())
+        return slot
+
+    def _work(self, slot: Slot, next_offer: Callable[[], Buffer | None]) -> None:
         record, wait_for = self._pace.record, self._wait_for
         for buffer in iter(next_offer, None):
             delivery, dispatcher = buffer.take(), buffer.dispatcher
             while delivery is not None:
-                started = monotonic()
+                slot.started = started = monotonic()
                 try:
-                    outcome = dispatcher.begin(delivery)
-                    if not isinstance(outcome, Settlement):
-                        outcome = dispatcher.run(outcome, wait_for)
+                    call = dispatcher.begin(delivery)
+                    if isinstance(call, Settlement):
+                        buffer.counts.ended_elsewhere(outcome := call)
+                        record(started)
+                    else:
+                        slot.call = call
+                        outcome = dispatcher.run(call, wait_for)
+                        slot.call = None
+                        buffer.counts.ran(call, outcome, record(started))
                 except AlreadyTimedOut:
                     return
                 except KeyboardInterrupt:
@@ -83,7 +100,6 @@ class ThreadExecutor:
                 except BaseException:
                     buffer.finish(Settlement(Action.RELEASE, delivery))
                     raise
-                record(started)
                 delivery = buffer.finish(outcome)
 
     def _wait_for(self, awaitable: Awaitable[Any]) -> Any:

@@ -25,6 +25,7 @@ from babelqueue.worker.events import EventThreads
 from babelqueue.worker.gates import CircuitBreaker, Gate, Quota, RateLimiter
 from babelqueue.worker.isolation import Isolation
 from babelqueue.worker.lifespan import Manager, entered
+from babelqueue.worker.monitoring.heartbeat import Heartbeat
 from babelqueue.worker.pauses import Pauses
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.prefetch import Prefetch
@@ -105,6 +106,13 @@ class Worker:
             for policy in policies
         }
         self.pace = prefetch.pace
+        self._heartbeat = Heartbeat(
+            {policy.queue: policy.dead_letter_queue for policy in policies},
+            {queue: buffer.counts for queue, buffer in self._buffers.items()},
+            concurrency,
+            is_finite=idle_timer is not None,
+        )
+        self._slots = self._heartbeat.slots
 
     def run(self, lifespan: Manager, needs_loop: bool, handle_signals: bool) -> int:
         if not isinstance(lifespan, AbstractContextManager):
@@ -112,7 +120,9 @@ class Worker:
         with lifespan as resources:
             if needs_loop:
                 return _on_new_loop(partial(self.serve, nullcontext(resources), handle_signals))
-            executor = ThreadExecutor(self._concurrency, self.pace, self._shutdown.fail)
+            executor = ThreadExecutor(
+                self._concurrency, self.pace, self._slots, self._shutdown.fail
+            )
             with self._running(executor.offer, executor.close, resources, handle_signals):
                 executor.run()
         return self._result()
@@ -121,7 +131,7 @@ class Worker:
         from babelqueue.worker.async_executor import AsyncExecutor
 
         async with entered(lifespan) as resources:
-            executor = AsyncExecutor(self._concurrency, self.pace, self._shutdown.fail)
+            executor = AsyncExecutor(self._concurrency, self.pace, self._slots, self._shutdown.fail)
             with self._running(executor.offer, executor.close, resources, handle_signals):
                 await executor.run(self.stop)
         return self._result()
@@ -168,6 +178,8 @@ class Worker:
             for running in self._middleware.running:
                 stack.enter_context(running())
             stack.enter_context(stop_on_signals(self.stop, self._shutdown.timeout, handle_signals))
+            if store := self._shared.store():
+                stack.enter_context(self._heartbeat.beating(store))
             try:
                 # On a thread, so that a broker that is away cannot delay the start or a stop.
                 _thread("risks", self._report_risks).start()
@@ -197,6 +209,7 @@ class Worker:
             )
         )
         buffer = self._buffers[queue]
+        buffer.counts.ended_elsewhere(settlement)
         if next_of_its_key := buffer.finish(settlement):
             buffer.finish(Settlement(Action.RELEASE, next_of_its_key))
 

@@ -4,10 +4,8 @@ import contextlib
 import logging
 import os
 import pickle
-import resource
 import select
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +14,7 @@ import click
 
 from babelqueue import BabelQueue
 from babelqueue.cli.runner.status_reports import Report
+from babelqueue.core.memory import peak_bytes
 from babelqueue.core.signals import EXIT_GRACE
 from babelqueue.exceptions import TransportError
 
@@ -81,5 +80,4 @@ class Child:
 
 
 def _megabytes() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
+    return (peak_bytes() or 0) / 1e6
