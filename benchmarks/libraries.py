@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.drivers import postgres_queues, sdks, sqlite_queues, task_queues
+from benchmarks.drivers import jobs, postgres_queues, sdks, sqlite_queues, task_queues
 from benchmarks.drivers.base import Driver
 from benchmarks.peers import PEERS, peer_python
 
@@ -39,6 +39,7 @@ AWA = Library("awa 0.6.9", postgres_queues.Awa, ("awa-pg==0.6.9", *_ON_POSTGRES)
 PROCRASTINATE = Library(
     "Procrastinate 3.10.0", postgres_queues.Procrastinate, ("procrastinate==3.10.0", *_ON_POSTGRES)
 )
+BULLMQ = Library("BullMQ 2.25.4", jobs.BullMq, ("bullmq==2.25.4", "hiredis", "uvloop"))
 TASKIQ = Library(
     "Taskiq 0.13.0",
     task_queues.Taskiq,

@@ -3,6 +3,7 @@
 from benchmarks.rows import (
     cli,
     features,
+    jobs,
     kafka,
     postgres,
     rabbitmq,
@@ -17,6 +18,7 @@ AREAS = {
     "Redis": redis.ROWS,
     "SQLite and memory": sqlite.ROWS,
     "PostgreSQL": postgres.ROWS,
+    "Tracking, limits, debouncing and batches": jobs.ROWS,
     "Other inputs and paths": special_cases.ROWS,
     "RabbitMQ": rabbitmq.ROWS,
     "Kafka": kafka.ROWS,
