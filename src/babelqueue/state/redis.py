@@ -35,12 +35,15 @@ from babelqueue.state.base import (
     check_scan,
     new_version,
 )
+from babelqueue.state.deciding import record_maker
 
 T = TypeVar("T")
 
 _BATCH = 1000
 """Redis serves nobody else while a command runs, so none has more keys or groups than this."""
+_SMALL = 4096
 _COMMIT = Script((files(__package__) / "commit.lua").read_bytes())
+_SWAP = Script((files(__package__) / "swap.lua").read_bytes())
 
 
 class RedisState(StateStore):
@@ -71,6 +74,10 @@ class RedisState(StateStore):
         """The server's own settings decide when it writes to disk, whatever `durable` says."""
         check_groups(groups)
         outcomes: list[Outcome] = []
+        if not self._on_cluster and (writes := _independent(groups)):
+            for start in range(0, len(writes), _BATCH):
+                outcomes += self._using(self._swap_all, writes[start : start + _BATCH])
+            return outcomes
         write = self._write_by_slot if self._on_cluster else self._write
         for batch in batches(filter(None, groups), _size, _BATCH):
             outcomes += self._using(write, batch)
@@ -93,6 +100,9 @@ class RedisState(StateStore):
         return f"{self.prefix}{{{tag}}}{key.collection}"
 
     def _name(self, key: Key) -> str:
+        collection, name, partition = key
+        if name and not partition and name.isascii() and "%" not in name and "}" not in name:
+            return f"{self.prefix}{{{name}}}{collection}"  # The same as `_stem`, but quicker.
         return f"{self._stem(key)}:{well_formed(key.name)}" if key.partition else self._stem(key)
 
     def _record(self, stored: bytes | None) -> Record | None:
@@ -111,6 +121,23 @@ class RedisState(StateStore):
     def _write(self, connection: Connection, groups: Sequence[Group]) -> list[Outcome]:
         keys, arguments, strings = self._encode(groups)
         return [*map(self._outcome, strings, connection.run(_COMMIT, keys, *arguments))]
+
+    def _swap_all(self, connection: Connection, writes: Sequence[Put | Delete]) -> list[Outcome]:
+        arguments: list[Argument] = []
+        outcomes, make = [], record_maker()
+        for write in writes:
+            condition = b"" if write.if_version is None else b"=" + write.if_version
+            if isinstance(write, Put):
+                record = make(write.value)
+                arguments += condition, record.version + write.value, int(write.ttl * 1000) + 1
+                outcomes.append(Outcome(True, [record]))
+            else:
+                arguments += condition, b"", b""
+                outcomes.append(Outcome(True, [None]))
+        refused = connection.run(_SWAP, [self._name(write.key) for write in writes], *arguments)
+        for position, stored in zip(refused[::2], refused[1::2], strict=True):
+            outcomes[position] = Outcome(False, [self._record(stored)])
+        return outcomes
 
     def _write_by_slot(self, connection: Connection, groups: Sequence[Group]) -> list[Outcome]:
         """A script's keys must all be in one slot, so each slot gets a call of its own."""
@@ -181,6 +208,19 @@ class RedisState(StateStore):
             ) from None
         finally:
             self._pool.give_back(connection)
+
+
+def _independent(groups: Sequence[Group]) -> list[Put | Delete] | None:
+    """The writes, if each is a group of its own that `swap.lua` can apply."""
+    writes = [
+        write
+        for group in groups
+        if len(group) == 1
+        for write in group
+        if not write.key.partition
+        and (len(write.value) <= _SMALL if isinstance(write, Put) else isinstance(write, Delete))
+    ]
+    return writes if len(writes) == len(groups) else None  # type: ignore[return-value]
 
 
 def _size(group: Group) -> int:
