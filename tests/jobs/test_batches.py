@@ -1,5 +1,6 @@
 import asyncio
 import time
+from contextvars import ContextVar
 
 import pytest
 
@@ -166,6 +167,18 @@ def test_a_then_that_is_repeated_has_the_same_bytes(local, monkeypatch):
     local.work(app)
     wait_until(lambda: batch.status().state == "finished" and not app.stats().in_flight)
     assert len(sent) == 2 and sent[0] == sent[1] and b"9007199254740993" in sent[0]
+
+
+def test_then_keeps_what_the_publishing_hook_added_when_the_batch_began(local):
+    app, request_id, seen = local.app(), ContextVar("request_id"), []
+    app.on("publishing")(lambda message: message.headers.update(request=request_id.get()))
+    app.register(MEMBER, lambda data: None)
+    app.register(DONE, lambda data: seen.append(current_job().headers))
+    request_id.set("7")
+    with app.batch(then=DONE) as batch:
+        batch.add(MEMBER, {})
+    local.work(app)
+    assert wait_until(lambda: seen) == [{"request": "7"}]
 
 
 def test_members_that_no_handler_sees_have_failed(local):

@@ -13,6 +13,7 @@ from babelqueue.core.middleware import Middleware
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.jobs.limits.limiter import keys_of
+from babelqueue.testing import drain
 from tests.support import wait_until
 
 
@@ -71,6 +72,27 @@ def test_a_backlog_behind_a_limit_is_put_back_once_and_holds_up_nothing_else(loc
     assert set(put_backs.counts.values()) == {1}
     due = sorted(each.due_at for each in app.storage.messages(app.queue, "delayed"))
     assert due[0] > time.time() + 30 and 30 < (due[-1] - due[0]) / (len(due) - 1) < 33
+
+
+def test_jobs_that_go_back_unstarted_keep_their_turns(local, urn):
+    app, gate = local.app(), local.gate()
+    app.register(urn, lambda data: None, limits=[RateLimit("1/min")])
+    app.register("urn:slow", lambda data: gate.wait())
+    app.publish_many(urn, [{}] * 1_000)
+    app.publish("urn:slow", {})
+    app.publish_many(urn, [{}] * 1_000)
+    local.work(app)
+    wait_until(lambda: app.stats().in_flight == 1 and app.stats().delayed >= 999)
+    gate.set()
+    wait_until(lambda: app.stats().delayed == 1_999)
+    due = [each.due_at for each in app.storage.messages(app.queue, "delayed", limit=2_000)]
+    assert max(due) - min(due) < 1_999 * 64
+
+
+def test_drain_does_not_wait_for_a_limit(local, urn):
+    app, ran = local.app(), []
+    app.job(urn, limits=[RateLimit("1/h")])(ran.append).enqueue_many([{}] * 3)
+    assert (drain(app), len(ran)) == (3, 3)
 
 
 def test_a_concurrency_limit_holds_for_each_key_across_workers(site, urn):

@@ -59,6 +59,8 @@ class Scope(Struct):
     app: Any = None
     resources: Any = None
     """What the app's lifespan yielded."""
+    skips_waits: bool = False
+    """Set by `testing.drain`, under which limits do not apply."""
     upcoming: Callable[[Delivery], Sequence[Delivery]] | None = None
     """The deliveries that will start after this one. None outside a worker."""
 

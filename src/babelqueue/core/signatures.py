@@ -16,6 +16,7 @@ Handler = Callable[..., Any]
 
 _NAMED = ("meta", "envelope")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_PLAIN_RESULTS = {dict, list, str, int, float, bool}
 WRAPS_ADVICE = "if it is a decorator's wrapper, put @functools.wraps(function) above it"
 
 
@@ -67,6 +68,8 @@ def is_async(handler: Handler) -> bool:
 
 def is_unfinished(result: object) -> bool:
     """Whether a handler's result must still be awaited."""
+    if type(result) in _PLAIN_RESULTS:
+        return False
     if inspect.isawaitable(result):
         return True
     if inspect.isgenerator(result) or inspect.isasyncgen(result):

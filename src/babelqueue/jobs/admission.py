@@ -81,7 +81,13 @@ class Admission(Middleware):
             self._coordinator.thread.wake()
 
     def settling(self, settlements: Sequence[Settlement]) -> Sequence[Settlement]:
-        ended = [(each, run) for each in settlements if (run := each.delivery.run) and run.state]
+        ended = []
+        for each in settlements:
+            if (run := each.delivery.run) and run.state:
+                ended.append((each, run))
+            elif run and run.due_at and each.action is Action.RELEASE and not each.delay:
+                # It goes back unstarted, and its place in a limit's line must not stay empty.
+                each.delay = max(run.due_at - time.monotonic(), 0)
         thread = self._coordinator.thread
         if not all(run.is_recorded for _, run in ended):
             turn = thread.wake()
@@ -143,6 +149,8 @@ class Admission(Middleware):
         coordinator, has_asked = self._coordinator, False
         if run.limits is None:
             run.limits = _limits_of(run, call.envelope, data)
+        if call.scope.skips_waits:
+            run.limits = ()
         run.may_park = _may_park(call)
         while True:
             if not has_asked and time.monotonic() >= run.fresh_until:

@@ -32,7 +32,7 @@ class Coordinator:
         renew_every = publisher.transport.traits.renew_every
         lease = 3 * renew_every if renew_every else 30
         self.limiter = Limiter(store, min(max(lease, 10), 90))
-        self.thread = StateThread(self._turn)
+        self.thread = StateThread(self._turn, lambda: bool(self.running))
         self.running: dict[Run, None] = {}
         self.ended: deque[Run] = deque()
         """Runs whose `state` has yet to be recorded."""

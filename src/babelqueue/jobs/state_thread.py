@@ -46,9 +46,10 @@ class NextTurn(Future[None]):
 class StateThread:
     """It starts when it is first needed, and ends when it has been idle for a while."""
 
-    def __init__(self, turn: Callable[[bool], float]) -> None:
+    def __init__(self, turn: Callable[[bool], float], has_jobs: Callable[[], bool]) -> None:
         """`turn` is told whether the last one failed, and returns the seconds until the next."""
         self._turn = turn
+        self._has_jobs = has_jobs
         self._lock = threading.Lock()
         self._wakeup = threading.Event()
         self._next: NextTurn | None = None
@@ -72,14 +73,16 @@ class StateThread:
         return max(time.monotonic() - min(self._failing_since, self._busy_since + PATIENCE), 0)
 
     def _run(self) -> None:
-        wait, backoff = 0.0, ErrorBackoff(1.0)
+        wait, backoff, woken_at = 0.0, ErrorBackoff(1.0), time.monotonic()
         while True:
             self._wakeup.wait(min(wait, _IDLE_SECONDS))
             with self._lock:
                 self._wakeup.clear()
                 turn, self._next = self._next, None
-                if not turn and wait == math.inf:
-                    self._is_running = False
+                woken_at = time.monotonic() if turn else woken_at
+                is_unneeded = time.monotonic() - woken_at > _IDLE_SECONDS and not self._has_jobs()
+                if not turn and (wait == math.inf or (backoff.failures and is_unneeded)):
+                    self._is_running, self._failing_since = False, math.inf
                     return
             self._busy_since = time.monotonic()
             try:

@@ -203,6 +203,12 @@ class Publication:
             else self._encode(draft)
         )
 
+    def messages_as_given(self, data: Any) -> list[Outgoing]:
+        """Without the middleware, for a message that went through it before it was stored."""
+        return self._encode(
+            Draft(self._urn, data, self.queue, self._trace_id, self._meta, self._headers)
+        )
+
     def _encode(self, draft: Draft) -> list[Outgoing]:
         envelope = writing.make(
             draft.urn, draft.data, draft.queue, draft.trace_id, draft.meta, time.time()

@@ -124,6 +124,7 @@ class _Drain:
     def provide(self, resources: object) -> None:
         for dispatcher in self._dispatchers.values():
             dispatcher.policy.scope.resources = resources
+            dispatcher.policy.scope.skips_waits = True
 
     def settle(self, dispatcher: Dispatcher, settlement: Settlement) -> None:
         session, error = dispatcher.session, settlement.cause

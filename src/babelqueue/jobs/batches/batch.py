@@ -5,8 +5,6 @@ import threading
 import time
 from typing import Any, Self, Unpack
 
-import msgspec
-
 from babelqueue.core.context import current_call
 from babelqueue.core.threads import in_thread, long_calls, short_calls
 from babelqueue.envelope.ids import new_id
@@ -24,10 +22,6 @@ from babelqueue.publishing.publisher import Publication, Publisher
 log = logging.getLogger("babelqueue.jobs")
 
 _first_member_lock = threading.Lock()
-
-
-class _Body(msgspec.Struct):
-    data: msgspec.Raw
 
 
 class BatchHandle:
@@ -108,9 +102,8 @@ class Batch(BatchHandle):
             # Encoded now, so that a bad payload is refused here and not in some worker.
             publication = Publication(publisher, urn_of(then), {"queue": queue})
             message = publication.messages({} if data is None else data)[0]
-            written = bytes(msgspec.json.decode(message.body, type=_Body).data)
             urn, trace_id = message.summary.urn, message.summary.trace_id
-            self._then = Then(urn, publication.queue, trace_id, written)
+            self._then = Then(urn, publication.queue, trace_id, dict(message.headers), message.body)
 
     def __enter__(self) -> Self:
         if self._members:

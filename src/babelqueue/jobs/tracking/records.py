@@ -64,7 +64,7 @@ class JobStatus(Struct, frozen=True):
     urn: str = ""
     queue: str = ""
     attempts: int = 0
-    """How many runs have started, without those that snoozed or crashed."""
+    """The number of the latest attempt, or 0 before the first."""
     progress: Progress | None = None
     error: str | None = None
     """Why the latest run failed, or why the job has no result."""

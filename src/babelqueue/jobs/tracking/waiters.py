@@ -1,5 +1,6 @@
 """Waits for jobs to end. One thread reads the records for all of a process's waiters together."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -7,11 +8,12 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from babelqueue.core.forks import reset_after_fork
-from babelqueue.exceptions import BabelQueueError
 from babelqueue.jobs.runs import ENDED
 from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, effective_state
 from babelqueue.state.base import Key
+
+log = logging.getLogger("babelqueue.jobs")
 
 _READ_EVERY = 0.015
 _AFTER_AN_ERROR = 0.2
@@ -42,7 +44,7 @@ class Waiters:
                 self._waiting.pop(ended, None)
 
     def _start_afresh(self) -> None:
-        self.error: BabelQueueError | None = None
+        self.error: Exception | None = None
         """Why the latest read failed, if it did."""
         self._lock = threading.Lock()
         self._waiting: dict[Future[JobRecord], Key] = {}
@@ -57,7 +59,9 @@ class Waiters:
             try:
                 self._read(waiting)
                 self.error = None
-            except BabelQueueError as error:
+            except Exception as error:
+                if not self.error:
+                    log.warning("results must wait for the state store: %s", error)
                 self.error = error
             time.sleep(_AFTER_AN_ERROR if self.error else _READ_EVERY)
 
