@@ -49,6 +49,12 @@ class Site(ExitStack):
         return super().__exit__(*details)
 
 
+@pytest.fixture(autouse=True)
+def every_record_can_be_read(caplog):
+    yield
+    assert not [each for each in caplog.get_records("call") if "cannot be read" in each.message]
+
+
 @pytest.fixture(params=STORES)
 def site(request, url_of, queue):  # noqa: F811
     """On each kind of store."""

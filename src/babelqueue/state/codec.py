@@ -1,11 +1,14 @@
 """The values of records."""
 
+import logging
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import msgspec
 
 from babelqueue.state.base import ABSENT, Record
+
+log = logging.getLogger("babelqueue.state")
 
 T = TypeVar("T")
 
@@ -20,7 +23,8 @@ class Codec(Generic[T]):
     def decode(self, record: Record | None) -> T | None:
         try:
             return self._decode(record.value) if record else None
-        except msgspec.DecodeError:
+        except msgspec.DecodeError as error:
+            log.error("a stored record cannot be read, and counts as missing: %s", error)
             return None
 
 

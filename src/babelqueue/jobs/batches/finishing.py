@@ -37,7 +37,7 @@ def finish(store: JobStore, publisher: Publisher, change: Change) -> None:
     """For a change that found its batch "finishing"."""
     assert change.head
     (record,) = store.state.get([records.then_key(change.id)])
-    if then := THENS.decode(record):
+    if change.head.then and (then := THENS.decode(record)):
         status = records.status_of(change.id, change.head)
         counts = {name: getattr(status, name) for name in ("succeeded", "failed", "cancelled")}
         body = msgspec.json.decode(then.body, type=_Body)

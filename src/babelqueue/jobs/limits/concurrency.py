@@ -107,7 +107,8 @@ class ConcurrencyPool(Pool):
         since, waits_until = waiters.pop(worker, (now, 0.0))
 
         needed = self._running + self._parked + len(self.asking)
-        wanted = max(needed, self._had, bool(self.upcoming))
+        needed = max(needed, 1 if self.upcoming else 0)
+        wanted = max(needed, self._had)
         earlier = sum([began < since for began, _ in waiters.values()])
         available = count - sum([number for number, _ in holders.values()]) - earlier
         # Running jobs keep their slots even if the lease has ended, so that others count them.
@@ -120,8 +121,7 @@ class ConcurrencyPool(Pool):
         duration = max(slots.duration or _SHORTEST_GUESS, now - slots.progress_at)
         self._poll_every = min(max(duration / 20, SOONEST_SYNC), 1.0)
         self.park_room = max(int(count * PARK_FOR / duration), 2 * count)
-        is_short = granted < max(needed, bool(self.upcoming))
-        if is_short:
+        if granted < needed:
             self._line_up(slots, self._sort_out(granted - self._running, self._parked), duration)
         else:
             self._passing, self._delays = self.asking + self.upcoming, []
