@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from msgspec import Struct
@@ -52,6 +53,7 @@ from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
     from babelqueue.jobs.batches.batch import Batch, BatchHandle
+    from babelqueue.jobs.schedules.declaration import Schedule
     from babelqueue.jobs.tracking.handle import JobHandle
     from babelqueue.schema import Schema, SchemaProvider, Schemas
 
@@ -188,6 +190,16 @@ class BabelQueue(Registry):
     def add_job(self, job: AnyJob) -> None:
         self.register(job.urn, job.function, **job.options)
         job.app = lambda: self
+
+    def add_schedule(self, schedule: "Schedule") -> None:
+        self.features.state(f"schedule {schedule.name!r}")
+        is_running = any(worker.has_started for worker in list(self._workers))
+        if is_running and schedule.name not in self.features.schedules:
+            raise ConfigurationError(
+                f"schedule {schedule.name!r} would not run, since the worker has started; declare "
+                "it on import, or in the lifespan"
+            )
+        schedule.add_to(self.features.schedules)
 
     def middleware(self, function: G) -> G:
         """Decorate a generator, plain or async, that takes the job and yields to its handler."""
@@ -363,9 +375,10 @@ class BabelQueue(Registry):
 
     def health(self) -> Health:
         """Of this process's workers, for a liveness or readiness probe."""
-        pumps = [pump for worker in list(self._workers) for pump in worker.pumps]
+        workers = [worker for worker in list(self._workers) if worker.has_started]
+        pumps = [pump for worker in workers for pump in worker.pumps]
         live = all(pump.is_live() for pump in pumps)
-        return Health(live, live and bool(pumps) and all(pump.is_ready() for pump in pumps))
+        return Health(live, live and bool(workers) and all(pump.is_ready() for pump in pumps))
 
     def stats(self, queue: str | None = None) -> Stats:
         queue = self.queue if queue is None else check_queue_name(queue)
@@ -452,11 +465,13 @@ class BabelQueue(Registry):
         policies = [self._policy(name, self.routes) for name in names]
         if burst and timeout is None:
             raise ConfigurationError("burst ends after `timeout` idle seconds, so it needs one")
-        if not (self.routes or self.routes.catch_all):
+        if not (self.routes or self.routes.catch_all or self.features.schedules):
             raise ConfigurationError(
                 "the app has no handlers, so its worker could only fail messages; import the "
                 "modules that register them before you start it"
             )
+        if not (self.routes or self.routes.catch_all):
+            policies = []  # It only publishes its schedules.
         is_finite = burst or max_messages is not None
         idle_timeout = seconds("timeout", timeout) if is_finite and timeout is not None else None
         worker = Worker(
@@ -468,14 +483,15 @@ class BabelQueue(Registry):
             max_messages,
             idle_timeout,
             order,
+            alongside=partial(self.features.scheduling, burst or (is_finite and not policies)),
         )
         log.info(
             "consuming %s from %s%s, %d at a time; handling %s",
-            ", ".join(repr(policy.queue) for policy in policies),
+            ", ".join(repr(policy.queue) for policy in policies) or "nothing",
             self.broker,
             f" in group {group!r}" if (group := self.transport.traits.group) else "",
             settings.concurrency,
-            ", ".join(sorted(self.routes)) or "*",
+            ", ".join(sorted(self.routes)) or ("*" if policies else "only schedules"),
         )
         workers = self._workers
         workers.append(worker)

@@ -98,6 +98,10 @@ class MessageNotFoundError(BabelQueueError, LookupError):
     """The queue has no message with that id."""
 
 
+class ScheduleNotFoundError(BabelQueueError, LookupError):
+    """No worker has stored a schedule of this name."""
+
+
 class JobFailed(BabelQueueError):
     """From `result()`: the job has used its attempts, or was rejected."""
 

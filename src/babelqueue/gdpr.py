@@ -147,8 +147,11 @@ class EncryptedFields(Schemas):
         finally:  # At the end of a `receive` block, Python chains it to the block's own error.
             stand_in.__context__ = None
 
+    def in_the_clear(self, urn: str, data: dict[str, Any]) -> dict[str, Any]:
+        return self._unsealed(urn, data, self._marks(urn))
+
     def _check_outgoing(self, urn: str, data: dict[str, Any]) -> None:
-        validate(self.provider, urn, self._unsealed(urn, data, self._marks(urn)))
+        validate(self.provider, urn, self.in_the_clear(urn, data))
 
     def _marks(self, urn: str) -> Marks:
         return _marks_to_encrypt(self.provider.schema_for(urn))

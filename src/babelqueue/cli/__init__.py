@@ -17,6 +17,7 @@ from babelqueue.cli.commands.publish import publish
 from babelqueue.cli.commands.purge import purge
 from babelqueue.cli.commands.reinject import reinject
 from babelqueue.cli.commands.relay import relay
+from babelqueue.cli.commands.schedules import schedules
 from babelqueue.cli.commands.setup import setup
 from babelqueue.cli.commands.stats import size, stats
 from babelqueue.cli.commands.validate import validate
@@ -28,7 +29,7 @@ from babelqueue.cli.errors import OneLineErrors
     cls=OneLineErrors,
     commands=[
         *(publish, validate),
-        *(worker, exec_, relay, reinject),
+        *(worker, exec_, relay, reinject, schedules),
         *(stats, size, health, peek, inspect),
         *(pop, ack, release, dead),
         *(setup, purge, maintain, backup, config),

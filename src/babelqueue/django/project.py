@@ -178,6 +178,8 @@ def _make_app() -> DjangoQueue:
     for overridden in filter(None, _apps):
         for urn, (handler, handler_options) in overridden.registrations.items():
             app.register(urn, handler, **handler_options)
+        for schedule in overridden.features.schedules.values():
+            schedule.add_to(app.features.schedules)
     return app
 
 

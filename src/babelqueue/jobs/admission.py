@@ -140,7 +140,7 @@ class Admission(Middleware):
             self._is_quick[run.route] = duration < QUICK / 2
             if run.limits and coordinator.limiter.give_back(run, duration):
                 coordinator.thread.wake()
-        if run.is_tracked and result is not None:
+        if run.is_tracked and result is not None and route.is_tracked:
             _keep_result(run, result)
         return result
 
@@ -224,6 +224,7 @@ class Admission(Middleware):
             is_tracked = bool((own := self._routes.get(envelope.job)) and own.is_tracked)
         else:
             is_tracked = route is None or route.is_tracked
+        is_tracked |= extensions.get("track") is True
         if not (is_tracked or extensions or (route and route.limits)):
             return None
         message_id, created_at = meta.get("id") or "", meta.get("created_at") or 0

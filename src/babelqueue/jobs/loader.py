@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,6 +19,8 @@ from babelqueue.state.base import StateStore
 
 if TYPE_CHECKING:
     from babelqueue.jobs.features import Features
+    from babelqueue.jobs.schedules.declaration import Schedule
+    from babelqueue.jobs.schedules.scheduler import Scheduler
     from babelqueue.jobs.tracking.handle import JobHandle
 
 log = logging.getLogger("babelqueue.jobs")
@@ -33,6 +36,7 @@ class FeatureLoader:
         keep_results: float | timedelta,
     ) -> None:
         self.optional_state = store
+        self.schedules: dict[str, Schedule] = {}
         self._publisher = publisher
         self._routes = routes
         self._schemas = schemas
@@ -79,6 +83,27 @@ class FeatureLoader:
                 self._publisher.middlewares.add(admission)
                 self._is_worker_ready = True
 
+    def scheduler(
+        self, clock: Callable[[], float] | None = None, state: StateStore | None = None
+    ) -> "Scheduler":
+        from babelqueue.jobs.schedules.messages import define
+        from babelqueue.jobs.schedules.scheduler import Scheduler
+
+        store, publisher = self.require("a schedule").store, self._publisher
+        definitions = [
+            define(each, publisher, self._routes, self._schemas)
+            for each in list(self.schedules.values())
+        ]
+        return Scheduler(definitions, store, publisher, clock, state)
+
+    def scheduling(self, is_burst: bool) -> AbstractContextManager[None]:
+        """Publishes the app's schedules for the length of a worker's run."""
+        if not self.schedules:
+            return nullcontext()
+        from babelqueue.jobs.schedules.thread import scheduling
+
+        return scheduling(self.scheduler(), is_burst)
+
     def job_handle(self, message_id: str, subscriber: str | None) -> "JobHandle[Any]":
         from babelqueue.jobs.tracking.handle import JobHandle
 
@@ -101,11 +126,11 @@ class FeatureLoader:
         return lambda message_id: JobHandle(message_id, tracking)
 
     def _prepare_for(self, extensions: Mapping[str, Any]) -> None:
-        """Any producer may send members of a batch or debounced messages."""
-        if self._is_worker_ready or not ("batch" in extensions or "debounce" in extensions):
+        """Any producer may send members of a batch, debounced messages or a schedule's runs."""
+        if self._is_worker_ready or extensions.keys().isdisjoint(("batch", "debounce", "track")):
             return
         try:
-            self.for_worker("counting a batch's members, or debouncing,")
+            self.for_worker("a batch, debouncing or a schedule with overlap=False")
         except ConfigurationError as error:
             if not self._has_warned:
                 log.error("messages run as ordinary ones, because %s", error)

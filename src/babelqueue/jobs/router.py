@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 from weakref import WeakSet
 
 from babelqueue.core.routes import HandlerOptions, Routes, check_urn
 from babelqueue.core.signatures import Handler
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.jobs.job import AnyJob, Job, JobDecorator
+from babelqueue.jobs.job import AnyJob, Job, JobDecorator, Target
+from babelqueue.jobs.schedules.options import ScheduleOptions
+
+if TYPE_CHECKING:
+    from babelqueue.jobs.schedules.declaration import Schedule
 
 H = TypeVar("H", bound=Handler)
 
@@ -21,6 +25,9 @@ class Registry(ABC):
 
     @abstractmethod
     def add_job(self, job: AnyJob) -> None: ...
+
+    @abstractmethod
+    def add_schedule(self, schedule: "Schedule") -> None: ...
 
     def handler(self, urn: str, **options: Unpack[HandlerOptions]) -> Callable[[H], H]:
         """Decorate the function that handles `urn`."""
@@ -43,6 +50,14 @@ class Registry(ABC):
 
         return cast(JobDecorator, decorate)
 
+    def schedule(
+        self, name: str, target: Target, data: Any = None, **options: Unpack[ScheduleOptions]
+    ) -> None:
+        """Have workers publish `data` for a job or a URN, by `cron=` or `every=`."""
+        from babelqueue.jobs.schedules.declaration import declare
+
+        self.add_schedule(declare(name, target, data, options))
+
     def include(self, router: "Router") -> None:
         """Take all that the router has, and all that is added to it later."""
         if not isinstance(router, Router) or router is self:
@@ -54,6 +69,7 @@ class Router(Registry):
     def __init__(self) -> None:
         self._routes = Routes({})
         """Only so that a mistake is reported where it is made."""
+        self._schedules: dict[str, Schedule] = {}
         self._declarations: list[Callable[[Any], None]] = []
         self._parents: WeakSet[Registry] = WeakSet()
 
@@ -64,6 +80,10 @@ class Router(Registry):
     def add_job(self, job: AnyJob) -> None:
         self._routes.add(job.urn, job.function, job.options)
         self._declare(lambda parent: parent.add_job(job))
+
+    def add_schedule(self, schedule: "Schedule") -> None:
+        schedule.add_to(self._schedules)
+        self._declare(lambda parent: parent.add_schedule(schedule))
 
     def attach(self, parent: Registry) -> None:
         if parent not in self._parents:

@@ -94,6 +94,10 @@ class Schemas(Middleware):
         _require(self.provider, call.envelope.job, data, PayloadMismatchError)
         return data
 
+    def in_the_clear(self, urn: str, data: dict[str, Any]) -> dict[str, Any]:
+        """An outgoing payload, with any encrypted fields decrypted."""
+        return data
+
     def _check_outgoing(self, urn: str, data: dict[str, Any]) -> None:
         validate(self.provider, urn, data)
 

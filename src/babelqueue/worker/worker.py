@@ -41,6 +41,8 @@ log = logging.getLogger("babelqueue.worker")
 
 Offer = Callable[[Buffer, int], None]
 
+_STOP_CHECK = 0.1
+
 
 class Worker:
     def __init__(
@@ -54,9 +56,13 @@ class Worker:
         idle_timeout: float | None = None,
         order: Order = None,
         clock: Callable[[], float] = time.monotonic,
+        alongside: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         _refuse_green_threads()
         self.pumps: list[Pump] = []
+        self.has_started = False
+        self._alongside = alongside
+        """Entered for the length of the run."""
         self._transport = transport
         self._middleware = middleware
         self._concurrency = concurrency = settings.concurrency
@@ -71,7 +77,7 @@ class Worker:
             breaker = CircuitBreaker(settings.breaker_failures, settings.breaker_pause, clock)
             gates.append(breaker)
         # Deliveries that waited behind a key start together later, which would pass a rate limit.
-        prefetch = Prefetch(concurrency, len(policies), not settings.rate_limit, clock)
+        prefetch = Prefetch(concurrency, len(policies) or 1, not settings.rate_limit, clock)
         quota = Quota(math.inf if max_messages is None else max_messages)
         self.capacity = capacity = Capacity(prefetch, Isolation(concurrency), quota, gates, clock)
         idle_timer = None if idle_timeout is None else IdleTimer(idle_timeout, len(policies), clock)
@@ -167,15 +173,23 @@ class Worker:
             pump.run()
             all_done.wait()
 
+        def wait_for_stop() -> None:
+            """For a worker without queues. It polls, since a signal handler may take no lock."""
+            while not (self._shutdown.requested or self._shared.idle_timer):
+                time.sleep(_STOP_CHECK)
+            finish()
+
         for buffer in self._buffers.values():
             buffer.dispatcher.policy.scope.resources = resources
         pumps, pauses = self.make_pumps(offer), self._shared.pauses
-        all_done = threading.Barrier(len(pumps), action=finish)
+        all_done = threading.Barrier(max(len(pumps), 1), action=finish)
         threads = [_thread("pump", pump_until_done, pump) for pump in pumps]
+        threads = threads or [_thread("idle", wait_for_stop)]
         with ExitStack() as stack:
             stack.callback(self._middleware.stop)
             stack.callback(pauses.close)
-            for running in self._middleware.running:
+            self.has_started = True
+            for running in (*self._middleware.running, self._alongside):
                 stack.enter_context(running())
             stack.enter_context(stop_on_signals(self.stop, self._shutdown.timeout, handle_signals))
             if store := self._shared.store():
