@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from babelqueue.envelope.reading import Envelope
 from babelqueue.envelope.summary import Summary, summarize
@@ -99,6 +100,12 @@ class Delivery(Struct, eq=False, gc=False):
     """What the `jobs` package knows about it."""
     wait_sample: tuple[float, int] | None = None
     """Set by the worker, to measure its wait: when its queue was last empty, and its weight."""
+    receives: int = 0
+    """With `Traits.counts_receives`: how often it was reserved before, for whatever reason."""
+
+    def again(self) -> "Delivery":
+        """For a consumer that hands it out once more: without what the worker noted on it."""
+        return replace(self, envelope=None, extensions=None, run=None, wait_sample=None)
 
     def __repr__(self) -> str:
         return f"<Delivery of {len(self.body)} bytes>"

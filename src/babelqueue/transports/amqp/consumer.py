@@ -6,7 +6,6 @@ replaced by a copy that counts the expiry in a header, which also restarts a quo
 towards its delivery limit.
 """
 
-import copy
 import threading
 import time
 from collections import deque
@@ -120,7 +119,7 @@ class AmqpConsumer(Consumer):
                 elif settlement.copy or settlement.delay:
                     copied.append(settlement)
                 elif settlement.action is Action.RELEASE:
-                    released.append(copy.copy(delivery))  # The old receipt is now stale.
+                    released.append(delivery.again())  # The old receipt is now stale.
             self._waiting.extendleft(reversed(released))
             if acked:
                 subscription.ack(acked)

@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import count
 
-from msgspec.structs import replace
-
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery
 from babelqueue.transports.kafka.offset_tracker import PendingRecord
@@ -130,7 +128,7 @@ class RecordBuffer:
     def give_back(self, records: Sequence[PendingRecord]) -> None:
         """Put records back at the front, each as a new delivery so that its old one is stale."""
         for record in records:
-            record.delivery = replace(record.delivery)
+            record.delivery = record.delivery.again()
             record.may_be_running = False
             record.tracker.needs_commit = True
             self._end_redelivery(record, is_returning=True)
