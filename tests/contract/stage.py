@@ -71,12 +71,12 @@ class Stage(ExitStack):
         """Run a worker on a thread until the test ends. Returns a function that ends it sooner."""
         return self.run(self.app(handler, **options))
 
-    def run(self, app, queues=None):
+    def run(self, app, queues=None, **options):
         outcome = Future()
 
         def run():
             try:
-                outcome.set_result(app.run(queues))
+                outcome.set_result(app.run(queues, **options))
             except BaseException as error:
                 outcome.set_exception(error)
 

@@ -1,13 +1,18 @@
 """Snoozing, pausing, the order of queues and the job features, on every broker."""
 
 import time
+from collections import Counter
 
 import pytest
 
 from babelqueue import RateLimit, Snooze, current_job
+from babelqueue.transports.session import releases
+from tests.contract.stage import only_on
 from tests.support import wait_until
 
 URN = "urn:test:steered"
+
+on_push_brokers = only_on(["rabbitmq", "kafka", "sqs"])
 
 
 @pytest.fixture
@@ -48,6 +53,57 @@ def test_a_paused_queue_waits_across_restarts_until_it_is_resumed(stage, state, 
     assert (len(ran), second.paused_queues()) == (1, {second.queue})
     second.resume()
     wait_until(lambda: len(ran) == 2, 60)
+
+
+def test_pausing_gives_back_a_backlog_and_uses_no_attempt(stage, state, caplog):
+    app, attempts = stage.app(state=state, max_attempts=1), {}
+
+    @app.handler(URN)
+    def handler(data):
+        attempts[data["n"]] = current_job().attempt
+        if len(attempts) == 50:  # The jobs were quick, so the worker has prefetched more.
+            app.pause()
+            wait_until(lambda: "is paused" in caplog.text)
+
+    app.publish_many(URN, [{"n": n} for n in range(150)])
+    stage.run(app)
+    wait_until(lambda: "is paused" in caplog.text, 60)
+    # Another consumer gets all the rest, long before any lease could expire.
+    held = stage.rig.take(100)
+    stage.rig.settle(*releases(held))
+    stage.rig.close()
+    assert len(attempts) == 50
+    app.resume()
+    wait_until(lambda: len(attempts) == 150, 60)
+    assert set(attempts.values()) == {1}
+
+
+@pytest.fixture
+def two_backlogs(stage):
+    """An app, its queues "paid" and "free" with 300 messages each, and which of them have run."""
+    app, ran = stage.app(), []
+    app.register(URN, lambda data: ran.append(data["from"]))
+    queues = {name: f"{stage.queue}-{name}" for name in ("paid", "free")}
+    for name, queue in reversed(queues.items()):
+        stage.broker.create_queue(queue)
+        app.publish_many(URN, [{"from": name}] * 300, queue=queue)
+    return app, list(queues.values()), ran
+
+
+@on_push_brokers
+def test_strict_order_empties_the_first_queue_first(stage, two_backlogs):
+    app, queues, ran = two_backlogs
+    stage.run(app, queues, order="strict")
+    wait_until(lambda: len(ran) == 600, 60)
+    assert ran == ["paid"] * 300 + ["free"] * 300
+
+
+@on_push_brokers
+def test_weights_share_a_worker(stage, two_backlogs):
+    app, (paid, free), ran = two_backlogs
+    stage.run(app, {paid: 3, free: 1})
+    wait_until(lambda: len(ran) == 600, 60)
+    assert 0.7 < Counter(ran[:300])["paid"] / 300 < 0.8
 
 
 def test_a_limited_batch_of_tracked_jobs_finishes(stage, state):

@@ -64,7 +64,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     headers: bool = True
     features: frozenset[Feature] = frozenset()
     counts_receives: bool = False
-    """Whether the broker counts every receive as an attempt, so that a release uses one."""
+    """Whether the broker has one count for retries, releases and lease expiries."""
     unrecorded_poison: Action = Action.ACK
     """What becomes of poison when dead-lettering is off."""
     unrecorded_version: Action = Action.ACK

@@ -16,6 +16,7 @@ log = logging.getLogger("babelqueue.worker")
 _KEPT_SECONDS = 14 * 24 * 3600
 """As long as SQS keeps a message."""
 
+Counts = tuple[int, ...]
 StoreGetter = Callable[[], StateStore | None]
 """A function, so that a worker which never meets a suspect never opens its store."""
 
@@ -24,40 +25,48 @@ def crash_counter(session: Session, shared_store: StoreGetter) -> CrashCounter:
     if session.consumer and session.consumer.crash_counter:
         return session.consumer.crash_counter
     if store := shared_store():
-        return _StoredCounts(store, "crashes", session.queue)
+        return _StoredCrashes(store, session.queue)
     if session.transport.traits.counts_receives:
         from babelqueue.state.registry import local_store
 
-        return _StoredCounts(local_store(), "crashes", session.queue)
+        return _StoredCrashes(local_store(), session.queue)
     return _LapsesAsCrashes()
 
 
-class _StoredCounts(CrashCounter):
-    """A number for each message, by the digest of its body."""
+class _StoredCounts:
+    """A few numbers for each message, by the digest of its body."""
 
     def __init__(self, store: StateStore, collection: str, queue: str) -> None:
         self._store = store
         self._collection = collection
         self._prefix = queue.encode() + b"\0"
 
-    def read(self, delivery: Delivery) -> int:
-        return self.read_all([delivery])[0]
-
-    def write(self, delivery: Delivery, count: int) -> None:
-        self.write_all({delivery: count})
-
-    def read_all(self, deliveries: Sequence[Delivery]) -> list[int]:
+    def read(self, deliveries: Sequence[Delivery]) -> list[Counts]:
         records = self._store.get([self._key(delivery) for delivery in deliveries])
-        return [int(record.value) if record else 0 for record in records]
+        return [tuple(map(int, record.value.split())) if record else () for record in records]
 
-    def write_all(self, counts: dict[Delivery, int]) -> None:
-        keyed = [(self._key(delivery), count) for delivery, count in counts.items()]
+    def write(self, counts: dict[Delivery, Counts]) -> None:
+        keyed = [(self._key(each), " ".join(map(str, its))) for each, its in counts.items()]
         self._store.commit(
-            [[Put(key, b"%d" % n, _KEPT_SECONDS) if n else Delete(key)] for key, n in keyed]
+            [
+                [Put(key, text.encode(), _KEPT_SECONDS) if text else Delete(key)]
+                for key, text in keyed
+            ]
         )
 
     def _key(self, delivery: Delivery) -> Key:
         return Key(self._collection, hashlib.sha256(self._prefix + delivery.body).hexdigest()[:32])
+
+
+class _StoredCrashes(CrashCounter):
+    def __init__(self, store: StateStore, queue: str) -> None:
+        self._counts = _StoredCounts(store, "crashes", queue)
+
+    def read(self, delivery: Delivery) -> int:
+        return sum(self._counts.read([delivery])[0])
+
+    def write(self, delivery: Delivery, count: int) -> None:
+        self._counts.write({delivery: (count,) if count else ()})
 
 
 class _LapsesAsCrashes(CrashCounter):
@@ -71,17 +80,18 @@ class _LapsesAsCrashes(CrashCounter):
 
 
 class ReceiveCounts:
-    """Tells retries from lease expiries, on a broker that has one count for both.
+    """Tells retries, releases and lease expiries apart, on a broker that has one count for all.
 
-    A state store remembers how many receives of a message ended in a retry or a release. Without
-    one, only receives beyond the message's attempts are taken for expiries.
+    A state store remembers how many receives of a message ended in a retry or a release, and how
+    many in a retry. Only the latter are then attempts. Without a store each receive is an attempt,
+    and only those beyond the message's `max_attempts` are taken for expiries.
     """
 
     def __init__(
         self, queue: str, store: StateStore | None, max_attempts: Callable[[Delivery], int | None]
     ) -> None:
         self._queue = queue
-        self._explained = store and _StoredCounts(store, "receives", queue)
+        self._stored = store and _StoredCounts(store, "receives", queue)
         self._max_attempts = max_attempts
 
     @classmethod
@@ -92,41 +102,47 @@ class ReceiveCounts:
         return cls(session.queue, store(), max_attempts) if counts_receives else None
 
     def correct(self, reserved: Sequence[Delivery]) -> None:
-        """Lower `lapses` by the receives that are explained."""
-        if not (repeated := [each for each in reserved if each.lapses]):
+        """Lower `lapses` and `min_attempts` by the receives that are explained."""
+        if not (repeated := [each for each in reserved if each.min_attempts or each.lapses]):
             return
         stored = None
         try:
-            stored = self._explained.read_all(repeated) if self._explained else None
+            stored = self._stored.read(repeated) if self._stored else None
         except BabelQueueError as error:
             self._warn(error)
         for at, delivery in enumerate(repeated):
             if stored:
-                explained = stored[at]
-            elif attempts := self._max_attempts(delivery):
-                explained = attempts - 1
-            else:  # No handler of ours will see it.
-                explained = delivery.min_attempts
-            delivery.lapses = max(min(delivery.lapses, delivery.min_attempts - explained), 0)
+                explained, retries = stored[at] or (0, 0)
+                unexplained = delivery.receives - explained
+                delivery.min_attempts = min(delivery.min_attempts, retries)
+            elif delivery.lapses and (attempts := self._max_attempts(delivery)):
+                unexplained = delivery.min_attempts - (attempts - 1)
+            else:  # It has had no lease expiry, or no handler of ours will see it.
+                unexplained = 0
+            delivery.lapses = max(min(delivery.lapses, unexplained), 0)
 
     def explain(self, settlements: Sequence[Settlement]) -> None:
         """Call this before they are settled, so that the next holder finds what it writes."""
-        if not self._explained:
+        if not self._stored:
             return
-        counts = {}
+        counts: dict[Delivery, Counts] = {}
         for each in settlements:
-            receives = each.delivery.min_attempts + 1
+            delivery = each.delivery
             if each.action is Action.RETRY:
-                counts[each.delivery] = receives
+                counts[delivery] = delivery.receives + 1, delivery.min_attempts + 1
             elif each.action in (Action.RELEASE, Action.LEAVE):
-                counts[each.delivery] = receives - each.delivery.lapses
-            elif each.delivery.min_attempts:
-                counts[each.delivery] = 0
+                counts[delivery] = delivery.receives + 1 - delivery.lapses, delivery.min_attempts
+            elif delivery.receives:
+                counts[delivery] = ()
         try:
             if counts:
-                self._explained.write_all(counts)
+                self._stored.write(counts)
         except BabelQueueError as error:
             self._warn(error)
 
     def _warn(self, error: BabelQueueError) -> None:
-        log.warning("retries on %r may be taken for crashes, and run alone: %s", self._queue, error)
+        log.warning(
+            "attempts on %r may be miscounted, and retries taken for crashes: %s",
+            self._queue,
+            error,
+        )

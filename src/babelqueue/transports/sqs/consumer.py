@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import BabelQueueError, LeaseLostError
 from babelqueue.transports.consumer import Consumer
+from babelqueue.transports.sqs.batches import Errors
 from babelqueue.transports.sqs.leases import Leases, Receipt, is_stale
 from babelqueue.transports.sqs.receiver import Receiver
 from babelqueue.transports.sqs.sender import Sender
 from babelqueue.transports.sqs.service import RefusedError, Service
+from babelqueue.transports.sqs.snoozing import Copies, Kept, is_snooze
 
 log = logging.getLogger("babelqueue.sqs")
 
@@ -29,21 +31,23 @@ class SqsConsumer(Consumer):
         self._fifo_held: list[Receipt] = []
         self._sender = sender
         self._leases = Leases(service, queue)
-        self._receiver = Receiver(service, queue, self._leases)
+        self._copies = Copies(service, queue, self._leases)
+        self._kept = Kept(self._leases)
+        self._receiver = Receiver(service, queue, self._leases, self._copies)
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         # A FIFO queue may have nothing to give until what is held has been settled.
         self._fifo_held = [receipt for receipt in self._fifo_held if receipt.is_held()]
-        reserved = self._receiver.take(limit, wait, may_overstay=not self._fifo_held)
+        if not (reserved := self._take_kept(limit)):
+            wait = min(wait, self._kept.seconds_until_due())
+            reserved = self._receiver.take(limit, wait, may_overstay=not self._fifo_held)
         if self._is_fifo:
             self._fifo_held += [delivery.receipt for delivery in reserved]
             self._sender.note_origins(reserved)
         return reserved
 
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
-        fresh = time.monotonic() + _FRESH * self._leases.seconds
-        due = [d for d in held if d.receipt.is_held() and d.receipt.expires_at < fresh]
-        if errors := self._leases.extend(due):
+        if errors := self._extend([*held, *self._kept.overdue()]):
             error = errors[min(errors)]
             if not isinstance(error, RefusedError):
                 raise error
@@ -58,17 +62,25 @@ class SqsConsumer(Consumer):
         }
         dead = {at: each for at, each in held.items() if each.action is Action.DEAD_LETTER}
         errors |= self._sender.dead_letter(dead)
+        snoozed = {at: (each.delivery, each.delay) for at, each in held.items() if is_snooze(each)}
+        copied, unsent = self._copies.send(snoozed)
+        errors |= unsent
+        kept, unhidden = self._kept.keep(
+            {at: each for at, each in snoozed.items() if at not in copied and at not in errors}
+        )
+        waiting = {*copied, *unsent, *kept, *unhidden}
         finished = {
             at: each.delivery.receipt
             for at, each in held.items()
-            if each.action in _FINAL and at not in errors
+            if (each.action in _FINAL and at not in errors) or at in copied
         }
         returning = {
             at: (each.delivery.receipt, self._delay_of(each))
             for at, each in held.items()
-            if each.action in (Action.RETRY, Action.RELEASE)
+            if each.action in (Action.RETRY, Action.RELEASE) and at not in waiting
         }
-        for at, error in (self._leases.delete(finished) | self._leases.hide(returning)).items():
+        failed = unhidden | self._leases.delete(finished) | self._leases.hide(returning)
+        for at, error in failed.items():
             errors[at] = self._lease_lost() if is_stale(error) else error
         for at, settlement in held.items():
             if at not in errors or isinstance(errors[at], LeaseLostError):
@@ -77,6 +89,7 @@ class SqsConsumer(Consumer):
 
     def close(self) -> None:
         self._receiver.close()
+        self._kept.give_back()
 
     def write_receipt(self, delivery: Delivery) -> str:
         receipt: Receipt = delivery.receipt
@@ -92,6 +105,22 @@ class SqsConsumer(Consumer):
         for error in self._leases.hide({0: (receipt, left)}).values():
             raise self._lease_lost() if is_stale(error) else error
         return Delivery(b"", receipt)
+
+    def _take_kept(self, limit: int) -> list[Delivery]:
+        if not (due := self._kept.take_due(limit)):
+            return []
+        errors = self._extend(due)  # One that fails comes back when its lease expires.
+        return [each for at, each in enumerate(due) if at not in errors and each.receipt.is_held()]
+
+    def _extend(self, deliveries: Sequence[Delivery]) -> Errors:
+        fresh = time.monotonic() + _FRESH * self._leases.seconds
+        due = {
+            at: each
+            for at, each in enumerate(deliveries)
+            if each.receipt.is_held() and each.receipt.expires_at < fresh
+        }
+        positions = list(due)
+        return {positions[at]: error for at, error in self._leases.extend([*due.values()]).items()}
 
     def _delay_of(self, settlement: Settlement) -> int:
         delay = settlement.copy.delay if settlement.copy else settlement.delay

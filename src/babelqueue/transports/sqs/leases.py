@@ -25,6 +25,8 @@ class Receipt(Struct):
     received_at: float
     expires_at: float
     """SQS may act on a stale receipt, or pretend to, so we keep the time ourselves."""
+    is_copied: bool = False
+    """So that a deletion which is tried again makes no second copy."""
 
     def is_held(self) -> bool:
         return time.monotonic() < self.expires_at

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,6 +21,8 @@ Attributes = dict[str, dict[str, Any]]
 MAX_BYTES = 2**20
 """Of a message with its attributes, and also of a whole batch."""
 MAX_ATTRIBUTES = 10
+MAX_DELAY = 900
+SNOOZE_ATTRIBUTE = "bq-snooze"
 
 _PROJECTED = {
     "bq-job": ("urn", "String"),
@@ -30,8 +32,22 @@ _PROJECTED = {
     "bq-source-lang": ("lang", "String"),
     "bq-created-at": ("created_at", "Number"),
 }
+_RESERVED = {*_PROJECTED, SNOOZE_ATTRIBUTE}
+_SNOOZE = re.compile(r"([0-9]{1,15}) ([0-9]{1,15}) ([0-9]{1,15})")
 _FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ATTRIBUTE_NAME = re.compile(r"(?!aws\.|amazon\.)(?=.{1,256}$)[\w-]+(\.[\w-]+)*", re.I | re.ASCII)
+
+
+class Snoozed(NamedTuple):
+    """What a delayed copy carries, since SQS counts its receives from nothing."""
+
+    receives: int = 0
+    attempts: int = 0
+    due_at: int = 0
+    """In Unix milliseconds, if that is later than SQS can delay it."""
+
+
+_NEVER_SNOOZED = Snoozed()
 
 
 def attributes_of(summary: Summary) -> Attributes:
@@ -57,7 +73,7 @@ def check(message: Outgoing) -> None:
     """Refuse what AWS would, which is more than its emulators do."""
     _check_body(message.body)
     for name, value in message.headers.items():
-        if name in _PROJECTED or not _ATTRIBUTE_NAME.fullmatch(name):
+        if name in _RESERVED or not _ATTRIBUTE_NAME.fullmatch(name):
             raise ConfigurationError(
                 f"header {name!r}: on SQS a name has letters, digits, hyphens, underscores and "
                 "inner dots, and is neither AWS's nor one of the envelope's attributes"
@@ -109,6 +125,30 @@ def forwarded_entry(copy: Outgoing, original: Message) -> Entry:
     return entry if size_of(entry) <= MAX_BYTES else _entry(body, own)
 
 
+def snoozed_entry(delivery: Delivery, original: Message, delay: float, now: float) -> Entry | None:
+    """A copy with the same body and headers. None if it has no room for its counts."""
+    due_at = round((now + delay) * 1000) if delay > MAX_DELAY else 0
+    counts = f"{delivery.receives + 1} {delivery.min_attempts} {due_at}"
+    sent = _attributes_as_sent(original)
+    # The version is the only one of the envelope's attributes that a worker acts on.
+    own = {
+        name: attribute
+        for name, attribute in sent.items()
+        if name not in _PROJECTED or name == "bq-schema-version"
+    } | _header_attributes({SNOOZE_ATTRIBUTE: counts})
+    entry = _entry(delivery.body.decode(), _filled(own, sent))
+    if len(own) > MAX_ATTRIBUTES or size_of(entry) > MAX_BYTES:
+        return None
+    entry["DelaySeconds"] = min(math.ceil(delay), MAX_DELAY)
+    return entry | ({"MessageGroupId": delivery.key.decode()} if delivery.key else {})
+
+
+def snooze_of(message: Message) -> Snoozed:
+    attribute = message.get("MessageAttributes", {}).get(SNOOZE_ATTRIBUTE)
+    match = attribute and _SNOOZE.fullmatch(attribute.get("StringValue", ""))
+    return Snoozed(*map(int, match.groups())) if match else _NEVER_SNOOZED
+
+
 def size_of(entry: Entry) -> int:
     size = len(entry.get("MessageBody", "").encode())
     for name, attribute in entry.get("MessageAttributes", {}).items():
@@ -122,12 +162,14 @@ def delivery_of(message: Message, receipt: object) -> Delivery:
     attributes = message.get("MessageAttributes", {})
     texts = {name: a["StringValue"] for name, a in attributes.items() if "StringValue" in a}
     group = message.get("Attributes", {}).get("MessageGroupId")
+    snoozed, receives = snooze_of(message), earlier_receives(message)
     return Delivery(
         message["Body"].encode(),
         receipt,
-        {name: text for name, text in texts.items() if name not in _PROJECTED},
+        {name: text for name, text in texts.items() if name not in _RESERVED},
         key=group.encode() if group else None,
-        min_attempts=earlier_receives(message),
+        min_attempts=snoozed.attempts + receives,
+        receives=snoozed.receives + receives,
         version=texts.get("bq-schema-version"),
     )
 
@@ -175,6 +217,7 @@ def _attributes_as_sent(message: Message) -> Attributes:
     return {
         name: {part: attribute[part] for part in ("DataType", _value_name(attribute))}
         for name, attribute in message.get("MessageAttributes", {}).items()
+        if name != SNOOZE_ATTRIBUTE
     }
 
 

@@ -1,6 +1,6 @@
 """Polls on threads of its own, for no more messages than the last `take` had room for.
 
-Each receive counts as an attempt, so a message that is fetched and not run loses one.
+Without a state store, a message that is fetched and not run loses an attempt.
 """
 
 import threading
@@ -15,6 +15,7 @@ from babelqueue.transports.sqs import mapping
 from babelqueue.transports.sqs.batches import MAX_ENTRIES, PARALLEL_REQUESTS
 from babelqueue.transports.sqs.leases import Leases, Receipt
 from babelqueue.transports.sqs.service import Service
+from babelqueue.transports.sqs.snoozing import Copies
 
 BRIEF_POLL = 1
 """Seconds. `close` waits for a poll this short; polls grow longer while the queue stays empty."""
@@ -34,10 +35,11 @@ class Poll(Struct, eq=False):
 
 
 class Receiver:
-    def __init__(self, service: Service, queue: str, leases: Leases) -> None:
+    def __init__(self, service: Service, queue: str, leases: Leases, copies: Copies) -> None:
         self._service = service
         self._queue = queue
         self._leases = leases
+        self._copies = copies
         # A FIFO batch can have several messages of one group. Each retry of the first would give
         # the others back, and so use their attempts.
         self._poll_size = 1 if service.settings.fifo else MAX_ENTRIES
@@ -147,12 +149,13 @@ class Receiver:
             found.append(delivery)
             del message["Body"]  # the delivery has it, and it can be large
             delivery.lapses = mapping.most_lease_expiries(message, lease, time.time())
+        found = self._copies.pass_on_early(found)
         if term < lease and not self._is_closed:
             errors = self._leases.extend(found)
             if errors and len(errors) == len(found):
                 raise errors[0]
             found = [delivery for at, delivery in enumerate(found) if at not in errors]
-        if not found and not self._service.settings.wait_time:
+        if not messages and not self._service.settings.wait_time:
             time.sleep(_SHORT_POLL_PAUSE)
         return found
 

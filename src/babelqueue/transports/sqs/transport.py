@@ -21,7 +21,6 @@ from babelqueue.transports.sqs.settings import (
     read_settings,
 )
 
-MAX_DELAY = 900
 _USUAL_ATTRIBUTE_BYTES = 256
 
 
@@ -70,7 +69,7 @@ class SqsTransport(Transport):
             system="aws_sqs",
             renew_every=settings.visibility_timeout / 4,
             max_message_bytes=mapping.MAX_BYTES - _USUAL_ATTRIBUTE_BYTES,
-            max_delay=0 if settings.fifo else MAX_DELAY,
+            max_delay=0 if settings.fifo else mapping.MAX_DELAY,
             features=frozenset({Feature.ORDERED_KEYS} if settings.fifo else ()),
             counts_receives=True,
             unrecorded_poison=Action.LEAVE,
