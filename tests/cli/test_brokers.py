@@ -26,8 +26,16 @@ def test_setup_creates_only_what_is_missing(cli, server_url, queue, server):
     assert outcomes() == {"exists"}
 
 
-def test_setup_says_when_there_is_nothing_to_do(shell):
-    assert "needs no set-up" in shell.run("setup").stdout
+def test_setup_says_when_there_is_nothing_to_do(shell, redis_url):
+    assert "needs no set-up" in shell.run("setup", "--url", redis_url).stdout
+
+
+def test_setup_creates_the_file_of_the_embedded_queue(cli, tmp_path):
+    def outcome(*extra):
+        (file,) = cli.json("setup", "--url", f"sqlite:///{tmp_path}/new.db", *extra)
+        return file["outcome"]
+
+    assert [outcome("--dry-run"), outcome(), outcome()] == ["would create", "created", "exists"]
 
 
 def test_reinject_moves_due_redis_messages_until_it_is_stopped(shell, redis_url, queue):

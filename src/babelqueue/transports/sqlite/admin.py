@@ -1,12 +1,13 @@
 """What operators ask of the embedded queue, as they do of any broker."""
 
+import os
 import time
 from sqlite3 import Connection
 
 from babelqueue.backends.sqlite.database import Database
 from babelqueue.backends.sqlite.schema import BEHIND, DELAYED, EXPIRED, FINISHED, LEASED, READY
 from babelqueue.core.validation import check_queue_name
-from babelqueue.transports.admin import Admin, Counts, Scan
+from babelqueue.transports.admin import Admin, Counts, Resource, Scan
 from babelqueue.transports.sqlite.scan import SqliteScan, purge
 from babelqueue.transports.sqlite.timers import PAST_ITS_TTL
 
@@ -39,6 +40,15 @@ _WAITING_SINCE = f"""
 class SqliteAdmin(Admin):
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def setup(self, queue: str, dead_letter_queue: str, *, dry_run: bool = False) -> list[Resource]:
+        """The file must be ours before an application adds tables of its own to it."""
+        if not (path := self._database.path):
+            return []
+        existed = os.path.exists(path)
+        if not dry_run:
+            self._database.run(lambda connection: None)
+        return [Resource("file", path, existed)]
 
     def count(self, queue: str) -> Counts:
         return self._database.read(lambda connection: _count(connection, queue))
