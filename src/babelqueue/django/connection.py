@@ -9,6 +9,7 @@ from django.db import connections
 from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.django.on_commit import insert_directly, send_on_commit
 from babelqueue.django.pending import PendingStore
+from babelqueue.outbox.rows import marked_if_tracked
 from babelqueue.outbox.writer import ConnectionWriter
 from babelqueue.publishing.connections import is_djangos
 from babelqueue.publishing.publisher import Destination, Publisher
@@ -35,7 +36,7 @@ class _DjangoWriter:
             return publisher.send_now(messages)
         # Django does not report the commit of a manual transaction, so a worker relays the rows.
         if (duplicates := insert_directly(publisher, messages, connection)) is None:
-            PendingStore(self._alias).add(messages, is_announced=True)
+            PendingStore(self._alias).add(marked_if_tracked(publisher, messages), is_announced=True)
         publisher.announce(messages, duplicates or NO_DUPLICATES, is_committed=False)
         return duplicates or NO_DUPLICATES
 

@@ -12,6 +12,7 @@ from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.django.committed import Saved, send_saved
 from babelqueue.django.pending import PendingStore
 from babelqueue.exceptions import TransportError
+from babelqueue.outbox.writer import insert
 from babelqueue.publishing.connections import Connection
 from babelqueue.publishing.publisher import Publisher, RolledBack
 from babelqueue.transports.direct import ReadOnlyError
@@ -79,7 +80,7 @@ def insert_directly(
     direct = publisher.transport.direct
     if not direct or direct.dialect != connection.vendor:
         return None
-    return Connection(connection).run(lambda dialect: direct.insert(messages))
+    return Connection(connection).run(lambda dialect: insert(publisher, messages, dialect))
 
 
 def watch_for_rollback() -> RolledBack | None:

@@ -12,10 +12,12 @@ from babelqueue.core.routes import Route, Routes
 from babelqueue.core.signatures import innermost
 from babelqueue.jobs.debouncing import supersede_earlier
 from babelqueue.jobs.store import JobStore
-from babelqueue.jobs.tracking.publishing import record_queued
+from babelqueue.jobs.tracking.publishing import record_in_transaction, record_queued
 from babelqueue.jobs.tracking.results import Decode, result_decoder
 from babelqueue.jobs.tracking.waiters import Waiters
 from babelqueue.publishing.publisher import Publisher
+from babelqueue.state.base import SqlWriting
+from babelqueue.transports.direct import Work
 
 
 class Features(Middleware):
@@ -33,6 +35,14 @@ class Features(Middleware):
             record_queued(self.store, tracked, has_subscribers=bool(self._publisher.fan_out))
         if debounced := [it for it in messages if it.job_options and it.job_options.debounce_key]:
             supersede_earlier(self.store, debounced)
+
+    def inserted(self, messages: Sequence[Outgoing]) -> Work[None]:
+        """Those that a caller's open transaction has written to the broker's database."""
+        state, backend = self.store.state, self._publisher.transport.backend
+        tracked = [each for each in messages if self.is_tracked(each)]
+        if tracked and backend and isinstance(state, SqlWriting) and state.is_on(backend):
+            has_subscribers = bool(self._publisher.fan_out)
+            yield from record_in_transaction(self.store, state, tracked, has_subscribers)
 
     def is_tracked(self, message: Outgoing) -> bool:
         if message.job_options and message.job_options.track is not None:

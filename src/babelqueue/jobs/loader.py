@@ -70,7 +70,7 @@ class FeatureLoader:
                 store = JobStore(self.state(needed_by), self._keep, cipher)
                 features = Features(store, self._publisher, self._routes)
                 self._publisher.middlewares.add(features)
-                self._features = features
+                self._features = self._publisher.tracking = features
             return self._features
 
     def for_worker(self, needed_by: str) -> None:

@@ -1,7 +1,7 @@
 """Turns a message into a row's text, and a row back into the messages to send."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import Struct, field
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from babelqueue.codec import UNNAMED_QUEUE
 from babelqueue.core.cleartext import digest
-from babelqueue.core.messages import EnqueueOptions, Outgoing
+from babelqueue.core.messages import EnqueueOptions, JobOptions, Outgoing
 from babelqueue.envelope.members import Member, join, split
 from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.summary import summarize
@@ -32,6 +32,8 @@ class _Options(Struct, omit_defaults=True):
     enqueue: EnqueueOptions | None = field(default=None, name="placement")
     is_announced: bool = False
     """The app's middleware heard of it when it was saved, so a relay must not tell it again."""
+    track: bool | None = None
+    """A `debounce_key` is not kept: a row that is sent late must not supersede a newer message."""
 
 
 class Announced(Outgoing, gc=False):
@@ -41,7 +43,16 @@ class Announced(Outgoing, gc=False):
 def options_of(message: Outgoing, now: float, *, is_announced: bool = False) -> str:
     headers = dict(message.headers)
     options = _Options(now, headers, message.key, message.delay, message.options, is_announced)
+    options.track = message.job_options.track if message.job_options else None
     return msgspec.json.encode(options, enc_hook=as_base).decode()
+
+
+def marked_if_tracked(publisher: Publisher, messages: Sequence[Outgoing]) -> Sequence[Outgoing]:
+    """A relay may not have the handlers, so each row must say whether its job is tracked."""
+    if not (tracking := publisher.tracking):
+        return messages
+    tracked = JobOptions(track=True)
+    return [replace(m, job_options=tracked) if tracking.is_tracked(m) else m for m in messages]
 
 
 def key_digest(message: Outgoing) -> str | None:
@@ -81,7 +92,8 @@ def _restored(queue: str, body: bytes, written: str) -> Outgoing:
         enqueue = replace(enqueue, ttl=ttl, timeout=0.0)
     delay = max(0.0, options.delay - age)
     kind = Announced if options.is_announced else Outgoing
-    return kind(queue, body, summarize(body), options.headers, options.key, delay, enqueue)
+    job = None if options.track is None else JobOptions(options.track)
+    return kind(queue, body, summarize(body), options.headers, options.key, delay, enqueue, job)
 
 
 def _with_meta(body: bytes, changes: Mapping[str, str]) -> bytes:

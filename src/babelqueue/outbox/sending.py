@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from babelqueue.core.messages import NO_DUPLICATES, Outgoing
 from babelqueue.envelope.records import text_of
-from babelqueue.exceptions import BabelQueueError, DuplicateIdError, unconfirmed
+from babelqueue.exceptions import BabelQueueError, ConfigurationError, DuplicateIdError, unconfirmed
 from babelqueue.outbox.rows import Announced, messages_of
 from babelqueue.outbox.store import OutboxRecord
 from babelqueue.publishing.publisher import Publisher
@@ -45,6 +45,7 @@ class Sender:
     def __init__(self, transport: Transport, publisher: Publisher | None) -> None:
         self._transport = transport
         self._publisher = publisher
+        self._has_warned = False
         self._confirmed: list[_Copy] = []
         self._served: dict[str, set[str]] = {}
         """For a row that failed for some subscribers, the queues that need no second copy."""
@@ -70,11 +71,21 @@ class Sender:
         if not self._publisher:
             return
         new = [copy.message for copy in sent if not copy.duplicate_of]
+        if any(each.job_options and each.job_options.track for each in new):
+            self._load_tracking(self._publisher)
         self._publisher.middlewares.confirm(new, NO_DUPLICATES, None)
         if unheard := [copy for copy in sent if not isinstance(copy.message, Announced)]:
             duplicates = {at: id for at, copy in enumerate(unheard) if (id := copy.duplicate_of)}
             for published in self._publisher.middlewares.published:
                 published([copy.message for copy in unheard], duplicates, None)
+
+    def _load_tracking(self, publisher: Publisher) -> None:
+        try:
+            publisher.require_state("recording tracked jobs as queued")
+        except ConfigurationError as error:
+            if not self._has_warned:
+                log.warning("a job's status is unknown until it runs, because %s", error)
+            self._has_warned = True
 
     def _copies_of(self, record: OutboxRecord) -> list[_Copy]:
         messages = messages_of(record, self._publisher)

@@ -5,6 +5,7 @@ from functools import partial
 
 from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.core.threads import in_thread, short_calls
+from babelqueue.outbox.rows import marked_if_tracked
 from babelqueue.outbox.table import save
 from babelqueue.publishing.connections import Connection
 from babelqueue.publishing.publisher import Publisher
@@ -42,10 +43,21 @@ class ConnectionWriter:
         return duplicates
 
     def _write(self, messages: Sequence[Outgoing], dialect: Dialect) -> Work[Duplicates]:
-        direct = self._publisher.transport.direct
-        if direct and direct.dialect == dialect:
-            duplicates = yield from direct.insert(messages)
-            if duplicates is not None:
-                return duplicates
-        yield from save(messages, dialect)
+        if (duplicates := (yield from insert(self._publisher, messages, dialect))) is not None:
+            return duplicates
+        yield from save(marked_if_tracked(self._publisher, messages), dialect)
         return NO_DUPLICATES
+
+
+def insert(
+    publisher: Publisher, messages: Sequence[Outgoing], dialect: Dialect
+) -> Work[Duplicates | None]:
+    """Into their queues, with the status of tracked jobs. None if that is another database."""
+    direct = publisher.transport.direct
+    if not direct or direct.dialect != dialect:
+        return None
+    duplicates = yield from direct.insert(messages)
+    if duplicates is not None and publisher.tracking:
+        new = [each for at, each in enumerate(messages) if at not in duplicates]
+        yield from publisher.tracking.inserted(new)
+    return duplicates

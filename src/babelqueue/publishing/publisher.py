@@ -41,6 +41,7 @@ from babelqueue.transports.base import Transport
 
 if TYPE_CHECKING:
     from babelqueue.publishing.async_batcher import AsyncBatcher
+    from babelqueue.transports.direct import Work
 
 Subscribers = Mapping[str, Sequence[str]]
 
@@ -57,6 +58,11 @@ class Destination(Protocol):
 
     def send(self, messages: Sequence[Outgoing]) -> Duplicates: ...
     async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates: ...
+
+
+class Tracking(Protocol):
+    def is_tracked(self, message: Outgoing) -> bool: ...
+    def inserted(self, messages: Sequence[Outgoing]) -> "Work[None]": ...
 
 
 RolledBack = Callable[[], bool]
@@ -93,6 +99,8 @@ class Publisher:
         """Set by the app: prepares the features that need a state store, or refuses them."""
         self.reviving: Reviving = lambda messages: lambda sent: None
         """Set by the app, so that a redrive can update the status of tracked jobs."""
+        self.tracking: Tracking | None = None
+        """Set by the app, once it uses a feature that needs a state store."""
         self.transport = transport
         self.queue = queue
         self.queues: Mapping[str, str] = {}

@@ -10,6 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from babelqueue.exceptions import ConfigurationError, TransportError
+from babelqueue.backends import Backend
+from babelqueue.exceptions import ConfigurationError
 
 ABSENT = b""
 """As `if_version`: there must be no record."""
@@ -87,6 +89,29 @@ class Page(Struct, frozen=True):
     """By name, in order. There may be fewer than were asked for, even none, before the end."""
     cursor: str | None
     """Where the next page starts; None after the last page."""
+
+
+Sql = tuple[str, Sequence[object]]
+"""A statement and its values."""
+
+
+class SqlWriting(ABC):
+    """A store in a SQL database, whose records a caller's own transaction can write."""
+
+    @abstractmethod
+    def is_on(self, backend: Backend) -> bool:
+        """Whether it is in that transport's database."""
+
+    @abstractmethod
+    def sql_to_get(self, key: Key) -> Sql:
+        """It gives a row of the record's value and version, or none."""
+
+    @abstractmethod
+    def sql_to_put(self, puts: Sequence[Put]) -> list[Sql]:
+        """Each put has an `if_version`, and does nothing unless that holds."""
+
+    def sql_to_prepare(self) -> list[Sql]:
+        return []
 
 
 class StateStore(ABC):

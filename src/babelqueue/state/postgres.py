@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Self
 
+from babelqueue.backends import Backend
 from babelqueue.backends.postgres.arrays import bytea_array, integers
 from babelqueue.backends.postgres.connection import Connection, Row
 from babelqueue.backends.postgres.database import Database
@@ -17,6 +18,8 @@ from babelqueue.state.base import (
     Page,
     Put,
     Record,
+    Sql,
+    SqlWriting,
     StateStore,
     Write,
     check_groups,
@@ -33,6 +36,12 @@ _ALWAYS, _NEVER = b"", b"never"
 
 _READ = "SELECT * FROM {schema}.read_state($1)"
 _WRITE = "SELECT * FROM {schema}.write_state($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
+# For a caller's driver, which needs the types. Without the sweep, they lock no other rows.
+_GET_ONE = "SELECT _value, _version FROM {schema}.read_state(ARRAY[$1::bytea])"
+_PUT = """
+    SELECT 1 FROM {schema}.write_state($1::bytea[], $2::bytea[], $3::bytea[], $4::bytea[],
+        $5::bytea[], $6::bytea[], $7::bytea[], $8::bigint[], true, 0)
+"""
 # The expressions are those of the index state_by_name.
 _NAMES = """
     SELECT name FROM {schema}.state
@@ -42,7 +51,7 @@ _NAMES = """
 """
 
 
-class PostgresState(StateStore):
+class PostgresState(StateStore, SqlWriting):
     def __init__(self, database: Database) -> None:
         self._database = database
         self._now, self._read, self._write, self._names = map(
@@ -92,6 +101,18 @@ class PostgresState(StateStore):
         names = [name.decode() for (name,) in self._database.query(self._names, *where, limit)]
         return self._page(collection, partition, names, limit)
 
+    def is_on(self, backend: Backend) -> bool:
+        return self._database in backend.arguments
+
+    def sql_to_get(self, key: Key) -> Sql:
+        return self._database.schema.sql(_GET_ONE), [_id_of(key)]
+
+    def sql_to_put(self, puts: Sequence[Put]) -> list[Sql]:
+        writes, make = {_id_of(put.key): put for put in puts}, record_maker()
+        new = {id: make(put.value) for id, put in writes.items()}
+        columns, ttls = _columns(writes, new, _condition)
+        return [(self._database.schema.sql(_PUT), [*columns, ttls])]
+
     def close(self) -> None:
         self._database.close()
 
@@ -114,26 +135,35 @@ class PostgresState(StateStore):
         durable: bool,
     ) -> tuple[set[bytes], dict[bytes, Record]]:
         """Store `records` for `writes`. Returns the ids that were refused, and what they hold."""
-        ids = sorted(writes)
-        ordered = [writes[id] for id in ids]
-        new = [records.get(id, _NO_RECORD) for id in ids]
-        columns = [
-            ids,
-            [write.key.collection.encode() for write in ordered],
-            [write.key.partition.encode("utf-8", _ESCAPE) for write in ordered],
-            [write.key.name.encode("utf-8", _ESCAPE) for write in ordered],
-            list(map(condition, ordered)),
-            [record.version for record in new],
-            [record.value for record in new],
-        ]
-        ttls = integers([0 if isinstance(w, Delete) else int(w.ttl * 1e6) + 1 for w in ordered])
+        columns, ttls = _columns(writes, records, condition)
         # A sweep locks rows out of order, so no other lock may be waited for after it.
-        sweep = self._sweeps.limit(len(ids)) if records else 0
+        sweep = self._sweeps.limit(len(writes)) if records else 0
         ((refused, *found, swept),) = query(
-            self._write, *map(bytea_array, columns), ttls, int(durable), sweep
+            self._write, *map(bytea_array, columns), integers(ttls), int(durable), sweep
         )
         self._sweeps.note(swept or 0, sweep)
         return set(refused or ()), _records(zip(*found, strict=True) if found[0] else ())
+
+
+def _columns(
+    writes: Mapping[bytes, Write],
+    records: Mapping[bytes, Record],
+    condition: Callable[[Write], bytes],
+) -> tuple[list[list[bytes]], list[int]]:
+    """The arrays that `write_state` takes. The last is the ttls."""
+    ids = sorted(writes)
+    ordered = [writes[id] for id in ids]
+    new = [records.get(id, _NO_RECORD) for id in ids]
+    columns = [
+        ids,
+        [write.key.collection.encode() for write in ordered],
+        [write.key.partition.encode("utf-8", _ESCAPE) for write in ordered],
+        [write.key.name.encode("utf-8", _ESCAPE) for write in ordered],
+        list(map(condition, ordered)),
+        [record.version for record in new],
+        [record.value for record in new],
+    ]
+    return columns, [0 if isinstance(w, Delete) else int(w.ttl * 1e6) + 1 for w in ordered]
 
 
 def _condition(write: Write) -> bytes:

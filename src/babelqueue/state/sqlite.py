@@ -7,6 +7,7 @@ from itertools import chain
 from sqlite3 import Connection
 from typing import Self
 
+from babelqueue.backends import Backend
 from babelqueue.backends.sqlite.database import Database
 from babelqueue.backends.sqlite.options import Options
 from babelqueue.backends.sqlite.schema import STATE_TABLE
@@ -18,10 +19,14 @@ from babelqueue.state.base import (
     Key,
     Outcome,
     Page,
+    Put,
     Record,
+    Sql,
+    SqlWriting,
     StateStore,
     check_groups,
     check_scan,
+    new_version,
 )
 from babelqueue.state.deciding import RecordMaker, decide, record_maker
 from babelqueue.state.sweeping import Sweeps
@@ -32,6 +37,18 @@ Row = tuple[Key, Record, float]
 _ROWS_A_STATEMENT = 50
 _SMALL_VALUE = 4096
 """Larger ones go one by one, since every cached statement keeps a copy of its last values."""
+
+_CREATE_TABLE = STATE_TABLE.strip().removesuffix(";").split(";")
+_GET_ONE = """
+    SELECT value, version FROM main.state
+    WHERE collection = ? AND name = ? AND partition = ? AND expires_at > ?
+"""
+_PUT_ONE = """
+    INSERT INTO main.state (collection, name, partition, expires_at, version, value)
+    VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+    SET (expires_at, version, value) = (excluded.expires_at, excluded.version, excluded.value)
+    WHERE expires_at <= ? OR version = ?
+"""
 
 
 class Table:
@@ -96,7 +113,7 @@ class UnversionedTable(Table):
         raise NotImplementedError
 
 
-class SqliteState(StateStore):
+class SqliteState(StateStore, SqlWriting):
     def __init__(self, database: Database, table: Table | None = None) -> None:
         self._database = database
         self._table = table or Table()
@@ -163,6 +180,20 @@ class SqliteState(StateStore):
             return [row[0] for row in self._table.names(db, after, limit)]
 
         return self._page(collection, partition, self._database.run(list_names), limit)
+
+    def is_on(self, backend: Backend) -> bool:
+        return self._database in backend.arguments
+
+    def sql_to_prepare(self) -> list[Sql]:
+        return [(each, ()) for each in _CREATE_TABLE]
+
+    def sql_to_get(self, key: Key) -> Sql:
+        return _GET_ONE, (*_as_stored(key), time.time())
+
+    def sql_to_put(self, puts: Sequence[Put]) -> list[Sql]:
+        now = time.time()
+        rows = [(*_as_stored(p.key), now + p.ttl, new_version(), p.value) for p in puts]
+        return [(_PUT_ONE, (*row, now, p.if_version)) for row, p in zip(rows, puts, strict=True)]
 
     def close(self) -> None:
         self._database.close()

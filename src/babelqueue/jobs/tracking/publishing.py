@@ -1,4 +1,4 @@
-"""Records jobs as queued, after the broker has confirmed them: a failed publish leaves nothing."""
+"""Records jobs as queued, with their messages or after them: a failed publish leaves nothing."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,34 +9,60 @@ from babelqueue.envelope.reading import Envelope, read
 from babelqueue.exceptions import BabelQueueError
 from babelqueue.jobs.store import Entry, JobStore, version_of
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, job_key, ttl_of, warn_unrecorded
-from babelqueue.state.base import Key, Put
+from babelqueue.state.base import Key, Put, Record, SqlWriting
+from babelqueue.transports.direct import Statement, Work
 
 
 def record_queued(store: JobStore, messages: Sequence[Outgoing], has_subscribers: bool) -> None:
     """Never raises, since the caller would then publish the messages again."""
-    now, keep = time.time(), store.keep
+    try:
+        decide = partial(_queued, store.keep, store.now)
+        store.update(_entries(messages, has_subscribers), decide, durable=False)
+    except BabelQueueError as error:
+        warn_unrecorded("their status is unknown until they run", error)
 
-    def decide(entry: Entry[Outgoing]) -> Put | None:
-        message, summary = entry.value, entry.value.summary
-        job = JobRecord("queued", summary.created_at or 0, summary.urn, message.queue)
-        if (found := RECORDS.decode(entry.record)) and found.created_at >= job.created_at:
-            return None  # A worker, or `cancel`, was quicker.
-        ttl = keep
-        if message.delay:
-            job.due_at = now + message.delay
-            ttl = ttl_of(job, keep, now)
-        if message.options and message.options.ttl:
-            job.expires_at = store.now() + message.options.ttl
-        return Put(entry.key, RECORDS.encode(job), ttl, version_of(entry.record))
 
-    entries = [
+def record_in_transaction(
+    store: JobStore, sql: SqlWriting, messages: Sequence[Outgoing], has_subscribers: bool
+) -> Work[None]:
+    """Only on the caller's connection, since one of ours could wait for the caller's locks."""
+    has_ttl = any(each.options and each.options.ttl for each in messages)
+    try:
+        now = (yield store.now) if has_ttl else 0.0
+    except BabelQueueError as error:
+        warn_unrecorded("their status is unknown until they run", error)
+        return
+    for statement in sql.sql_to_prepare():
+        yield Statement(*statement, returns_rows=False)
+    entries = _entries(messages, has_subscribers)
+    for entry in entries:
+        if entry.value.options and entry.value.options.own_id:  # An earlier job may have had it.
+            for value, version in (yield Statement(*sql.sql_to_get(entry.key))):
+                entry.record = Record(bytes(value), bytes(version))
+    if puts := [put for entry in entries if (put := _queued(store.keep, lambda: now, entry))]:
+        for statement in sql.sql_to_put(puts):
+            yield Statement(*statement, returns_rows=False)
+
+
+def _entries(messages: Sequence[Outgoing], has_subscribers: bool) -> list[Entry[Outgoing]]:
+    return [
         Entry(_key_in_body(each) if has_subscribers else job_key(each.summary.id), each)
         for each in messages
     ]
-    try:
-        store.update(entries, decide, durable=False)
-    except BabelQueueError as error:
-        warn_unrecorded("their status is unknown until they run", error)
+
+
+def _queued(keep: float, store_time: Callable[[], float], entry: Entry[Outgoing]) -> Put | None:
+    message, summary = entry.value, entry.value.summary
+    job = JobRecord("queued", summary.created_at or 0, summary.urn, message.queue)
+    if (found := RECORDS.decode(entry.record)) and found.created_at >= job.created_at:
+        return None  # A worker, or `cancel`, was quicker.
+    ttl = keep
+    if message.delay:
+        job.due_at = (now := time.time()) + message.delay
+        ttl = ttl_of(job, keep, now)
+    if message.options and message.options.ttl:
+        job.expires_at = store_time() + message.options.ttl
+    return Put(entry.key, RECORDS.encode(job), ttl, version_of(entry.record))
 
 
 def reviving(store: JobStore, messages: Sequence[Outgoing]) -> Callable[[Sequence[Outgoing]], None]:
