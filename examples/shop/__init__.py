@@ -1,0 +1,1 @@
+"""A small FastAPI shop whose slow work runs as jobs."""
