@@ -9,9 +9,8 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.backends import Backend
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.exceptions import ConfigurationError, TransportError
 
 ABSENT = b""
 """As `if_version`: there must be no record."""
