@@ -18,6 +18,7 @@ import pytest
 
 from babelqueue import BabelQueue
 from babelqueue.core.routes import HandlerOptions
+from babelqueue.jobs.schedules.options import ScheduleOptions
 from babelqueue.publishing.options import PublishOptions
 from tests.docs.checks import check_for
 from tests.docs.pages import PAGES, ROOT, blocks_of
@@ -157,11 +158,12 @@ def parameters_of(function):
     [
         ("BabelQueue", parameters_of(BabelQueue)),
         ("publish", PublishOptions.__optional_keys__),
+        ("schedule", ScheduleOptions.__optional_keys__),
         ("handler", HandlerOptions.__optional_keys__),
         ("run", parameters_of(BabelQueue.run) | parameters_of(BabelQueue.serve)),
         ("receive", parameters_of(BabelQueue.receive)),
     ],
-    ids=["BabelQueue", "publish", "handler", "run", "receive"],
+    ids=["BabelQueue", "publish", "schedule", "handler", "run", "receive"],
 )
 def test_the_reference_has_a_row_for_each_option_and_no_other(heading, options):
     reference = (ROOT / "docs/reference.md").read_text()
