@@ -69,3 +69,8 @@ def redis_url(server_url):
 def queue():
     """A name that no other test uses, and that is legal on every broker."""
     return f"test-{uuid.uuid4().hex[:16]}"
+
+
+@pytest.fixture
+def quick_heartbeats(monkeypatch):
+    monkeypatch.setattr("babelqueue.worker.monitoring.records.BEAT_EVERY", 0.02)

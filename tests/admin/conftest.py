@@ -1,6 +1,8 @@
 import pytest
 
 from babelqueue import BabelQueue, Reject
+from babelqueue.state.base import Put
+from babelqueue.worker.monitoring import records
 
 
 @pytest.fixture
@@ -29,3 +31,19 @@ def fail(app):
         return ids
 
     return fail
+
+
+@pytest.fixture
+def report(app):
+    """Stores what a worker of `queue` would have left so many seconds ago."""
+
+    def report(queue, ago, *, has_stopped=False, is_burst=False, dead_letter_queue=None):
+        store = app.features.state("a test")
+        seen_at = store.now() - ago
+        value = records.QueueRecord(dead_letter_queue or f"{queue}.dlq", seen_at, not is_burst)
+        store.commit([[Put(records.queue_key(queue), records.QUEUES.encode(value), 60)]])
+        if not has_stopped:
+            value = records.WorkerRecord("host", ago, "1", [queue], 1, 1, 0, seen_at, 0, [])
+            store.commit([[Put(records.worker_key(str(ago)), records.WORKERS.encode(value), 60)]])
+
+    return report

@@ -64,7 +64,7 @@ class Cli(Shell):
 
 @pytest.fixture(autouse=True)
 def no_settings(tmp_path, monkeypatch):
-    for name in ("URL", "QUEUE", "DEAD_LETTER_QUEUE"):
+    for name in ("URL", "QUEUE", "DEAD_LETTER_QUEUE", "STATE_URL"):
         monkeypatch.delenv(f"BABELQUEUE_{name}", raising=False)
     monkeypatch.setenv("BABELQUEUE_CONFIG", str(tmp_path / "settings" / "config.toml"))
 

@@ -1,11 +1,12 @@
 """The commands on each broker."""
 
 import sys
+import threading
 import time
 
 import pytest
 
-from babelqueue import BabelQueue
+from babelqueue import BabelQueue, Reject
 from tests.support import FRAGILE_DATA, wait_until
 
 TIERS = "retry_tiers_ms=200,60000"
@@ -100,6 +101,72 @@ def test_a_failure_is_found_and_put_right(cli, choose, queue, server):
     assert cli.json("purge", "--yes")["messages"] == 1
     (stats,) = cli.json("stats")
     assert (stats["ready"], stats["dead"]) == (0, 0)
+
+
+@pytest.mark.parametrize("server", ["postgres", "redis", "laravel", "rabbitmq", "kafka", "sqs"])
+def test_an_operator_sees_and_steers_a_worker(
+    cli, choose, queue, server, monkeypatch, quick_heartbeats
+):
+    def own(rows):
+        return next(it for it in rows if it["queue"] == queue)
+
+    def reject(data):
+        gate.wait(60)
+        raise Reject("no stock")
+
+    choose(server)
+    cli.run("setup")
+    state = "--state", f"sqlite:///{cli.folder}/state.db"
+    gate, message_id = (
+        threading.Event(),
+        cli.json("publish", "urn:x", "{}", "--track", *state)["id"],
+    )
+    with BabelQueue(queue=queue, state=state[1]) as app:
+        app.register("urn:x", reject, track=True)
+        thread = threading.Thread(target=app.run, daemon=True)
+        thread.start()
+        try:
+            (worker,) = wait_until(
+                lambda: [it for it in cli.json("workers", *state) if it["running"]], 60
+            )
+            assert (worker["queues"], worker["running"][0]["id"]) == ([queue], message_id)
+        finally:
+            gate.set()
+            app.stop()
+            thread.join(60)
+    assert cli.json("job", "show", message_id, *state)["state"] == "failed"
+    cli.run("dead", "redrive", message_id, *state)
+    assert cli.json("job", "show", message_id, *state)["state"] == "queued"
+    assert "1 ready and no worker" in cli.run("health", *state, status=3).stdout
+    cli.run("pause", *state)
+    assert own(cli.json("health", *state)["queues"])["paused"]
+
+    monkeypatch.delenv("BABELQUEUE_QUEUE")
+    if server in ("rabbitmq", "kafka", "sqs"):  # The others would list every test's queues.
+        listed = own(cli.json("queues", *state))
+        assert (listed["paused"], listed["workers"], listed["failed"]) == (True, 0, 1)
+        assert own(cli.json("stats", *state))["ready"] == 1
+        asked = own(cli.json("health", "--max-age", "1h", *state, status=3)["queues"])
+        assert "cannot be checked" in asked["problems"][0]
+
+
+def test_without_a_store_rabbitmq_says_what_it_cannot_know(cli, choose):
+    choose("rabbitmq")
+    for command in ("workers", "pause", "resume", "job show x", "job cancel x"):
+        assert "--state" in cli.error(*command.split(), status=2)
+    assert "cannot list its queues" in cli.run("queues").stderr
+    assert cli.json("queues")[0]["handled"] is None
+
+
+def test_a_queue_that_was_deleted_after_its_workers_is_not_checked(cli, choose, queue, monkeypatch):
+    choose("rabbitmq")
+    cli.run("setup")
+    monkeypatch.setenv("BABELQUEUE_STATE_URL", f"sqlite:///{cli.folder}/state.db")
+    monkeypatch.delenv("BABELQUEUE_QUEUE")
+    with BabelQueue("memory://") as app:
+        app.register("urn:x", print)
+        app.run([queue, f"{queue}-gone"], max_messages=0)
+    assert [it["queue"] for it in cli.json("health")["queues"]] == [queue]
 
 
 @pytest.mark.parametrize("server", ["rabbitmq", "kafka", "sqs"])

@@ -61,7 +61,7 @@ def test_an_error_spells_out_control_characters(shell):
     [
         *("stats", "size", "peek", "inspect x", "pop", "ack x", "release x", "dead list"),
         *("dead show", "dead summary", "dead redrive --all", "dead purge --all --yes"),
-        *("purge --yes", "maintain", "backup copy.db"),
+        *("purge --yes", "maintain", "backup copy.db", "pause", "resume", "workers"),
     ],
 )
 def test_a_missing_queue_file_is_an_error_and_is_not_created(cli, command):

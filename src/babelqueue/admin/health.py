@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from babelqueue.admin.queues import KnownQueue, existing_queues, exists, require_queue
+from babelqueue.admin.queues import KnownQueue, can_browse, existing_queues, exists, require_queue
 from babelqueue.admin.stats import OVERDUE_ADVICE, stats_of
 from babelqueue.admin.text import duration, plural
 from babelqueue.admin.workers import Worker, list_workers
@@ -37,6 +37,9 @@ class Finding(NamedTuple):
 
     status: str
     reason: str
+
+
+PAUSED = Finding("healthy", "it is paused")
 
 
 class HealthReport(Struct):
@@ -89,6 +92,9 @@ def check_health(app: BabelQueue, queues: Sequence[str], limits: Limits) -> Heal
         known, workforce = existing_queues(app, queues), cache(partial(Workforce.read, app))
         may_be_mistyped = bool(queues) or len(known) == 1
         found = {it.name: _check_queue(app, it, limits, workforce, may_be_mistyped) for it in known}
+        if not (queues or can_browse(app)) and known[0].is_paused is None:
+            reason = f"{app.transport.traits.name} cannot list its queues, so there may be others"
+            found[known[0].name].append(Finding("healthy", reason))
         # If the broker is not answering, asking for its risks would cost another timeout.
         is_up = any(worst_status(findings) != "unhealthy" for findings in found.values())
         return HealthReport(found, app.transport.admin.risks() if is_up else [])
@@ -106,7 +112,7 @@ def judge(
         *_check_workers(queue, stats, workforce),
     ]
     if queue.is_paused:
-        findings.append(Finding("healthy", "it is paused"))
+        findings.append(PAUSED)
     return findings
 
 

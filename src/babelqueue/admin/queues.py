@@ -7,9 +7,11 @@ from msgspec import Struct
 
 from babelqueue.app import BabelQueue
 from babelqueue.core.features import Feature
+from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import BabelQueueError, TransportError, UnsupportedError
+from babelqueue.state.base import Delete
 from babelqueue.transports.admin import Resource
-from babelqueue.worker.monitoring.records import QueueRecord, read_queues
+from babelqueue.worker.monitoring.records import QueueRecord, queue_key, read_queues
 from babelqueue.worker.pauses import paused_queues
 
 
@@ -74,6 +76,12 @@ def existing_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQue
     known = known_queues(app, named)
     found = [it for it in known if not it.is_remembered or exists(app, it.name) is not False]
     return found or known_queues(app, [app.queue])
+
+
+def forget_queue(app: BabelQueue, queue: str) -> bool:
+    """Drop what its workers reported, so that none is expected. False if none had reported."""
+    store, key = app.features.state("forgetting a queue"), queue_key(check_queue_name(queue))
+    return store.update(key, lambda record: Delete(key) if record else None).applied
 
 
 def _read_store(app: BabelQueue) -> tuple[dict[str, QueueRecord], frozenset[str] | None]:

@@ -15,5 +15,13 @@ def duration(seconds: float | None) -> str | None:
     return f"{max(seconds, 0) // UNITS[unit]:.0f}{unit}"
 
 
+def brief_duration(seconds: float | None) -> str | None:
+    """As `duration`, but finer for times as short as a job's: "0.04ms", "250ms", "3.5s"."""
+    if seconds is None or seconds >= 100:
+        return duration(seconds)
+    value, unit = (seconds, "s") if seconds >= 1 else (seconds * 1000, "ms")
+    return f"{value:.{0 if value >= 10 else 1 if value >= 1 else 2}f}{unit}"
+
+
 def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"

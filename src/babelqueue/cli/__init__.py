@@ -10,11 +10,13 @@ from babelqueue.cli.commands.config import config
 from babelqueue.cli.commands.dead import dead
 from babelqueue.cli.commands.exec import exec_
 from babelqueue.cli.commands.health import health
+from babelqueue.cli.commands.job import job
 from babelqueue.cli.commands.maintain import backup, maintain
 from babelqueue.cli.commands.peek import inspect, peek
 from babelqueue.cli.commands.pop import ack, pop, release
 from babelqueue.cli.commands.publish import publish
 from babelqueue.cli.commands.purge import purge
+from babelqueue.cli.commands.queues import pause, queues, resume
 from babelqueue.cli.commands.reinject import reinject
 from babelqueue.cli.commands.relay import relay
 from babelqueue.cli.commands.schedules import schedules
@@ -22,6 +24,7 @@ from babelqueue.cli.commands.setup import setup
 from babelqueue.cli.commands.stats import size, stats
 from babelqueue.cli.commands.validate import validate
 from babelqueue.cli.commands.worker import worker
+from babelqueue.cli.commands.workers import workers
 from babelqueue.cli.errors import OneLineErrors
 
 
@@ -31,6 +34,7 @@ from babelqueue.cli.errors import OneLineErrors
         *(publish, validate),
         *(worker, exec_, relay, reinject, schedules),
         *(stats, size, health, peek, inspect),
+        *(queues, workers, pause, resume, job),
         *(pop, ack, release, dead),
         *(setup, purge, maintain, backup, config),
     ],

@@ -1,20 +1,27 @@
 """Opens the broker for a command."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from babelqueue.cli import output
 from babelqueue.cli.errors import with_remedy
 from babelqueue.exceptions import TransportError
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
+    from babelqueue.admin.queues import KnownQueue
 
 
-def connect(url: str, *, create: bool = False, **app_options: Any) -> "BabelQueue":
+def connect(
+    url: str, *, create: bool = False, needs_state: str = "", **app_options: Any
+) -> "BabelQueue":
     """Without `create`, a mistyped path or schema is an error and not a new, empty queue.
 
     `app_options` are those of `BabelQueue`, such as `state` from `options.state_option`.
+    `needs_state` names what cannot be done without a state store.
     """
     from babelqueue import BabelQueue
     from babelqueue.admin.queues import can_browse
@@ -26,4 +33,26 @@ def connect(url: str, *, create: bool = False, **app_options: Any) -> "BabelQueu
         if not create:
             with with_remedy(TransportError, "name the broker with --url"):
                 app.storage.check_exists()
+    if needs_state and not app.features.optional_state():
+        raise click.UsageError(
+            f"{needs_state} needs the workers' state store, and {app.transport.traits.name} cannot "
+            "be one; give its URL with --state or BABELQUEUE_STATE_URL"
+        )
+    if app_options.get("state") and not create:
+        # A store that is away must not hide the broker. What needs the store will fail by itself.
+        with suppress(TransportError):
+            if not app.features.state("--state").exists():
+                app.close()
+                raise click.ClickException("the state store does not exist; check --state")
     return app
+
+
+def note_unlisted_queues(app: "BabelQueue", known: Sequence["KnownQueue"]) -> None:
+    """For a command that was given no queue, in case it could not find them all."""
+    from babelqueue.admin.queues import can_browse
+
+    if not can_browse(app) and all(queue.is_paused is None for queue in known):
+        output.note(
+            f"{app.transport.traits.name} cannot list its queues, so there may be others; "
+            "name them with --queue, or the workers' state store with --state"
+        )

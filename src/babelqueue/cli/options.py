@@ -73,7 +73,7 @@ any_queues_option: Callable[[Any], Any] = _setting(
     "queues",
     multiple=True,
     fallback=None,
-    help="Repeat for several. If none is set: all that the broker can list, or else 'default'.",
+    help="Repeat for several. If none is set: all that are known, or else 'default'.",
 )
 dead_letter_queue_option: Callable[[Any], Any] = _setting(
     "dead_letter_queue", "--dead-letter-queue", help="If the app names its own."

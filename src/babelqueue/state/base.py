@@ -144,6 +144,10 @@ class StateStore(ABC):
     def close(self) -> None:
         """Close its connections. The records stay."""
 
+    def exists(self) -> bool:
+        """False if the first use would create a new, empty store."""
+        return True
+
     def scan_all(self, collection: str, partition: str) -> Iterator[tuple[str, Record]]:
         """Each name in the partition, with its record."""
         cursor: str | None = ""

@@ -113,6 +113,9 @@ class PostgresState(StateStore, SqlWriting):
         columns, ttls = _columns(writes, new, _condition)
         return [(self._database.schema.sql(_PUT), [*columns, ttls])]
 
+    def exists(self) -> bool:
+        return bool(self._database.installed_version())
+
     def close(self) -> None:
         self._database.close()
 

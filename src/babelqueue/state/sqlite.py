@@ -1,5 +1,6 @@
 """The state store in a SQLite file, which may be the embedded queue's, or in memory."""
 
+import os
 import time
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -194,6 +195,9 @@ class SqliteState(StateStore, SqlWriting):
         now = time.time()
         rows = [(*_as_stored(p.key), now + p.ttl, new_version(), p.value) for p in puts]
         return [(_PUT_ONE, (*row, now, p.if_version)) for row, p in zip(rows, puts, strict=True)]
+
+    def exists(self) -> bool:
+        return bool(self._database.path and os.path.exists(self._database.path))
 
     def close(self) -> None:
         self._database.close()

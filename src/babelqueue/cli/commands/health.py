@@ -15,29 +15,36 @@ _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
 
 @click.command()
 @options.url_option
+@options.state_option
 @options.any_queues_option
 @options.dead_letter_queue_option
-@options.count_option("--max-ready", "ready", least=0, default=10_000)
-@options.duration_option("--max-age", "age", default="15m", help="Of the oldest ready message.")
-@options.count_option("--max-dead", "dead", least=0, default=0)
+@options.count_option("--max-ready", "ready", least=0, help="Default: 10,000.")
+@options.duration_option("--max-age", "age", help="Of the oldest ready message. Default: 15m.")
+@options.count_option("--max-dead", "dead", least=0, help="Default: 0.")
 @options.json_option
 def health(
-    url: str, queues: tuple[str, ...], dead_letter_queue: str | None, as_json: bool, **limits: Any
+    url: str,
+    state: str | None,
+    queues: tuple[str, ...],
+    dead_letter_queue: str | None,
+    as_json: bool,
+    **limits: Any,
 ) -> None:
     """Say healthy (status 0), degraded (3) or unhealthy (1), and why.
 
-    Degraded is past a limit, with overdue delays, or with a stale worker. Unhealthy is a broker
-    that does not answer, a queue that does not exist, or waiting messages whose workers are all
-    stale. Broker settings that can lose messages are named, and do not change the status.
+    Degraded is past a limit, with a limit of yours that cannot be checked, with overdue delays,
+    or with a stale worker. Unhealthy is a broker that does not answer, a queue that does not
+    exist, or waiting messages whose workers have all gone. Pauses, and broker settings that can
+    lose messages, are named and do not change the status.
 
     \b
     Example:
       babelqueue health --queue orders --max-ready 500 --max-age 5m --max-dead 10
     """
-    from babelqueue.admin.health import HealthReport, Limits, check_health, worst_status
+    from babelqueue.admin.health import PAUSED, HealthReport, Limits, check_health, worst_status
 
     try:
-        with connect(url, dead_letter_queue=dead_letter_queue) as app:
+        with connect(url, state=state, dead_letter_queue=dead_letter_queue) as app:
             report = check_health(app, queues, Limits(**limits))
     except TransportError as error:
         report = HealthReport.unreachable(queues or ["default"], error)
@@ -47,7 +54,10 @@ def health(
                 "queue": queue,
                 "status": worst_status(findings),
                 "problems": [one_line(why) for status, why in findings if status != "healthy"],
-                "unchecked": [why for status, why in findings if status == "healthy"],
+                "unchecked": [
+                    it.reason for it in findings if it.status == "healthy" and it != PAUSED
+                ],
+                "paused": PAUSED in findings,
             }
             for queue, findings in report.findings.items()
         ]

@@ -9,7 +9,7 @@ import click
 
 from babelqueue.admin.text import duration
 from babelqueue.cli import options, output
-from babelqueue.cli.connection import connect
+from babelqueue.cli.connection import connect, note_unlisted_queues
 from babelqueue.cli.errors import one_line
 from babelqueue.exceptions import TransportError
 
@@ -27,6 +27,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 @click.command()
 @options.url_option
+@options.state_option
 @options.any_queues_option
 @options.dead_letter_queue_option
 @click.option("--watch", is_flag=True, help="Keep it live, with rates and a trend, until Ctrl-C.")
@@ -45,6 +46,7 @@ def stats(
     """
     from msgspec.structs import asdict
 
+    from babelqueue.admin.queues import known_queues
     from babelqueue.admin.stats import OVERDUE_ADVICE, StatsHistory, queue_stats
 
     if not interval:
@@ -55,10 +57,17 @@ def stats(
             with suppress(KeyboardInterrupt):
                 _watch(_readings(StatsHistory(app, queues), interval), as_json)
             return
+        known = known_queues(app, [it["queue"] for it in samples])
     if as_json:
-        output.show_json(samples)
+        output.show_json(
+            [it | {"paused": queue.is_paused} for it, queue in zip(samples, known, strict=True)]
+        )
         return
     output.draw(_table(samples))
+    if paused := [queue.name for queue in known if queue.is_paused]:
+        output.note(f"Paused: {', '.join(paused)}")
+    if not queues:
+        note_unlisted_queues(app, known)
     if any(it[name] is None for it in samples for name in ("delayed", "in_flight")):
         output.note(f"{output.UNKNOWN} is what {app.transport.traits.name} cannot tell")
     if any(it["overdue"] for it in samples):
