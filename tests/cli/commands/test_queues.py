@@ -7,7 +7,7 @@ from tests.support import wait_until
 
 def test_queues_and_workers_show_producers_text_as_text(cli, app, quick_heartbeats):
     gate, urn = threading.Event(), "urn:\x1b[2J[bold]x"
-    app.register("*", lambda data: gate.wait(30))
+    app.register(urn, lambda data: gate.wait(30))
     app.publish(urn, {})
     thread = threading.Thread(target=app.run, kwargs={"max_messages": 1})
     thread.start()

@@ -7,6 +7,8 @@ import pytest
 
 from babelqueue import Reject, Snooze
 from babelqueue.admin.history import OTHER_URNS, Totals, read_history
+from babelqueue.core.messages import Outgoing
+from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import TransportError
 from babelqueue.worker.monitoring.history import MAX_URNS, HistoryWriter
 from tests.support import wait_until
@@ -16,10 +18,10 @@ def outcomes(history):
     return {urn: (it.handled, it.failed) for urn, it in history.by_urn.items()}
 
 
-def published_ago(app, seconds, attempts=0):
+def published_ago(app, seconds, attempts=0, delay=0):
     meta = {"created_at": int((time.time() - seconds) * 1000)}
     body = {"job": "urn:x", "data": {}, "meta": meta, "attempts": attempts}
-    app.transport.publish("default", json.dumps(body))
+    app.transport.send([Outgoing("default", json.dumps(body).encode(), Summary(), delay=delay)])
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -74,16 +76,17 @@ def test_the_wait_is_that_of_first_attempts_and_the_run_is_timed(app):
 def test_time_in_which_the_queue_was_empty_is_no_wait(app, running, quick_heartbeats):
     app.register("urn:x", lambda data: None)
     with running(app):
-        wait_until(lambda: app.health().ready)
-        published_ago(app, 3600)  # as a message looks when its delay has just ended
+        wait_until(app.storage.workers)
+        published_ago(app, 3600, delay=0.5)  # the last moment of an hour's delay
         wait_until(lambda: read_history(app).totals.handled)
     assert read_history(app).totals.mean_wait < 60
 
 
 def test_any_number_of_urns_makes_a_bounded_record_that_keeps_the_busiest(app):
-    app.register("*", lambda data: None)
+    app.register("urn:busy", lambda data: None)
     app.publish_many("urn:busy", [{}] * 5)
     for urn in [*(f"urn:{number}" for number in range(400)), "urn:" + "x" * 5000]:
+        app.register(urn, lambda data: None)
         app.publish(urn, {})
     app.run(max_messages=406)
     history = read_history(app)

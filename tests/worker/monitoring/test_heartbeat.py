@@ -87,13 +87,14 @@ def test_a_worker_is_listed_with_its_job_until_it_stops(kind, url_of, queue, run
 def test_only_twenty_running_jobs_are_named_and_their_text_is_bounded(app, running):
     gate = threading.Event()
 
-    @app.handler("*")
+    @app.handler(urn := "urn:" + "x" * 5000)
     async def wait(data):
-        while not gate.is_set():  # noqa: ASYNC110
+        while not gate.is_set():
             await asyncio.sleep(0.01)
 
+    body = '{"job":"%s","data":{},"meta":{"id":"\\ud800"}}'
     for _ in range(30):
-        app.transport.publish("default", '{"job":"\\ud800%s","data":{}}' % ("x" * 5000))
+        app.transport.publish("default", body % urn)
     with running(app, concurrency=30):
         (worker,) = wait_until(lambda: [it for it in list_workers(app) if it.busy == 30])
         gate.set()
@@ -166,5 +167,6 @@ def test_the_documented_permissions_cover_all_that_uses_the_store(restricted, ru
         assert app.job_handle(member).result(30) == 7
         wait_until(lambda: batch.status().state == "finished")
     assert read_history(app).totals.handled == 1
+    # Only the optional check of durability is refused.
     refused = {entry["object"] for entry in server.acl_log()}
-    assert {it for it in refused if "client" not in it} <= {"info"}
+    assert {it for it in refused if "client" not in it} <= {"info", "config|get"}
