@@ -158,6 +158,7 @@ class BabelQueue(Registry):
         url = default_url() if broker_url is None else broker_url
         self.transport = transport or transport_for(url)
         self.broker = transport.traits.name if transport else without_secrets(url)
+        self.given_state = state
         self._state = configured_store(state)
         self.lifespan = check_lifespan(lifespan)
         self.queue = check_queue_name(queue)
@@ -414,11 +415,20 @@ class BabelQueue(Registry):
         session = Session(self.transport, check_queue_name(queue))
         return Dispatcher(self._policy(queue, routes), session, self.middlewares)
 
+    @contextmanager
+    def using(self, transport: Transport) -> Iterator[None]:
+        """For tests: in the block, `transport` is the broker, and its server the state store."""
+        if self._workers:
+            raise ConfigurationError("the app's broker cannot be changed while its worker runs")
+        own = self.transport, self.broker, self._state
+        try:
+            self._switch_to(transport, transport.traits.name, None)
+            yield
+        finally:
+            self._switch_to(*own)
+
     def close(self) -> None:
-        with self._receivers_lock:
-            while self._receivers:
-                self._receivers.popitem()[1].close()
-        self.middlewares.stop()
+        self._close_consumers()
         self.transport.close()
         if self._state:
             self._state.close()
@@ -428,6 +438,18 @@ class BabelQueue(Registry):
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    def _close_consumers(self) -> None:
+        with self._receivers_lock:
+            while self._receivers:
+                self._receivers.popitem()[1].close()
+        self.middlewares.stop()
+
+    def _switch_to(self, transport: Transport, broker: str, state: StateStore | None) -> None:
+        self._close_consumers()
+        self.transport, self.broker, self._state = transport, broker, state
+        self.publisher.switch_to(transport)
+        self.features.follow_store()
 
     def _set_paused(self, queue: str | None, is_paused: bool) -> None:
         queue = self.queue if queue is None else check_queue_name(queue)

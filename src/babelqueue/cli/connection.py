@@ -8,6 +8,7 @@ import click
 
 from babelqueue.cli import output
 from babelqueue.cli.errors import with_remedy
+from babelqueue.cli.project import current_project
 from babelqueue.exceptions import TransportError
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ def connect(
     from babelqueue import BabelQueue
     from babelqueue.admin.queues import can_browse
 
+    if project := current_project():
+        app_options = project.app_options(url, app_options)
     app = BabelQueue(url, **app_options)
     if can_browse(app):
         if app.storage.is_in_memory:

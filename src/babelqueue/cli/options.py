@@ -9,6 +9,7 @@ import click
 
 from babelqueue.admin.text import UNITS
 from babelqueue.cli import config_file
+from babelqueue.cli.project import current_project
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,14 +42,23 @@ def _seconds(text: str) -> float:
     return float(match[1]) * UNITS[match[2] or "s"]
 
 
+class _Setting(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """A project's settings beat the environment, as they do in its app."""
+        return None if current_project() else super().resolve_envvar_value(ctx)
+
+
 def _setting(key: str, *names: str, **settings: Any) -> Callable[[F], F]:
     def default() -> str | list[str] | None:
+        if project := current_project():
+            return project.default_of(key, is_list=bool(settings.get("multiple")))
         value = config_file.load().get(key, fallback)
         return [value] if settings.get("multiple") and value is not None else value
 
     fallback = settings.pop("fallback", config_file.DEFAULTS[key])
     settings.setdefault("metavar", "NAME")
-    return click.option(*names, envvar=config_file.variable_for(key), default=default, **settings)
+    variable = config_file.variable_for(key)
+    return click.option(*names, cls=_Setting, envvar=variable, default=default, **settings)
 
 
 url_option: Callable[[Any], Any] = _setting(

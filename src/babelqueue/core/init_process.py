@@ -41,10 +41,17 @@ def restart_under_an_init() -> None:
     """
     if os.getpid() != 1:
         return
+    os.execv(sys.executable, [sys.executable, "-I", "-S", __file__, *own_command()[1:]])
+
+
+def own_command() -> list[str]:
+    """What starts this program again, with the same arguments."""
     # The script's absolute path, since the user's code may have changed the working folder.
     script = getattr(sys.modules["__main__"], "__file__", sys.argv[0])
-    command = [script if word == sys.argv[0] else word for word in sys.orig_argv[1:]]
-    os.execv(sys.executable, [sys.executable, "-I", "-S", __file__, *command])
+    return [
+        sys.executable,
+        *(script if word == sys.argv[0] else word for word in sys.orig_argv[1:]),
+    ]
 
 
 if __name__ == "__main__":

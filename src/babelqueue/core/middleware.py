@@ -68,6 +68,10 @@ class Middleware:
         """Around a handler, or the block of `receive`."""
         return (yield from proceed(data))
 
+    def in_thread(self) -> AbstractContextManager[object]:
+        """Entered in the thread that is lent to a plain handler whose middleware is async."""
+        return nullcontext()
+
     def concluded(self, queue: str, settlement: Settlement, call: Call | None) -> None:
         """As soon as a delivery's fate is decided. It must not block.
 
@@ -103,6 +107,7 @@ class Chain:
     published: list[Callable[[Sequence[Outgoing], Duplicates, BaseException | None], None]]
     confirmed: list[Callable[[Sequence[Outgoing]], None]]
     handling: list[Handling]
+    in_thread: list[Callable[[], AbstractContextManager[object]]]
     concluded: list[Callable[[str, Settlement, Call | None], None]]
     settling: list[Callable[[Sequence[Settlement]], Sequence[Settlement]]]
     settled: list[Callable[[str, Sequence[Settlement]], None]]

@@ -1,6 +1,7 @@
 """Looks after the database connections of handlers."""
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -23,6 +24,14 @@ class ConnectionCleanup(Middleware):
         if isinstance(call.route, ReceiveRoute):  # The connections are its caller's.
             return proceed(data)
         return (_as_asgi_request if call.route.is_async else _as_wsgi_request)(proceed(data))
+
+    @contextmanager
+    def in_thread(self) -> Iterator[None]:
+        """The thread may never serve another message, so it cannot keep its connections."""
+        try:
+            yield
+        finally:
+            _close_connections()
 
 
 def with_connection_cleanup(hook: Hook) -> Hook:
@@ -70,14 +79,15 @@ def _as_asgi_request(steps: Steps) -> Steps:
 
 
 async def _leave(own_thread: AbstractAsyncContextManager[object]) -> None:
-    def close_connections() -> None:
-        for connection in _idle_connections():
-            connection.close()
-
     try:
-        await sync_to_async(close_connections)()
+        await sync_to_async(_close_connections)()
     finally:
         await own_thread.__aexit__(None, None, None)
+
+
+def _close_connections() -> None:
+    for connection in _idle_connections():
+        connection.close()
 
 
 def _idle_connections() -> list[BaseDatabaseWrapper]:

@@ -12,8 +12,9 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
+from django.utils.module_loading import import_string
 
-from babelqueue.app import BabelQueue
+from babelqueue.app import BabelQueue, Queues
 from babelqueue.core.hooks import EventName, Hook
 from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.core.middleware import Middleware
@@ -29,11 +30,15 @@ from babelqueue.django.on_commit import (
 )
 from babelqueue.django.relaying import relaying
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
+from babelqueue.jobs.job import AnyJob
+from babelqueue.jobs.router import Router
 from babelqueue.publishing.connections import is_djangos
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.transaction import Transaction
+from babelqueue.worker.lifespan import Lifespan, check_lifespan, manager_of
 
 T = TypeVar("T")
+G = TypeVar("G", bound=Callable[[Any], Any])
 K = TypeVar("K", bound=Hook)
 
 
@@ -46,6 +51,15 @@ class DjangoQueue(BabelQueue):
 
     def __init__(self, **options: Any) -> None:
         self.registrations: dict[str, tuple[Handler, HandlerOptions]] = {}
+        self.added_queues: dict[str, None] = {}
+        """Queues that workers consume by default, although no handler names them."""
+        self._routers: list[Router] = []
+        self._generators: list[Callable[[Any], Any]] = []
+        self._hooks: list[tuple[EventName, Hook]] = []
+        self._inherited: list[object] = []
+        if isinstance(path := options.get("lifespan"), str):
+            # Imported later, because its module may need the models, or this app.
+            options["lifespan"] = lambda app: manager_of(import_lifespan(path), app)
         super().__init__(**options)
         self.publisher.writer_on = writer_on
         self.publisher.watch_for_rollback = watch_for_rollback
@@ -84,11 +98,46 @@ class DjangoQueue(BabelQueue):
         route.is_async |= route.wraps_async
         self.registrations[urn] = fn, options | {"replace": True}
 
+    def add_job(self, job: AnyJob) -> None:
+        super().add_job(job)
+        job.app = get_app
+
+    def include(self, router: Router) -> None:
+        super().include(router)
+        self._routers.append(router)
+
+    def middleware(self, function: G) -> G:
+        if function not in self._inherited:
+            super().middleware(function)
+            self._generators.append(function)
+        return function
+
+    def queues_to_consume(self, queues: Queues) -> list[str]:
+        named = super().queues_to_consume(queues)
+        return named if queues else list(dict.fromkeys([*named, *self.added_queues]))
+
+    def inherit(self, overridden: "DjangoQueue") -> None:
+        """Declarations are made on import, which does not happen again for overridden settings."""
+        for router in overridden._routers:
+            self.include(router)
+        for urn, (handler, options) in overridden.registrations.items():
+            self.register(urn, handler, **options)
+        for schedule in overridden.features.schedules.values():
+            schedule.add_to(self.features.schedules)
+        for function in overridden._generators:
+            self.middleware(function)
+        for event, hook in overridden._hooks:
+            self.on(event)(hook)
+        self._inherited = [*self._generators, *self._hooks]
+
     def on(self, event: EventName) -> Callable[[K], K]:
         def decorate(hook: K) -> K:
+            if (event, hook) in self._inherited:
+                return hook
             # A publish hook runs in the publisher's own request, and a bad one is refused.
             as_it_is = event in ("publishing", "published") or not callable(hook) or is_async(hook)
             add(hook if as_it_is else with_connection_cleanup(hook))
+            self._hooks.append((event, hook))
             return hook
 
         add: Callable[[Hook], object] = super().on(event)
@@ -137,6 +186,7 @@ async def _inside(blocks: list[object], publish: Callable[[], T]) -> T:
 _lock = threading.RLock()
 _apps: list[DjangoQueue | None] = [None]
 """The project's app, then one for each `override_settings` that is in force."""
+_declarations: dict[str, Callable[[DjangoQueue], None]] = {}
 
 
 def get_app() -> BabelQueue:
@@ -160,7 +210,22 @@ def reset() -> None:
         app.close()
 
 
-def _make_app() -> DjangoQueue:
+def for_every_app(name: str, declare: Callable[[DjangoQueue], None]) -> None:
+    """Call `declare` with the apps that exist, and with each that is made later."""
+    with _lock:
+        for app in filter(None, _apps):
+            declare(app)
+        _declarations[name] = declare
+
+
+def import_lifespan(path: str) -> Lifespan | None:
+    try:
+        return check_lifespan(import_string(path))
+    except (ImportError, ConfigurationError) as error:
+        raise SettingError(f"BABELQUEUE's lifespan {path!r} is wrong: {error}") from error
+
+
+def configured_options() -> Mapping[str, Any]:
     options = getattr(settings, "BABELQUEUE", {})
     if not isinstance(options, Mapping):
         raise SettingError(f"BABELQUEUE must be a dict, not {type(options).__name__}")
@@ -170,16 +235,19 @@ def _make_app() -> DjangoQueue:
             raise SettingError(
                 f"BABELQUEUE has no option {name!r}; its options are {', '.join(sorted(known))}"
             )
+    return options
+
+
+def _make_app() -> DjangoQueue:
+    options = configured_options()
     try:
         app = DjangoQueue(**options)
     except ConfigurationError as error:
         raise SettingError(f"BABELQUEUE is wrong: {error}") from error
-    # Handlers register on import, which does not happen again for overridden settings.
+    for declare in _declarations.values():
+        declare(app)
     for overridden in filter(None, _apps):
-        for urn, (handler, handler_options) in overridden.registrations.items():
-            app.register(urn, handler, **handler_options)
-        for schedule in overridden.features.schedules.values():
-            schedule.add_to(app.features.schedules)
+        app.inherit(overridden)
     return app
 
 

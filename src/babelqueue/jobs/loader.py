@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import Outgoing
+from babelqueue.core.middleware import Middleware
 from babelqueue.core.routes import Routes
 from babelqueue.core.validation import check_duration, check_id
 from babelqueue.exceptions import ConfigurationError
@@ -42,7 +43,8 @@ class FeatureLoader:
         self._schemas = schemas
         self._keep = check_duration("keep_results", keep_results)
         self._features: Features | None = None
-        self._is_worker_ready = self._has_warned = False
+        self._admission: Middleware | None = None
+        self._has_warned = False
         self._renew_lock()
         reset_after_fork(self._renew_lock)
         publisher.require_state = self.require
@@ -78,10 +80,21 @@ class FeatureLoader:
 
         store = self.require(needed_by).store
         with self._lock:
-            if not self._is_worker_ready:
+            if not self._admission:
                 admission = Admission(store, self._publisher, self._routes, self._schemas)
                 self._publisher.middlewares.add(admission)
-                self._is_worker_ready = True
+                self._admission = admission
+
+    def follow_store(self) -> None:
+        """Load the features afresh, after the app has been given another store."""
+        features, admission = self._features, self._admission
+        self._features = self._admission = None
+        for middleware in filter(None, (features, admission)):
+            self._publisher.middlewares.remove(middleware)
+        if features:
+            self.require("a feature that this app has used")
+        if admission:
+            self.for_worker("a feature that this app has used")
 
     def scheduler(
         self, clock: Callable[[], float] | None = None, state: StateStore | None = None
@@ -127,7 +140,7 @@ class FeatureLoader:
 
     def _prepare_for(self, extensions: Mapping[str, Any]) -> None:
         """Any producer may send members of a batch, debounced messages or a schedule's runs."""
-        if self._is_worker_ready or extensions.keys().isdisjoint(("batch", "debounce", "track")):
+        if self._admission or extensions.keys().isdisjoint(("batch", "debounce", "track")):
             return
         try:
             self.for_worker("a batch, debouncing or a schedule with overlap=False")

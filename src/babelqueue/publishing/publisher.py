@@ -123,6 +123,10 @@ class Publisher:
         reset_after_fork(self._forget_batcher)
         _publishers.setdefault(id(transport), self)
 
+    def switch_to(self, transport: Transport) -> None:
+        self.transport, self._batcher = transport, None
+        _publishers.setdefault(id(transport), self)
+
     def queue_of(self, urn: str) -> str:
         return self.queues.get(urn, self.queue) if isinstance(urn, str) else self.queue
 

@@ -50,6 +50,12 @@ def transport_for(url: str) -> Transport:
     return transport
 
 
+def in_memory_like(transport: Transport) -> Transport:
+    """An empty `memory://` queue with the limits of `transport`, which is not connected to."""
+    in_memory: Transport = _module_for("memory").InMemoryTransport(like=transport)
+    return in_memory
+
+
 def reinjector_for(url: str, queues: Sequence[str]) -> Reinjector:
     scheme = _scheme_of(url)
     if scheme not in _SCHEMES:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -149,14 +149,25 @@ class Dispatcher:
         route = call.route
         if route.timeout:
             return self._start_async_with_timeout(call, route.timeout, data)
-        return in_thread(call.start, data) if route.may_block else call.start(data)
+        if route.may_block:
+            return in_thread(self._start_in_thread, call, data)
+        return call.start(data)
+
+    def _start_in_thread(self, call: Call, data: dict[str, Any]) -> Any:
+        with ExitStack() as stack:
+            for around in self._middleware.in_thread:
+                stack.enter_context(around())
+            return call.start(data)
 
     async def _start_async_with_timeout(
         self, call: Call, timeout: float, data: dict[str, Any]
     ) -> Any:
         deadline = time.monotonic() + timeout
         with self._watched(call, timeout):
-            result = await in_thread(call.start, data) if call.route.may_block else call.start(data)
+            if call.route.may_block:
+                result = await in_thread(self._start_in_thread, call, data)
+            else:
+                result = call.start(data)
         return await self._finish(call, deadline, result) if is_unfinished(result) else result
 
     async def _finish(self, call: Call, deadline: float, running: Awaitable[Any]) -> Any:

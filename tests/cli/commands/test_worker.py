@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from babelqueue import BabelQueue
 from tests.support import wait_until
 
 SHOP = """
@@ -146,3 +147,51 @@ def test_an_exception_in_the_users_module_says_where(shell, source, place, cause
     error = shell.error("worker", "broken:app", status=1)
     assert place in error
     assert cause in error
+
+
+def test_strict_order_empties_each_queue_before_the_next(shell, send):
+    for queue in ("free", "paid") * 3:
+        send("urn:echo", queue, queue)
+    done = shell.run(
+        "worker", "shop:app", "--burst", "--queue=paid", "--queue=free", "--order=strict"
+    )
+    assert done.stdout.split() == ["paid"] * 3 + ["free"] * 3
+
+
+def test_weights_share_the_worker_and_a_queues_name_may_hold_an_equals_sign(shell, send):
+    for queue in ("free", "a=1") * 24:
+        send("urn:echo", queue, queue)
+    options = "--queue=free", "--queue=a=1", "--weight=a=1=5"
+    handled = shell.run("worker", "shop:app", "--burst", *options).stdout.split()
+    assert len(handled) == 48
+    assert 18 <= handled[:24].count("a=1") <= 22
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--weight=orders"], "as in paid=3"),
+        (["--weight=orders=0"], "as in paid=3"),
+        (["--weight=orders=2", "--order=strict"], "not both"),
+        (["--reload", "--burst"], "leave out --burst"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(cli, options, complaint):
+    assert complaint in cli.error("worker", "shop:app", *options, status=2)
+
+
+def test_a_weight_must_name_one_of_the_workers_queues(shell, send):
+    assert "consumes 'orders'" in shell.error("worker", "shop:app", "--weight=paid=2", status=2)
+
+
+def test_the_state_option_gives_the_app_its_store_unless_it_names_one(shell, broker):
+    source = "from babelqueue import BabelQueue\napp = BabelQueue({})\n"
+    source += "app.register('urn:a', lambda data: 7, track=True)"
+    (shell.folder / "shop.py").write_text(source.format(""))
+    (shell.folder / "own.py").write_text(source.format("state='memory://'"))
+    state = f"sqlite:///{shell.folder}/state.db"
+    with BabelQueue(transport=broker, state=state) as app:
+        handle = app.job_handle(app.publish("urn:a", {}))
+        shell.run("worker", "shop:app", "--burst", "--state", state)
+        assert handle.result(0) == 7
+    assert "own state store" in shell.error("worker", "own:app", "--state", state, status=2)

@@ -175,3 +175,42 @@ def test_an_app_with_no_handlers_is_not_started_again_and_again(shell):
     (shell.folder / "empty.py").write_text("from babelqueue import BabelQueue\napp = BabelQueue()")
     done = shell.run("worker", "empty:app", "--processes", "2", status=2)
     assert "no handlers" in done.stderr
+
+
+LIFESPAN = """
+def lifespan():
+    note("entered")
+    if len(Path("entered").read_text().split()) > WORKS_FOR:
+        time.sleep(0.05)
+        raise ValueError("no database")
+    yield
+    note("left")
+
+app.lifespan = lifespan
+"""
+
+
+def with_lifespan(shell, works_for):
+    (shell.folder / "shop.py").write_text(SHOP + LIFESPAN.replace("WORKS_FOR", str(works_for)))
+
+
+def test_each_process_enters_and_leaves_the_lifespan_once(shell, app):
+    with_lifespan(shell, works_for=2)
+    shell.run("worker", "shop:app", "--processes=2", "--burst")
+    assert sorted(pids(shell, "entered")) == sorted(pids(shell, "left"))
+    assert sorted(pids(shell, "entered")) == sorted(pids(shell, "started"))
+    assert len(set(pids(shell, "entered"))) == 2
+
+
+def test_a_lifespan_that_fails_at_the_start_fails_once_and_takes_no_message(shell, app):
+    with_lifespan(shell, works_for=0)
+    app.publish("urn:job", {})
+    assert "no database" in shell.run("worker", "shop:app", "--processes=3", status=1).stderr
+    assert (len(pids(shell, "entered")), app.stats().ready) == (1, 1)
+
+
+def test_a_burst_ends_if_a_replacements_lifespan_fails(shell, app):
+    with_lifespan(shell, works_for=1)
+    app.publish_many("urn:job", [{}] * 2)
+    shell.run("worker", "shop:app", "--max-messages=1", "--burst", status=1)
+    assert (len(pids(shell, "entered")), app.stats().ready) == (2, 1)

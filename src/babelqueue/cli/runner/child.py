@@ -2,19 +2,22 @@
 
 import contextlib
 import logging
+import math
 import os
 import pickle
 import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import click
 
 from babelqueue import BabelQueue
 from babelqueue.cli.runner.status_reports import Report
+from babelqueue.cli.runner.worker_options import WorkerOptions
 from babelqueue.core.memory import peak_bytes
+from babelqueue.core.middleware import Middleware
 from babelqueue.core.signals import EXIT_GRACE
 from babelqueue.exceptions import TransportError
 
@@ -27,45 +30,51 @@ BROKER_FAILED = 69
 REPORT_EVERY = 0.5
 
 
-class Child:
+class Child(Middleware):
+    """Its first report waits for the app's lifespan, and so says that the process could start."""
+
+    depth = -math.inf
+
     def __init__(
-        self, app: BabelQueue, channel: int, report: Callable[[], Report], max_memory: int | None
+        self, app: BabelQueue, channel: int, report: Callable[[], Report], options: WorkerOptions
     ) -> None:
-        self._outgrew_its_memory = False
+        self._outgrew_its_memory = self._has_started = False
         self._app = app
         self._socket = socket.socket(fileno=channel)
         self._socket.set_inheritable(False)
         self._report = report
-        self._max_memory = max_memory
+        self._options = options
+        self._max_memory = options.max_memory
         if self._is_too_large():
             raise click.UsageError(
                 f"the app needs {_megabytes():.0f} MB before its first message; raise --max-memory"
             )
 
-    def run(
-        self, queues: Sequence[str], burst: bool, concurrency: int | None, max_messages: int | None
-    ) -> None:
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        with contextlib.suppress(OSError):
+            self._socket.sendall(pickle.dumps(self._report()))
+        self._has_started = True
+        return contextlib.nullcontext()
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        self._app.middlewares.add(self)
         threading.Thread(
             target=self._report_until_stopped, name="babelqueue-child", daemon=True
         ).start()
         try:
-            delivered = self._app.run(
-                queues,
-                burst=burst,
-                concurrency=concurrency,
-                max_messages=max_messages,
-                timeout=1 if burst else None,
-            )
+            delivered = self._options.run(self._app)
         except TransportError as error:
             log.error("%s", error)
-            raise click.exceptions.Exit(BROKER_FAILED) from None
-        if self._outgrew_its_memory or delivered == max_messages:
-            raise click.exceptions.Exit(RECYCLED)
+            return BROKER_FAILED
+        is_spent = self._outgrew_its_memory or delivered == self._options.max_messages
+        return RECYCLED if is_spent else 0
 
     def _report_until_stopped(self) -> None:
         with contextlib.suppress(OSError):
             while not self._outgrew_its_memory:
-                self._socket.sendall(pickle.dumps(self._report()))
+                if self._has_started:
+                    self._socket.sendall(pickle.dumps(self._report()))
                 if select.select([self._socket], [], [], REPORT_EVERY)[0]:
                     break
                 if self._is_too_large():

@@ -12,13 +12,12 @@ import pickle
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 
-from babelqueue.cli.errors import MISUSE
+from babelqueue.cli.errors import FAILURE, MISUSE
 from babelqueue.cli.runner.child import BROKER_FAILED, RECYCLED
 from babelqueue.cli.runner.status_reports import Report
 from babelqueue.core.backoff import ErrorBackoff
@@ -26,7 +25,6 @@ from babelqueue.worker.pump import STALLED_AFTER
 
 log = logging.getLogger("babelqueue.supervisor")
 
-_WORKER = (sys.executable, "-m", "babelqueue", "worker")
 LONGEST_BACKOFF = 30.0
 STABLE_AFTER = 10.0
 """A process that has run for this long starts its backoff afresh."""
@@ -41,16 +39,23 @@ class _Slot:
         self.start_at = self.reported_at = 0.0
         self.backoff = ErrorBackoff(LONGEST_BACKOFF)
 
-    def start(self, arguments: Sequence[str]) -> None:
+    def start(self, command: Sequence[str]) -> None:
         self._socket, theirs = socket.socketpair()
+        options_end = command.index("--") if "--" in command else len(command)
+        channel = f"--supervisor={theirs.fileno()}"
         with theirs:
             self.process = subprocess.Popen(
-                [*_WORKER, f"--supervisor={theirs.fileno()}", *arguments],
+                [*command[:options_end], channel, *command[options_end:]],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
         self.start_at, self.report = time.monotonic(), None
-        threading.Thread(target=self._listen, args=[self._socket], daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, args=[self._socket], daemon=True)
+        self._listener.start()
+
+    def read_last_reports(self) -> None:
+        """After the process has ended. A child that it forked may still hold the socket open."""
+        self._listener.join(0.2)
 
     def ask_to_stop(self) -> None:
         with contextlib.suppress(OSError):
@@ -66,25 +71,34 @@ class _Slot:
 
 
 class Supervisor:
-    def __init__(self, arguments: Sequence[str], processes: int, *, burst: bool) -> None:
-        self._arguments = arguments
+    def __init__(self, command: Sequence[str], processes: int, *, burst: bool) -> None:
+        self._command = command
         self._slots = [_Slot(number) for number in range(1, processes + 1)]
         self._burst = burst
-        self._stopping = False
+        self._stopping = self._was_signalled = False
         self._status = 0
 
     def run(self) -> int:
         """Until stopped, or until every burst has ended. Returns the exit status."""
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._stop)
-        for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
-                signal.signal(number, self._forward_signal)
-        while not all(slot.is_finished for slot in self._slots):
-            for slot in self._slots:
-                self._supervise(slot)
+        self._handle_signals()
+        while self._supervise_all():
             time.sleep(0.05)
         return self._status
+
+    def run_reloading(self, has_changed: Callable[[], bool]) -> None:
+        """Until stopped. After a change, the processes finish their handlers and are replaced."""
+        self._handle_signals()
+        while not self._was_signalled:
+            is_stale = False
+            while self._supervise_all():
+                if has_changed():
+                    self._stopping = is_stale = True
+            if not (is_stale or self._was_signalled):
+                log.error("the worker could not start; it will be tried again after a change")
+            while not (is_stale or self._was_signalled):
+                is_stale = has_changed()
+            self._slots = [_Slot(slot.number) for slot in self._slots]
+            self._stopping = False
 
     def reports(self) -> dict[int, Report]:
         silent_since = time.monotonic() - STALLED_AFTER
@@ -98,15 +112,30 @@ class Supervisor:
             if slot.process and (report := slot.report)
         }
 
+    def _handle_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop)
+        for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
+                signal.signal(number, self._forward_signal)
+
+    def _supervise_all(self) -> bool:
+        """False once every process has ended for good."""
+        self._stopping |= self._was_signalled
+        for slot in self._slots:
+            self._supervise(slot)
+        return not all(slot.is_finished for slot in self._slots)
+
     def _supervise(self, slot: _Slot) -> None:
         if slot.process is None:
             slot.is_finished |= self._stopping
             # The other processes wait for the first one's report, so that a broken app fails once.
             may_start = slot.number == 1 or self._slots[0].has_reported
             if may_start and not slot.is_finished and time.monotonic() >= slot.start_at:
-                slot.start(self._arguments)
+                slot.start(self._command)
         elif (status := slot.process.poll()) is not None:
             slot.process = None
+            slot.read_last_reports()
             self._after_exit(slot, status)
         elif self._stopping:
             slot.ask_to_stop()
@@ -115,7 +144,8 @@ class Supervisor:
         failed = status not in (0, RECYCLED)
         is_misconfigured = status == MISUSE and not any(each.was_ready for each in self._slots)
         cannot_start = is_misconfigured or (failed and not self._slots[0].has_reported)
-        if status == BROKER_FAILED and self._burst:
+        # A burst must end, so it does not wait for its broker or its lifespan to recover.
+        if self._burst and (status == BROKER_FAILED or (status == FAILURE and not slot.report)):
             self._stopping, self._status = True, 1
         elif self._stopping or cannot_start:
             self._stopping = True
@@ -132,10 +162,10 @@ class Supervisor:
             slot.is_finished = self._burst and status == 0
 
     def _stop(self, number: int, frame: FrameType | None) -> None:
-        if self._stopping:
+        if self._was_signalled:
             self._forward_signal(signal.SIGKILL, frame)
             os._exit(128 + number)
-        self._stopping = True
+        self._stopping = self._was_signalled = True
 
     def _forward_signal(self, number: int, frame: FrameType | None) -> None:
         for slot in self._slots:

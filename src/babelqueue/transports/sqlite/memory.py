@@ -32,13 +32,14 @@ class InMemoryTransport(SqliteTransport):
     With `?like=SCHEME`, that broker's own transport checks each message, and names the queues.
     """
 
-    def __init__(self, url: str = "memory://") -> None:
+    def __init__(self, url: str = "memory://", *, like: Transport | None = None) -> None:
         super().__init__(url)
-        self._like: Transport | None = None
+        self._like = like
         self._engine_storage = SqliteStorage(self._database)
-        if self._options.like is None:
+        if self._options.like is not None:
+            self._like = _unconnected(self._options.like, self._options.like_options)
+        if self._like is None:
             return
-        self._like = _unconnected(self._options.like, self._options.like_options)
         theirs = self._like.traits
         self.traits = replace(
             self.traits,
