@@ -396,7 +396,7 @@ class BabelQueue(Registry):
     def storage(self) -> Storage:
         """The messages, workers and upkeep of a queue that is kept in a database."""
         if self.transport.storage is None:
-            raise self.transport.traits.unsupported(Feature.BROWSING, "storage")
+            raise self.transport.traits.unsupported(Feature.STORAGE, "storage")
         return self.transport.storage
 
     def dead_letter_queue_of(self, queue: str) -> str:

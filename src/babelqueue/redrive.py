@@ -168,10 +168,28 @@ def iter_redrive(
 
     `where` gets every `DeadLetter`, poison included. Close the generator if you stop early.
     """
+
+    def scan() -> Scan:
+        return transport.admin.scan(dlq, seconds("timeout", timeout))
+
+    return redrive_scan(transport, dlq, scan, to_queue, max, dry_run, where, bypass)
+
+
+def redrive_scan(
+    transport: Transport,
+    dlq: str,
+    open_scan: Callable[[], Scan],
+    to_queue: str | None,
+    max: int,
+    dry_run: bool,
+    where: Callable[[DeadLetter], object] | None,
+    bypass: bool,
+) -> Generator[RedriveItem, None, None]:
+    """As `iter_redrive`, for the dead letters that a scan of the caller's gives."""
     _check_arguments(transport, dlq, to_queue, max, bypass)
     _check_filter(where)
     matched = 0
-    with transport.admin.scan(dlq, seconds("timeout", timeout)) as scan:
+    with open_scan() as scan:
         for batch in scan:
             items: dict[Delivery, RedriveItem] = {}
             copies: dict[Delivery, Outgoing] = {}

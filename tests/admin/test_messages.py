@@ -22,5 +22,5 @@ def test_a_broker_without_browsing_is_scanned_and_says_what_it_cannot_see(redis_
     assert redis_app.stats().ready == 3
     with pytest.raises(MessageNotFoundError, match="cannot be seen"):
         inspect(redis_app, queue, "other")
-    with pytest.raises(UnsupportedError, match="listing delayed messages"):
+    with pytest.raises(UnsupportedError, match="cannot list delayed messages"):
         list(peek(redis_app, queue, "delayed"))

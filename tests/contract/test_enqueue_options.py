@@ -37,7 +37,7 @@ def test_higher_priorities_run_first_and_equals_in_order(app):
     assert drain(app) == [1, 3, 5, 0, 4, 2]
 
 
-@needs(Feature.EXPIRY, Feature.ORDERED_KEYS, Feature.BROWSING)
+@needs(Feature.EXPIRY, Feature.ORDERED_KEYS, Feature.STORAGE)
 def test_an_expired_message_is_counted_and_never_handled(app):
     app.publish_many("urn:x", [{"n": "late"}] * 4500, ttl=0.01)
     late = app.publish("urn:x", {"n": "late"}, ttl=0.01, key="k")

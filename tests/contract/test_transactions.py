@@ -18,7 +18,7 @@ from babelqueue.exceptions import (
 )
 from babelqueue.testing.contract.rig import needs
 
-transactions = partial(needs, Feature.ATOMIC_BATCHES, Feature.BROWSING)
+transactions = partial(needs, Feature.ATOMIC_BATCHES, Feature.STORAGE)
 
 
 @pytest.fixture

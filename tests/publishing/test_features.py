@@ -48,8 +48,8 @@ def test_the_default_priority_needs_no_feature():
     assert app_with(()).publish("urn:x", {}, priority=0)
 
 
-def test_a_broker_without_browsing_has_no_storage():
-    with pytest.raises(UnsupportedError, match="Redis does not support browsing"):
+def test_a_broker_that_is_no_database_has_no_storage():
+    with pytest.raises(UnsupportedError, match="Redis does not support database storage"):
         BabelQueue("redis://127.0.0.1").storage  # noqa: B018
 
 

@@ -47,6 +47,10 @@ def deleting_nothing(transport):
     transport.storage.delete = lambda queue, id: None
 
 
+def ending_no_delay(transport):
+    transport.browser.end_delay = lambda queue, ref: True
+
+
 without_keys = sending(lambda each: replace(each, key=None))
 
 DEFECTS = {
@@ -59,7 +63,8 @@ DEFECTS = {
     Feature.STRICT_KEY_ORDER: (without_keys, "a_delayed_message_holds_back_only_its_own_key"),
     Feature.ATOMIC_BATCHES: (sending_one_by_one, "a_conflict_undoes_the_whole_batch"),
     Feature.PUBLISH_WITH_ACK: (sending_before_the_ack, "a_stale_ack_sends_nothing"),
-    Feature.BROWSING: (deleting_nothing, "a_message_is_found_and_deleted_by_its_id"),
+    Feature.BROWSING: (ending_no_delay, "one_delay_is_ended"),
+    Feature.STORAGE: (deleting_nothing, "a_message_is_found_and_deleted_by_its_id"),
 }
 
 

@@ -1,40 +1,22 @@
 """Selects, lists, groups, redrives and deletes the dead letters of one queue."""
 
-import hashlib
-import math
-import re
+import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from babelqueue.admin.messages import scan_ready
+from babelqueue.admin.grouping import Group, Groups, group_key, id_of
 from babelqueue.admin.progress import OnProgress, ignore_progress
 from babelqueue.admin.queues import exists, require_queue
-from babelqueue.admin.text import clipped
+from babelqueue.admin.reading import dead_letter_queue, fingerprint, scan_ready
 from babelqueue.app import BabelQueue
+from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
-from babelqueue.redrive import NOT_SELECTED, UNREADABLE, DeadLetter, describe, iter_redrive
-
-_MAX_GROUPS = 1_000
-_NUMBER_OR_ID = re.compile(r"\b[0-9a-fA-F-]*[0-9][0-9a-fA-F-]*\b")
-
-
-class OwnDeadLetterQueueError(ConfigurationError):
-    """The work queue was named as its own dead-letter queue, so its jobs would pass for dead."""
-
-
-def id_of(letter: DeadLetter) -> str:
-    """Poison may have no id, so it gets a digest of its body instead."""
-    return letter.id or f"body-{hashlib.sha256(letter.body).hexdigest()[:16]}"
-
-
-def cause_of(letter: DeadLetter) -> str:
-    """The exception and its message, in one short line."""
-    cause = ": ".join(dict.fromkeys(filter(None, (letter.exception, letter.error))))
-    return clipped(" ".join(cause.split()), 160)
+from babelqueue.redrive import NOT_SELECTED, UNREADABLE, DeadLetter, describe, redrive_scan
+from babelqueue.transports.admin import Destination, Scan
 
 
 @dataclass(kw_only=True)
@@ -49,8 +31,8 @@ class Selection:
     """Text that the exception or its message must hold, in any case."""
     older_than: float | None = None
     newer_than: float | None = None
-    failed_by: float = math.inf
-    """The latest time of failure, in Unix milliseconds."""
+    group: str | None = None
+    """The `key` of a group."""
     _began: float = field(default_factory=time.time)
     _found: set[str] = field(default_factory=set)
 
@@ -61,7 +43,7 @@ class Selection:
             raise ConfigurationError("the error to look for is blank; leave it out to match any")
 
     def is_everything(self) -> bool:
-        filters = self.urn, self.reason, self.error, self.older_than, self.newer_than
+        filters = self.urn, self.reason, self.error, self.older_than, self.newer_than, self.group
         return not self.ids and all(each is None for each in filters)
 
     def matches(self, letter: DeadLetter) -> bool:
@@ -71,7 +53,7 @@ class Selection:
             return False
         if self.reason not in (None, letter.reason) or not self._is_of_age(letter.failed_at):
             return False
-        if (letter.failed_at or 0) > self.failed_by:
+        if self.group is not None and group_key(letter) != self.group:
             return False
         if self.error and self.error.lower() not in f"{letter.exception}: {letter.error}".lower():
             return False
@@ -101,18 +83,6 @@ class Selection:
 
 
 @dataclass
-class Group:
-    """Dead letters with the same URN, reason and error."""
-
-    count: int
-    urn: str
-    reason: str
-    error: str
-    example_id: str
-    last_failed_at: int | None = None
-
-
-@dataclass
 class Redriven:
     moved: Counter[str] = field(default_factory=Counter)
     """By the queue that they went to, or would in a dry run."""
@@ -131,10 +101,10 @@ class DeadLetters:
     def __init__(self, app: BabelQueue, queue: str, selection: Selection | None = None) -> None:
         self._app = app
         self.selection = selection or Selection()
-        self.queue = app.dead_letter_queue_of(queue)
+        self.queue = dead_letter_queue(app, queue)
         self.none_match = f"{self.queue} has no matching dead letters"
-        if self.queue == queue:
-            raise OwnDeadLetterQueueError(f"{queue!r} cannot be its own dead-letter queue")
+        self._counted: bytes | None = None
+        self._refs: Sequence[str] | None = None
         if exists(app, self.queue) is False:
             require_queue(app, queue)
 
@@ -159,22 +129,32 @@ class DeadLetters:
 
     def summary(self, on_progress: OnProgress = ignore_progress) -> list[Group]:
         """The largest group first. Errors that differ only in numbers or ids are one group."""
-        return _grouped(self.read(on_progress))
+        groups = Groups()
+        for letter in self.read(on_progress):
+            groups.add(letter)
+        return groups.largest_first()
 
     def count(self, on_progress: OnProgress = ignore_progress) -> int:
-        """Also excludes later failures from the selection, so that `delete` takes only these."""
-        count = latest = 0
-        for letter in self.read(on_progress):
-            count, latest = count + 1, max(latest, letter.failed_at or 0)
-        self.selection.failed_by = latest
+        """Also restricts `delete` and `redrive` to the very dead letters that it counted."""
+        counted = []
+        with closing(scan_ready(self._app, self.queue)) as deliveries:
+            for delivery in deliveries:
+                on_progress(1)
+                if self.selection.is_everything() or self.selection.matches(describe(delivery)):
+                    counted.append(fingerprint(delivery.body))
         self.selection.require_every_id(self.queue)
-        return count
+        self.restrict_to(b"".join(counted))
+        return len(counted)
+
+    def restrict_to(self, fingerprints: bytes, refs: Sequence[str] | None = None) -> None:
+        """Act only on these. A browser's `refs` for them save reading the whole queue."""
+        self._counted, self._refs = fingerprints, refs
 
     def delete(self, at_most: int | None = None, on_progress: OnProgress = ignore_progress) -> int:
         """`at_most` is the number that the operator agreed to. Returns how many were deleted."""
         selection, deleted = self.selection, 0
-        takes_all = selection.is_everything() and selection.failed_by == math.inf
-        with self._app.transport.admin.scan(self.queue) as scan:
+        takes_all = selection.is_everything() or self._counted is not None
+        with self._scan() as scan:
             for batch in scan:
                 chosen = [it for it in batch if takes_all or selection.matches(describe(it))]
                 if chosen := chosen[: None if at_most is None else at_most - deleted]:
@@ -196,16 +176,11 @@ class DeadLetters:
     ) -> Redriven:
         """Send them to `to_queue`, or to where each failed, with no attempts used."""
         outcome = Redriven()
-        if at_most == 0:  # To `iter_redrive`, 0 means all.
+        if at_most == 0:  # To `redrive_scan`, 0 means all.
             return outcome
-        items = iter_redrive(
-            self._app.transport,
-            self.queue,
-            to_queue=to_queue,
-            max=at_most or 0,
-            dry_run=dry_run,
-            where=self.selection.matches,
-            bypass=bypass,
+        transport, where = self._app.transport, self.selection.matches
+        items = redrive_scan(
+            transport, self.queue, self._scan, to_queue, at_most or 0, dry_run, where, bypass
         )
         with closing(items):
             try:
@@ -220,18 +195,44 @@ class DeadLetters:
                 raise TransportError(f"{error}; {count:,} redriven before that") from None
         return outcome
 
+    def _scan(self) -> Scan:
+        transport = self._app.transport
+        if self._refs is not None and transport.browser:
+            scan = transport.browser.scan_of(self.queue, self._refs)
+        else:
+            scan = transport.admin.scan(self.queue)
+        return scan if self._counted is None else _Counted(scan, self._counted)
 
-def _grouped(letters: Iterable[DeadLetter]) -> list[Group]:
-    groups: dict[tuple[str, str, str], Group] = {}
-    for letter in letters:
-        error = cause_of(letter)
-        key = letter.urn, letter.reason, _NUMBER_OR_ID.sub("#", error)
-        if key not in groups and len(groups) >= _MAX_GROUPS:
-            key, error = ("*", "*", "*"), "all the others"
-        group = groups.setdefault(key, Group(0, key[0], key[1], error, id_of(letter)))
-        group.count += 1
-        if group.error != error:
-            group.error = key[2]
-        times = [it for it in (group.last_failed_at, letter.failed_at) if it is not None]
-        group.last_failed_at = max(times, default=None)
-    return sorted(groups.values(), key=lambda group: -group.count)
+
+class _Counted(Scan):
+    """Of another scan, only the messages that were counted, and each no more often than it was."""
+
+    def __init__(self, scan: Scan, fingerprints: bytes) -> None:
+        self._scan = scan
+        self._wanted = Counter(memoryview(fingerprints).cast("Q"))
+
+    def __iter__(self) -> Iterator[list[Delivery]]:
+        if self._wanted:
+            for batch in self._scan:
+                if counted := list(filter(self._take, batch)):
+                    yield counted
+                if not self._wanted:
+                    return
+
+    def remove(self, deliveries: Sequence[Delivery]) -> None:
+        self._scan.remove(deliveries)
+
+    def forward(
+        self, copies: Mapping[Delivery, Outgoing], transport: Destination
+    ) -> Duplicates | None:
+        return self._scan.forward(copies, transport)
+
+    def close(self) -> None:
+        self._scan.close()
+
+    def _take(self, delivery: Delivery) -> bool:
+        key = int.from_bytes(fingerprint(delivery.body), sys.byteorder)
+        left = self._wanted.pop(key, 0)
+        if left > 1:
+            self._wanted[key] = left - 1
+        return left > 0

@@ -34,7 +34,7 @@ class KnownQueue(Struct, frozen=True):
 
 def can_browse(app: BabelQueue) -> bool:
     """Whether `app.storage` can list the broker's queues, workers and messages in any state."""
-    return Feature.BROWSING in app.transport.traits.features
+    return Feature.STORAGE in app.transport.traits.features
 
 
 def known_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQueue]:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from babelqueue.admin.messages import Message
 from babelqueue.admin.queues import require_queue
 from babelqueue.app import BabelQueue
 from babelqueue.core.messages import Action, Delivery, Settlement
@@ -17,6 +16,7 @@ from babelqueue.exceptions import (
     UnsupportedError,
     seconds,
 )
+from babelqueue.transports.browser import Message
 from babelqueue.transports.session import Session
 
 _JOIN_SECONDS = 15.0

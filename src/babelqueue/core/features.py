@@ -36,13 +36,16 @@ class Feature(StrEnum):
     PUBLISH_WITH_ACK = "publishing with an ack"
     """`Consumer.ack_and_send` commits an ack and new messages together."""
     BROWSING = "browsing"
-    """`Transport.storage` lists and reads messages in any state, without side effects."""
+    """`Transport.browser` lists queues, and reads messages in any state without side effects."""
+    STORAGE = "database storage"
+    """`Transport.storage` lists workers, applies retention and makes backups."""
 
 
 _REMEDIES = {
     Feature.ATOMIC_BATCHES: "publish through an outbox",
     Feature.PUBLISH_WITH_ACK: "publish through an outbox",
-    Feature.BROWSING: "look with 'babelqueue peek'",
+    Feature.BROWSING: "wait for a worker to take it",
+    Feature.STORAGE: "look with 'babelqueue peek'",
 }
 
 

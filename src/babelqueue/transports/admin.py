@@ -65,6 +65,9 @@ class Scan(Closeable):
 class Admin(ABC):
     """What operators need, off the hot path."""
 
+    scan_holds_messages = True
+    """Whether a scan hides what it reads from consumers. It matters only without a `Browser`."""
+
     @abstractmethod
     def count(self, queue: str) -> Counts: ...
 

@@ -23,6 +23,7 @@ from babelqueue.envelope.summary import summarize
 from babelqueue.envelope.text import to_bytes
 from babelqueue.exceptions import LeaseLostError, UnsupportedError
 from babelqueue.transports.admin import Admin
+from babelqueue.transports.browser import Browser
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.direct import DirectInsert
 from babelqueue.transports.session import RawReceipt, Session
@@ -47,8 +48,10 @@ class Transport(Closeable):
     admin: Admin
     backend: Backend | None = None
     """Set by a transport whose server can also be the app's state store."""
-    storage: Storage | None = None
+    browser: Browser | None = None
     """Set by a transport that has `Feature.BROWSING`."""
+    storage: Storage | None = None
+    """Set by a transport that has `Feature.STORAGE`."""
     direct: DirectInsert | None = None
     """Set by a transport that can insert on a caller's connection to its database."""
 

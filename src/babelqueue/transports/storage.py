@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from babelqueue.exceptions import UnsupportedError
 
-STATES = ("ready", "delayed", "in_flight", "expired", "finished")
 KEEP_EXPIRED = timedelta(days=7)
 
 
@@ -75,7 +74,7 @@ class Durability(Struct, frozen=True):
 
 
 class Storage(ABC):
-    """What a transport with `Feature.BROWSING` offers. Reading never changes a message."""
+    """What a transport with `Feature.STORAGE` offers. Reading never changes a message."""
 
     is_in_memory = False
     """Whether its messages are lost when this process ends."""
@@ -92,7 +91,7 @@ class Storage(ABC):
     def messages(
         self, queue: str, state: str | None = None, *, after: int = 0, limit: int = 100
     ) -> list[StoredMessage]:
-        """One page, in order of arrival. `state` is one of `STATES`, or None for all."""
+        """One page, in order of arrival. `state` is one of `browser.STATES`, or None for all."""
 
     @abstractmethod
     def inspect(self, queue: str, id: str) -> StoredMessage:

@@ -22,6 +22,10 @@ _FIELDS = (
     *("urn", "trace_id", "original_queue", "reason", "attempts", "failed_at"),
     *("exception", "error", "traceback"),
 )
+_GROUP_FIELDS = (
+    *("count", "urn", "reason", "error", "example_id"),
+    *("first_failed_at", "last_failed_at"),
+)
 
 
 def _not_blank(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
@@ -72,7 +76,7 @@ def list_(limit: int, as_json: bool, **choice: Any) -> None:
     Example:
       babelqueue dead list --queue orders --error timeout --newer-than 2h
     """
-    from babelqueue.admin.dead_letters import cause_of, id_of
+    from babelqueue.admin.grouping import cause_of, id_of
 
     quietly = as_json or not 0 < limit < output.MOST_DRAWN_ROWS
     with _opened(**choice) as letters, closing(_read(letters, quietly)) as selected:
@@ -128,7 +132,7 @@ def summary(as_json: bool, **choice: Any) -> None:
     with _opened(**choice) as letters, output.progress("Reading") as advance:
         groups = letters.summary(advance)
     if as_json:
-        output.show_json([vars(group) for group in groups])
+        output.show_json([{name: getattr(it, name) for name in _GROUP_FIELDS} for it in groups])
         return
     rows = (
         (it.count, (it.urn, "cyan"), it.reason, output.age(it.last_failed_at), it.error)
@@ -215,7 +219,8 @@ def purge(everything: bool, dry_run: bool, yes: bool, as_json: bool, **choice: A
 def _opened(
     url: str, queue: str, dead_letter_queue: str | None, state: str | None = None, **filters: Any
 ) -> Iterator["DeadLetters"]:
-    from babelqueue.admin.dead_letters import DeadLetters, OwnDeadLetterQueueError, Selection
+    from babelqueue.admin.dead_letters import DeadLetters, Selection
+    from babelqueue.admin.reading import OwnDeadLetterQueueError
 
     with (
         connect(url, queue=queue, dead_letter_queue=dead_letter_queue, state=state) as app,
@@ -230,7 +235,7 @@ def _read(letters: "DeadLetters", quietly: bool) -> Generator["DeadLetter", None
 
 
 def _fields_of(letter: "DeadLetter") -> dict[str, Any]:
-    from babelqueue.admin.dead_letters import id_of
+    from babelqueue.admin.grouping import id_of
 
     return {"id": id_of(letter)} | {name: getattr(letter, name) for name in _FIELDS}
 

@@ -27,7 +27,7 @@ _use_attempts_option = click.option(
     type=click.Choice(["ready", "delayed", "in-flight", "expired", "finished"]),
     default="ready",
     show_default=True,
-    help="The others need PostgreSQL or the embedded queue.",
+    help="The others need Redis, PostgreSQL or the embedded queue.",
 )
 @_use_attempts_option
 def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_json: bool) -> None:
@@ -37,8 +37,8 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
     Example:
       babelqueue peek --queue orders --limit 5
     """
-    from babelqueue.admin.maintenance import require_storage
-    from babelqueue.admin.messages import UsesAttemptsError, peek
+    from babelqueue.admin.messages import peek
+    from babelqueue.admin.reading import UsesAttemptsError
     from babelqueue.cli.message_output import message_fields, row_of
 
     with (
@@ -46,8 +46,6 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
         with_remedy(UsesAttemptsError, _REMEDY),
         closing(peek(app, queue, state, use_attempts=use_attempts)) as found,
     ):
-        if state != "ready":
-            require_storage(app, f"--state {state}")
         messages = islice(found, limit or None)
         if as_json:
             output.show_json_array(message_fields(it.body, it.headers) for it in messages)
@@ -64,7 +62,7 @@ def peek(url: str, queue: str, limit: int, state: str, use_attempts: bool, as_js
 def inspect(message_id: str, url: str, use_attempts: bool, as_json: bool, **queues: Any) -> None:
     """Show one message or dead letter without consuming it.
 
-    PostgreSQL and the embedded queue find it in any state; others, only if it is ready or dead.
+    Redis, PostgreSQL and the embedded queue find it in any state; others, only if ready or dead.
 
     \b
     Example:
@@ -73,15 +71,15 @@ def inspect(message_id: str, url: str, use_attempts: bool, as_json: bool, **queu
     from msgspec.structs import asdict
 
     from babelqueue.admin.messages import NotSearchedError, inspect
-    from babelqueue.admin.queues import can_browse
     from babelqueue.cli.message_output import message_fields, show_message
 
     with (
         connect(url, **queues) as app,
         with_remedy(NotSearchedError, _REMEDY),
-        output.progress("Searching", hidden=can_browse(app)) as advance,
+        output.progress("Searching", hidden=app.transport.browser is not None) as advance,
     ):
         found = inspect(app, app.queue, message_id, use_attempts=use_attempts, on_progress=advance)
     details = asdict(found)
+    del details["ref"]
     contents = message_fields(details.pop("body"), details.pop("headers"))
     show_message({"id": message_id} | details | contents, as_json)

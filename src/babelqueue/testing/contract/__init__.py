@@ -23,6 +23,7 @@ from babelqueue.testing.contract.leases import LeaseTests  # noqa: E402
 from babelqueue.testing.contract.scanning import ScanningTests  # noqa: E402
 from babelqueue.testing.contract.sending import SendingTests  # noqa: E402
 from babelqueue.testing.contract.settling import SettlingTests  # noqa: E402
+from babelqueue.testing.contract.storage import StorageTests  # noqa: E402
 
 __all__ = ["TransportContract"]
 
@@ -36,6 +37,7 @@ class TransportContract(
     KeyTests,
     AtomicityTests,
     BrowsingTests,
+    StorageTests,
 ):
     """Subclass it with a `transport` fixture whose leases last `lease` seconds.
 

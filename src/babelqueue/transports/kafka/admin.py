@@ -25,6 +25,8 @@ _OVERDUE_AFTER_MS = 5_000
 
 
 class KafkaAdmin(Admin):
+    scan_holds_messages = False
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 

@@ -9,6 +9,7 @@ from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.postgres.admin import PostgresAdmin
+from babelqueue.transports.postgres.browser import PostgresBrowser
 from babelqueue.transports.postgres.consumer import PostgresConsumer
 from babelqueue.transports.postgres.direct import PostgresDirectInsert
 from babelqueue.transports.postgres.inserting import Inserter
@@ -37,6 +38,7 @@ class PostgresTransport(SqlTransport):
         self.backend = Backend("postgres", (database,))
         self.admin = PostgresAdmin(database)
         self.storage = PostgresStorage(database)
+        self.browser = PostgresBrowser(database, self.admin, self.storage)
         self.direct = PostgresDirectInsert(database, self._inserter)
 
     def check(self, message: Outgoing) -> None:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from babelqueue.core.validation import check_choice, check_count
 from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import seconds
+from babelqueue.transports.browser import STATES
 from babelqueue.transports.sql.columns import decode_headers
-from babelqueue.transports.storage import KEEP_EXPIRED, STATES, Maintenance, Storage, StoredMessage
+from babelqueue.transports.storage import KEEP_EXPIRED, Maintenance, Storage, StoredMessage
 
 
 class Retention(NamedTuple):

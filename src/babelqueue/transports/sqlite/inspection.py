@@ -18,10 +18,11 @@ from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.admin import STATE_NAME
 from babelqueue.transports.storage import StoredMessage, WorkerInfo
 
-_STATE = f"iif({timers.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
+STATE = f"iif({timers.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
+HOLDER = f"(SELECT name FROM workers WHERE id = lease >> {HOLDER_SHIFT})"
 _SELECT = f"""
-    SELECT seq, queue, {_STATE}, rank, priority, last_error, enqueued_at, expires_at, died_at,
-           (SELECT name FROM workers WHERE id = lease >> {HOLDER_SHIFT}), headers, body
+    SELECT seq, queue, {STATE}, rank, priority, last_error, enqueued_at, expires_at, died_at,
+           {HOLDER}, headers, body
     FROM messages
 """
 _END_NEXT_DELAY = f"""
@@ -55,7 +56,7 @@ class Inspection(SqlStorage):
         # Along the table, so that reading every page costs one pass and not one sort a page.
         clause = f"""
             NOT INDEXED WHERE seq > :after AND queue = :queue
-            AND (:state IS NULL OR {_STATE} = :state) ORDER BY seq LIMIT :limit
+            AND (:state IS NULL OR {STATE} = :state) ORDER BY seq LIMIT :limit
         """
         arguments = {"queue": queue, "state": state, "after": after, "limit": limit}
         return self._database.read(lambda connection: list(_select(connection, clause, arguments)))
@@ -64,18 +65,9 @@ class Inspection(SqlStorage):
         return self._database.read(lambda connection: _find(connection, queue, id))
 
     def delete(self, queue: str, id: str) -> None:
-        def delete(connection: Connection) -> int:
-            gone = connection.execute(
-                "DELETE FROM messages WHERE seq = ? AND enqueued_at = ? RETURNING queue, key",
-                (found.position, found.enqueued_at),
-            ).fetchall()
-            for home, key in gone:
-                timers.unblock(connection, home, [key])
-            return len(gone)
-
         # The search may be long, so it is done without the write lock.
         found = self.inspect(queue, id)
-        if not self._database.write(delete):
+        if not self._database.write(lambda db: delete_row(db, found.position, found.enqueued_at)):
             raise not_found(queue, id)
 
     def end_next_delay(self, queues: Sequence[str]) -> bool:
@@ -89,6 +81,14 @@ class Inspection(SqlStorage):
             WorkerInfo(name, queue, started, seen, stale > time.time())
             for name, queue, started, seen, stale in rows
         ]
+
+
+def delete_row(connection: Connection, seq: int, enqueued_at: float) -> bool:
+    statement = "DELETE FROM messages WHERE seq = ? AND enqueued_at = ? RETURNING queue, key"
+    gone = connection.execute(statement, (seq, enqueued_at)).fetchall()
+    for queue, key in gone:
+        timers.unblock(connection, queue, [key])
+    return bool(gone)
 
 
 def _find(connection: Connection, queue: str, id: str) -> StoredMessage:

@@ -51,6 +51,8 @@ class InMemoryTransport(SqliteTransport):
             retry_delays=theirs.retry_delays,
         )
         if Feature.BROWSING not in theirs.features:
+            self.browser = None
+        if Feature.STORAGE not in theirs.features:
             self.storage = None
 
     def check(self, message: Outgoing) -> None:

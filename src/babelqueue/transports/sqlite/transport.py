@@ -9,6 +9,7 @@ from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.sql.transport import SqlTransport
 from babelqueue.transports.sqlite.admin import SqliteAdmin
+from babelqueue.transports.sqlite.browser import SqliteBrowser
 from babelqueue.transports.sqlite.consumer import SqliteConsumer
 from babelqueue.transports.sqlite.direct import SqliteDirectInsert
 from babelqueue.transports.sqlite.idle import IdleConsumers
@@ -28,6 +29,7 @@ class SqliteTransport(SqlTransport):
         self._idle = IdleConsumers(self._database)
         self.admin = SqliteAdmin(self._database)
         self.storage = SqliteStorage(self._database)
+        self.browser = SqliteBrowser(self._database, self.admin, self.storage)
         self.direct = SqliteDirectInsert(self._database) if self._database.path else None
 
     def open(self, queue: str) -> Consumer:
