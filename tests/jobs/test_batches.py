@@ -7,6 +7,7 @@ import pytest
 from babelqueue import BabelQueueError, Reject, current_job
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, TransportError
 from babelqueue.jobs.batches import records
+from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.redrive import redrive
 from babelqueue.testing import drain, record
 from tests.support import wait_until
@@ -231,3 +232,18 @@ def test_mistakes_are_refused_before_anything_is_sent(local):
         with pytest.raises(ConfigurationError, match="dedupe_key"), app.batch(then=DONE) as batch:
             batch.add(MEMBER, {}, dedupe_key="k")
     assert sent == []
+
+
+def test_what_a_tracked_member_added_is_counted_before_it_is_known_to_have_succeeded(
+    local, monkeypatch
+):
+    """After a crash at that point it is not run again, so nothing else would count them."""
+    app, totals, finish = local.app(), [], Tracker.finish
+    with_then(app, lambda data: data and current_job().batch.add(MEMBER, {}), track=True)
+    with app.batch() as batch:
+        batch.add(MEMBER, {"is_parent": True})
+    monkeypatch.setattr(
+        Tracker, "finish", lambda *runs: [finish(*runs), totals.append(batch.status().total)]
+    )
+    drain(app)
+    assert (totals, batch.status().succeeded) == ([2, 2], 2)

@@ -245,3 +245,15 @@ def test_a_key_function_sees_decrypted_fields(local, urn):
 def test_a_bad_limit_is_refused_at_start_up(make, why):
     with BabelQueue("memory://") as app, pytest.raises(ConfigurationError, match=why):
         app.register("urn:a", lambda data: None, limits=make())
+
+
+def test_limits_that_give_one_job_the_same_key_take_one_slot(local, urn):
+    app, overlap = local.app(concurrency=4), Overlap(0.03)
+    sides = [lambda data: data["key"], lambda data: data["to"]]
+    limits = [ConcurrencyLimit(1, name=urn, key=side) for side in sides]
+    app.register(urn, overlap, limits=limits)
+    app.publish_many(urn, [{"key": 1, "to": 1}] + [{"key": 1, "to": n} for n in range(2, 12)])
+    local.work(app)
+    wait_until(lambda: len(overlap.done) == 11)
+    assert overlap.most == {1: 1}
+    assert len(keys_of(app.routes[urn].limits, {"key": 1, "to": 1})) == 1

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import logging
 import signal
 import subprocess
@@ -21,10 +22,14 @@ from babelqueue import (
     ResultUnavailable,
     Snooze,
     current_job,
+    idempotency,
 )
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
+from babelqueue.jobs import state_thread
+from babelqueue.jobs.admission import Admission
 from babelqueue.jobs.tracking.records import job_key
+from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.redrive import redrive
 from babelqueue.testing import drain
 from tests.servers.base import free_port
@@ -422,3 +427,98 @@ def test_each_subscriber_has_its_own_status(local):
     assert app.job_handle(handle.id, subscriber="b").status().state == "queued"
     with pytest.raises(ConfigurationError, match="subscriber="):
         handle.status()
+
+
+@pytest.mark.parametrize("message", [None, 7])
+def test_progress_takes_other_kinds_of_number(local, message):
+    class Float64(float):
+        pass
+
+    app = local.app()
+    handle = tracked(app, lambda data: current_job().progress(Float64(0.5), True, message)).enqueue(
+        {}
+    )
+    drain(app)
+    assert handle.status().progress == Progress(0.5, 1, "7" if message else "")
+
+
+def test_an_idempotent_job_has_its_result(local):
+    app = local.app()
+    handle = tracked(app, idempotency.wrap(idempotency.InMemoryStore(), lambda data: 7)).enqueue({})
+    drain(app)
+    assert handle.result(0) == 7
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_an_async_job_under_a_plain_decorator_is_cancelled(local, timeout):
+    async def wait(data):
+        await asyncio.sleep(20)
+
+    wrapper = functools.wraps(wait)(lambda data: wait(data))
+    handle = tracked(app := local.app(), wrapper, timeout=timeout).enqueue({})
+    local.work(app)
+    in_state(handle, "running")
+    handle.cancel()
+    with pytest.raises(JobCancelled):
+        handle.result(15)
+
+
+def delay_the_claim(monkeypatch, wait):
+    claim = Tracker.claim
+    monkeypatch.setattr(Tracker, "claim", lambda *arguments: [wait(), claim(*arguments)])
+
+
+def test_a_job_whose_claim_was_slow_is_still_watched(local, monkeypatch):
+    delay_the_claim(monkeypatch, lambda: time.sleep(0.6))
+    gate = local.gate()
+    job = tracked(app := local.app(), lambda data: current_job().progress(1) or gate.wait())
+    handle = job.enqueue({})
+    local.work(app)
+    wait_until(lambda: handle.status().progress)
+    gate.set()
+
+
+def test_a_claim_that_comes_after_its_job_went_back_does_not_say_running(local, monkeypatch):
+    monkeypatch.setattr(state_thread, "PATIENCE", 0.5)
+    delay_the_claim(monkeypatch, (gate := local.gate()).wait)
+    handle = tracked(app := local.app(), lambda data: 1, delivery="at-most-once").enqueue({})
+    drain(app)
+    gate.set()
+    app.middlewares.stop()
+    wait_until(lambda: not any(each.ended for each in coordinators(app)))
+    assert handle.status().state == "queued"
+    drain(app)
+    assert handle.result(0) == 1
+
+
+def coordinators(app):
+    return [each._coordinator for each in app.middlewares.members if isinstance(each, Admission)]
+
+
+def test_a_quick_job_in_a_backlog_is_claimed_if_it_is_at_most_once(local):
+    app, states = local.app(), []
+
+    def note_state(data):
+        states.append(app.job_handle(current_job().id).status().state)
+
+    tracked(app, note_state, delivery="at-most-once").enqueue_many([{}] * 100)
+    app.run(max_messages=100, timeout=None)
+    assert set(states) == {"running"}
+
+
+def test_quick_jobs_that_snooze_in_a_backlog_are_retrying(local):
+    def snooze(data):
+        raise Snooze(60)
+
+    handles = tracked(app := local.app(), snooze).enqueue_many([{}] * 200)
+    app.run(max_messages=200, timeout=None)
+    assert {handle.status().state for handle in handles} == {"retrying"}
+
+
+def test_a_job_that_is_received_and_released_can_be_received_again(local):
+    handle = tracked(app := local.app(), lambda data: None).enqueue({})
+    with app.receive(timeout=5) as message:
+        message.release()
+    assert handle.status().state == "retrying"
+    with app.receive(timeout=0) as message:
+        assert message

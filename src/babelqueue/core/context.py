@@ -1,6 +1,6 @@
 """The message that is being handled, as everything that runs on its behalf sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -78,6 +78,8 @@ class Call(Struct, gc=False):
     """In an app that encrypts, the JSON that each encrypted field stands for."""
     encrypt: Callable[[bytes], str] | None = None
     """In such an app, for what is stored on the handler's behalf."""
+    around_awaitable: Callable[[Awaitable[Any]], Awaitable[Any]] | None = None
+    """Set by middleware, to wrap the awaitable that a plain handler returns."""
 
     def start(self, data: Any) -> Any:
         route, envelope = self.route, self.envelope

@@ -72,8 +72,13 @@ def _as_text(key: object) -> str | None:
 
 
 def _run_unguarded(keep_result: bool, data: dict[str, Any]) -> Steps:
-    result = yield Run(data)
-    return result if keep_result else None
+    return _passed_on((yield Run(data)), keep_result)
+
+
+def _passed_on(result: object, keep_result: bool) -> object:
+    """A tracked job's result is stored with its status, whether or not the guard keeps it."""
+    call = current_call.get()
+    return result if keep_result or (call and call.route.is_tracked) else None
 
 
 def _unless_seen(
@@ -96,9 +101,11 @@ def _unless_seen(
             if not (is_shared and store.seen(name)):  # The store may refuse a repeat.
                 store.remember(name)
 
-    if not (yield has_run):
-        yield Run(data)
-        yield remember
+    if (yield has_run):
+        return None
+    result = yield Run(data)
+    yield remember
+    return _passed_on(result, False)
 
 
 def _under_claim(
@@ -122,10 +129,9 @@ def _under_claim(
         yield from _end_claim(store, partial(store.release, key, holder))
         raise
     else:
-        result = result if keep_result else None
-        written = _record_of(result, queue)
+        written = _record_of(result if keep_result else None, queue)
         yield from _end_claim(store, partial(store.finish, key, holder, written))
-        return result
+        return _passed_on(result, keep_result)
     finally:
         store.stop_renewing(holder)
 

@@ -34,6 +34,8 @@ class Coordinator:
         self.limiter = Limiter(store, min(max(lease, 10), 90))
         self.thread = StateThread(self._turn, lambda: bool(self.running))
         self.running: dict[Run, None] = {}
+        self.is_watching = False
+        """Whether the thread will look at `running` soon. If not, a job that starts wakes it."""
         self.ended: deque[Run] = deque()
         """Runs whose `state` has yet to be recorded."""
         self._store = store
@@ -51,6 +53,7 @@ class Coordinator:
         return self.thread.wake()
 
     def claim(self, run: Run) -> NextTurn:
+        run.is_claimed = True  # The record may come to say so, even if the caller stops waiting.
         self._claiming.append(run)
         return self.thread.wake()
 
@@ -64,7 +67,9 @@ class Coordinator:
         self._keep_alive()
         self._admit(asking)  # Last, since its answers hold only for a short time.
         now = time.monotonic()
+        self.is_watching = False  # Before `running` is read, so that no job starts unnoticed.
         if self.running or self._unfinished or now - self._asked_at < 2 * READ_VALID_FOR:
+            self.is_watching = True
             return max(min(_TICK, self.limiter.next_sync - now), 0)
         return 0 if self.ended else max(self.limiter.next_sync - now, 0)
 
@@ -108,6 +113,11 @@ class Coordinator:
             return
         try:
             if tracked := [run for run in runs if run.is_tracked]:
+                # A job that is recorded as succeeded never runs again, so a crash after that
+                # would leave the members that it added uncounted.
+                parents = [run for run in tracked if run.new_members and run.state == "succeeded"]
+                if parents:
+                    counting.count_ended(self._store, self._publisher, parents)
                 self._tracker.finish(tracked)
             unfinished = counting.count_ended(self._store, self._publisher, runs)
         except BaseException:

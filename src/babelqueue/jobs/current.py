@@ -83,7 +83,9 @@ class CurrentJob:
         if not (_is_number(done) and (total is None or _is_number(total))):
             raise ConfigurationError("progress takes finite numbers, as in progress(3, 10)")
         if self._call and (run := self._call.delivery.run):
-            run.progress = done, total, message and bounded(str(message), _LONGEST_PROGRESS_MESSAGE)
+            # As plain values, since the state thread cannot encode such types as NumPy's.
+            text = bounded(str(message), _LONGEST_PROGRESS_MESSAGE) if message else ""
+            run.progress = float(done), None if total is None else float(total), text
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id!r} ({self.urn!r})>"
@@ -97,5 +99,8 @@ def current_job() -> CurrentJob:
     return CurrentJob(current_call.get())
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and -math.inf < value < math.inf
+def _is_number(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except (TypeError, ValueError, OverflowError):
+        return False

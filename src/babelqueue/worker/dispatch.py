@@ -139,11 +139,14 @@ class Dispatcher:
     def _start(self, call: Call, wait_for: WaitFor, data: dict[str, Any]) -> Any:
         if not (timeout := call.route.timeout):
             result = call.start(data)
-            return wait_for(result) if result is not None and is_unfinished(result) else result
+            is_done = result is None or not is_unfinished(result)
+            return result if is_done else wait_for(_wrapped(call, result))
         deadline = time.monotonic() + timeout
         with self._watched(call, timeout):
             result = call.start(data)
-        return wait_for(self._finish(call, deadline, result)) if is_unfinished(result) else result
+        if not is_unfinished(result):
+            return result
+        return wait_for(_wrapped(call, self._finish(call, deadline, result)))
 
     def _start_async(self, call: Call, data: dict[str, Any]) -> Any:
         route = call.route
@@ -212,6 +215,10 @@ class Dispatcher:
         if self._waiting and settlement.action is Action.RETRY:
             self._waiting.add(settlement.summary().id, settlement.delay)
         return settlement
+
+
+def _wrapped(call: Call, awaitable: Awaitable[Any]) -> Awaitable[Any]:
+    return call.around_awaitable(awaitable) if call.around_awaitable else awaitable
 
 
 def _just_run(data: dict[str, Any]) -> Steps:

@@ -46,7 +46,7 @@ class Receiver:
         call.settle_now(settlement)
         if settlement.error or settlement.action is not Action.RELEASE:
             self.dispatcher.announce([settlement])
-        if settlement.action is Action.ACK:
+        if settlement.cause is None:  # A failure has been noted already.
             self.dispatcher.note_outcome(settlement, call)
         self._session.not_ready([settlement])  # Waits until the middleware has recorded it.
 

@@ -34,10 +34,12 @@ def limit_key(limit: Limit, value: object) -> Key:
 
 def keys_of(limits: Sequence[Limit], data: dict[str, Any]) -> list[tuple[Limit, Key]]:
     """The narrowest first, so that jobs which one key holds up use none of a wider limit."""
-    return [
-        (limit, limit_key(limit, limit.key(data) if limit.key else ""))
+    # Limits of one name may give the same key, as for a transfer from an account to itself.
+    by_key = {
+        limit_key(limit, limit.key(data) if limit.key else ""): limit
         for limit in sorted(limits, key=lambda limit: (limit.key is None, limit.period))
-    ]
+    }
+    return [(limit, key) for key, limit in by_key.items()]
 
 
 class Limiter:

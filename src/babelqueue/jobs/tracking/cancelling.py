@@ -2,14 +2,11 @@
 
 import time
 
-from babelqueue.jobs.runs import ENDED, READ_VALID_FOR
+from babelqueue.jobs.runs import ENDED
 from babelqueue.jobs.store import Entry, JobStore, version_of
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, effective_state, ttl_of
-from babelqueue.jobs.tracking.tracker import is_upcoming
+from babelqueue.jobs.tracking.tracker import UNCLAIMED_FOR, is_upcoming
 from babelqueue.state.base import Key, Put
-
-_TIME_TO_CLAIM = 0.1
-"""A job that started without a claim is claimed within this long."""
 
 
 def cancel(store: JobStore, key: Key) -> bool:
@@ -40,7 +37,7 @@ def cancel(store: JobStore, key: Key) -> bool:
     store.update([entry], request, durable=True)
     job = RECORDS.decode(entry.record)
     if job and job.state in ("queued", "unknown") and is_upcoming(store, key):
-        time.sleep(READ_VALID_FOR + _TIME_TO_CLAIM)
+        time.sleep(UNCLAIMED_FOR)
         store.read([entry])
     store.update([entry], conclude, durable=False)
     job = RECORDS.decode(entry.record)

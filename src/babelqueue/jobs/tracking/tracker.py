@@ -22,6 +22,8 @@ from babelqueue.state.base import Key, Put
 
 CANCELLED = "it was cancelled"
 _UPCOMING = "upcoming", "jobs"
+UNCLAIMED_FOR = READ_VALID_FOR + 0.1
+"""By this long after its record was read, a job that started without a claim has made one."""
 _SUFFIX = 8
 """The list holds only the ends of ids. A wrong match just makes `cancel` wait a moment."""
 _PROGRESS_EVERY = 0.1
@@ -48,7 +50,7 @@ class Tracker:
         collection, partition = _UPCOMING
         key = Key(collection, str(new_holder()), partition)
         names = _suffixes([run.key.name for run in runs])
-        self._store.state.commit([[Put(key, names, READ_VALID_FOR)]], durable=False)
+        self._store.state.commit([[Put(key, names, UNCLAIMED_FOR)]], durable=False)
 
     def read(self, runs: Sequence[Run], are_listed: bool) -> None:
         self._store.read(runs)
@@ -101,6 +103,8 @@ class Tracker:
             # No handler says whether an unknown URN is tracked, so only a record can.
             if not (run.route or run.record) or not (job := self._writable(run)):
                 return None
+            if run.state == "retrying" and not (run.is_claimed or run.started_at or run.error):
+                return None  # It stopped waiting for a claim, which was then not made.
             if job.is_cancel_requested and run.state != "succeeded":
                 run.state, run.error = "cancelled", ""
             assert run.state
