@@ -35,6 +35,16 @@ class InTheBrokersDatabase(TransactionTestCase):
         assert [message.id for message in self.sent] == ids
         assert self.app.stats().ready == 3
 
+    def test_a_tracked_job_commits_or_rolls_back_with_its_record(self):
+        job = self.app.job("urn:a", track=True)(lambda data: None)
+        with transaction.atomic():
+            kept = job.enqueue({})
+            with suppress(KeyError), transaction.atomic():
+                undone = job.enqueue({})
+                raise KeyError
+            assert kept.status().state == "unknown"
+        assert (kept.status().state, undone.status().state) == ("queued", "unknown")
+
     def test_a_read_only_transaction_still_publishes(self):
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")

@@ -8,6 +8,7 @@ from asgiref.sync import sync_to_async
 from django.db import connection
 
 from babelqueue import Snooze
+from babelqueue.django import get_app
 
 if django.VERSION >= (6, 0):
     from django.tasks import task
@@ -58,6 +59,12 @@ def snooze_once(context):
 @task(backend="impatient")
 async def hang():
 
+    await asyncio.Event().wait()
+
+
+@task(takes_context=True)
+async def cancel_itself(context):
+    await get_app().job_handle(context.task_result.id).acancel()
     await asyncio.Event().wait()
 
 

@@ -154,6 +154,14 @@ class Tasks(TransactionTestCase):
         assert refreshed(result).errors[0].exception_class is JobCancelled
         assert (result.status, tasks.calls) == ("FAILED", [])
 
+    def test_a_cancellation_is_the_last_error_whenever_it_comes(self):
+        running, waiting = tasks.cancel_itself.enqueue(), tasks.succeed_on.enqueue(3)
+        drain(get_app(), raise_errors=False, max_messages=2)
+        get_app().job_handle(waiting.id).cancel()
+        assert [error.exception_class for error in refreshed(running).errors] == [JobCancelled]
+        errors = refreshed(waiting).errors
+        assert [error.exception_class for error in errors] == [KeyError, JobCancelled]
+
     def test_an_id_that_is_no_tasks_has_no_result(self):
         for id in ("never seen", "", get_app().publish("urn:other", {}, track=True)):
             self.assertRaises(TaskResultDoesNotExist, self.backend.get_result, id)

@@ -127,7 +127,7 @@ class BabelQueueBackend(BaseTaskBackend):
             except (JobFailed, JobCancelled, ResultUnavailable) as error:
                 status = TaskResultStatus.FAILED
                 # A run that raised has said why. One that was killed, or never began, has not.
-                if isinstance(error, JobCancelled) or not history.errors:
+                if not history.has_failed:
                     history.errors.append(described(error.with_traceback(None)))
         task = known.task_of(job.urn, history.call, job.queue)
         return task_result(

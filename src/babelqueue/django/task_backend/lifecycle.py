@@ -29,7 +29,14 @@ from babelqueue.django.task_backend.framework import (
 )
 from babelqueue.django.task_backend.records import History, StoredHistory, TaskCall, save_calls
 from babelqueue.django.task_backend.results import described, task_result
-from babelqueue.exceptions import BabelQueueError, JobFailed, Reject, ResultUnavailable, Snooze
+from babelqueue.exceptions import (
+    BabelQueueError,
+    JobCancelled,
+    JobFailed,
+    Reject,
+    ResultUnavailable,
+    Snooze,
+)
 from babelqueue.jobs.current import CurrentJob
 from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.records import time_of, warn_unrecorded
@@ -115,10 +122,14 @@ class _TaskRun:
 
     def start(self) -> dict[str, Any]:
         """Returns the arguments for the task's function."""
+
+        def add_this_run(history: History) -> None:
+            history.starts.append((f"{socket.gethostname()}:{os.getpid()}", self._now()))
+            history.has_failed = False
+
         call = self._history.call
         try:
-            start = f"{socket.gethostname()}:{os.getpid()}", self._now()
-            self._update(lambda history: history.starts.append(start), is_finished=False)
+            self._update(add_this_run, is_finished=False)
         except BabelQueueError as error:
             raise Postpone(f"the start of its task could not be recorded: {error}") from None
         result = self._result(TaskResultStatus.RUNNING)
@@ -147,13 +158,16 @@ class _TaskRun:
     def failed(self, error: BaseException) -> None:
         job, route = self._job, self._route
         is_last = job.attempt >= (route.max_attempts or 1) or route.at_most_once
-        if job.is_cancelled or isinstance(error, Exception | SystemExit):
-            is_final = is_last or job.is_cancelled or isinstance(error, (Reject, route.permanent))
-            self._fail(error, is_final)
+        if job.is_cancelled:
+            self._fail(JobCancelled(f"job {job.id!r} was cancelled"), is_final=True)
+        # Anything else interrupts a worker that is stopping, which gives the message back.
+        elif isinstance(error, Exception | SystemExit):
+            self._fail(error, is_final=is_last or isinstance(error, (Reject, route.permanent)))
 
     def _fail(self, error: BaseException, is_final: bool) -> None:
         def add_error(history: History) -> None:
             history.errors = [*history.errors, described(error)][-_MOST_ERRORS:]
+            history.has_failed = is_final
 
         self._record(add_error, is_finished=is_final)
         if is_final:

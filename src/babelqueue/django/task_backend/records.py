@@ -36,6 +36,8 @@ class History(Struct, omit_defaults=True):
     """Each run's worker, and its time."""
     errors: list[tuple[str, str]] = []
     """The path of each exception's class, and its traceback."""
+    has_failed: bool = False
+    """Whether the last of the errors ended the task."""
 
 
 def save_calls(store: JobStore, calls: Iterable[tuple[str, TaskCall, float]]) -> None:
