@@ -18,3 +18,7 @@ def test_a_missing_extra_names_itself(package, extra):
 
 def test_the_testing_helpers_do_not_need_pytest():
     assert import_without("pytest", "testing").returncode == 0
+
+
+def test_reload_names_its_extra():
+    assert "with the extra [reload]" in import_without("watchfiles", "cli.runner.reloading").stderr
