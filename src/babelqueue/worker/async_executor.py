@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
+from babelqueue.core.context import Call
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.signals import SIGNAL_CHECK
 from babelqueue.core.threads import ThreadPool
@@ -86,14 +87,14 @@ class AsyncExecutor:
                     slot.started = started = monotonic()
                     try:
                         call = dispatcher.begin(delivery)
-                        if isinstance(call, Settlement):
-                            buffer.counts.ended_elsewhere(outcome := call)
-                            record(started)
-                        else:
+                        if isinstance(call, Call):
                             slot.call = call
                             outcome = await run_call(dispatcher, call, threads, is_abandoned)
                             slot.call = None
                             buffer.counts.ran(call, outcome, record(started))
+                        else:
+                            buffer.counts.ended_elsewhere(outcome := call)
+                            record(started)
                     except AlreadyTimedOut:
                         return
                     except BaseException:

@@ -63,7 +63,7 @@ class Dispatcher:
         call = self.policy.admit(delivery, self.session)
         if delivery.extensions:
             self._middleware.prepare_for(delivery.extensions)
-        if isinstance(call, Settlement):
+        if not isinstance(call, Call):  # `isinstance` is much faster when it matches.
             return self._report(call, None) if call.error else call
         if call.envelope.attempts and self._waiting:
             self._waiting.came_back(call.envelope.meta.get("id") or "")

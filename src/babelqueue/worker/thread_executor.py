@@ -8,6 +8,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from babelqueue.core.context import Call
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.signals import SIGNAL_CHECK
 from babelqueue.worker.buffer import Buffer
@@ -85,14 +86,14 @@ class ThreadExecutor:
                 slot.started = started = monotonic()
                 try:
                     call = dispatcher.begin(delivery)
-                    if isinstance(call, Settlement):
-                        buffer.counts.ended_elsewhere(outcome := call)
-                        record(started)
-                    else:
+                    if isinstance(call, Call):
                         slot.call = call
                         outcome = dispatcher.run(call, wait_for)
                         slot.call = None
                         buffer.counts.ran(call, outcome, record(started))
+                    else:
+                        buffer.counts.ended_elsewhere(outcome := call)
+                        record(started)
                 except AlreadyTimedOut:
                     return
                 except KeyboardInterrupt:
