@@ -6,7 +6,13 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from babelqueue.admin.queues import KnownQueue, can_browse, existing_queues, exists, require_queue
+from babelqueue.admin.queues import (
+    KnownQueue,
+    existing_queues,
+    exists,
+    may_be_others,
+    require_queue,
+)
 from babelqueue.admin.stats import OVERDUE_ADVICE, stats_of
 from babelqueue.admin.text import duration, plural
 from babelqueue.admin.workers import Worker, list_workers
@@ -92,7 +98,7 @@ def check_health(app: BabelQueue, queues: Sequence[str], limits: Limits) -> Heal
         known, workforce = existing_queues(app, queues), cache(partial(Workforce.read, app))
         may_be_mistyped = bool(queues) or len(known) == 1
         found = {it.name: _check_queue(app, it, limits, workforce, may_be_mistyped) for it in known}
-        if not (queues or can_browse(app)) and known[0].is_paused is None:
+        if not queues and may_be_others(app, known):
             reason = f"{app.transport.traits.name} cannot list its queues, so there may be others"
             found[known[0].name].append(Finding("healthy", reason))
         # If the broker is not answering, asking for its risks would cost another timeout.

@@ -3,14 +3,13 @@
 import os
 from typing import Any
 
-from babelqueue.admin.queues import can_browse
 from babelqueue.app import BabelQueue
 from babelqueue.exceptions import UnsupportedError
 from babelqueue.transports.storage import Maintenance, Storage
 
 
 def require_storage(app: BabelQueue, operation: str) -> Storage:
-    if not can_browse(app):
+    if not app.transport.storage:
         broker = app.transport.traits.name
         raise UnsupportedError(
             f"{operation} is for a queue that is kept in a database, not {broker}"

@@ -1,12 +1,12 @@
 """Lists queues, checks that they exist, creates them and purges them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
 
 from babelqueue.app import BabelQueue
-from babelqueue.core.features import Feature
 from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import BabelQueueError, TransportError, UnsupportedError
 from babelqueue.state.base import Delete
@@ -32,15 +32,13 @@ class KnownQueue(Struct, frozen=True):
     """Whether only the state store names it, so that the broker may no longer have it."""
 
 
-def can_browse(app: BabelQueue) -> bool:
-    """Whether `app.storage` can list the broker's queues, workers and messages in any state."""
-    return Feature.STORAGE in app.transport.traits.features
-
-
-def known_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQueue]:
+def known_queues(
+    app: BabelQueue, named: Sequence[str] = (), seconds: float = math.inf
+) -> list[KnownQueue]:
     """Those named, or else all that the broker, the state store and the app know, by name.
 
     A state store that cannot be read is left out, so that the broker's queues can still be seen.
+    `seconds` limits the broker's search, which the next call takes up again.
     """
     reports, paused = _read_store(app)
 
@@ -56,7 +54,7 @@ def known_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQueue]
             certain.update(app.queues_to_consume(None))
         remembered = {*reports, *(paused or ())}
         dead = {dead_letter_queue_of(queue) for queue in (app.queue, *certain, *reports)}
-        certain.update(_work_queues_of_broker(app, certain | remembered, dead))
+        certain.update(_work_queues_of_broker(app, certain | remembered, dead, seconds))
         names = sorted(certain | remembered) or [app.queue]
         certain.update({*names} - remembered)
     return [
@@ -78,6 +76,12 @@ def existing_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQue
     return found or known_queues(app, [app.queue])
 
 
+def may_be_others(app: BabelQueue, known: Sequence[KnownQueue]) -> bool:
+    """Whether neither the state store nor the broker could list the queues."""
+    browser, has_store = app.transport.browser, known[0].is_paused is not None
+    return not (has_store or (browser and browser.queues().is_complete))
+
+
 def forget_queue(app: BabelQueue, queue: str) -> bool:
     """Drop what its workers reported, so that none is expected. False if none had reported."""
     store, key = app.features.state("forgetting a queue"), queue_key(check_queue_name(queue))
@@ -91,13 +95,16 @@ def _read_store(app: BabelQueue) -> tuple[dict[str, QueueRecord], frozenset[str]
     return {}, None
 
 
-def _work_queues_of_broker(app: BabelQueue, work: set[str], dead: set[str]) -> Iterator[str]:
+def _work_queues_of_broker(
+    app: BabelQueue, work: set[str], dead: set[str], seconds: float
+) -> Iterator[str]:
     """`work` and `dead` are the names whose kinds are known already."""
-    if not can_browse(app):
+    browser, storage = app.transport.browser, app.transport.storage
+    if not browser:
         return
-    consumed = {worker.queue for worker in app.storage.workers()}
+    consumed = [worker.queue for worker in storage.workers()] if storage else []
     suffix = app.transport.dead_letter_queue("")
-    for name in {*app.storage.queues(), *consumed}:
+    for name in {*browser.queues(seconds).names, *consumed}:
         if name in work:
             yield name
         elif name not in dead:

@@ -25,12 +25,11 @@ def connect(
     `needs_state` names what cannot be done without a state store.
     """
     from babelqueue import BabelQueue
-    from babelqueue.admin.queues import can_browse
 
     if project := current_project():
         app_options = project.app_options(url, app_options)
     app = BabelQueue(url, **app_options)
-    if can_browse(app):
+    if app.transport.storage:
         if app.storage.is_in_memory:
             raise click.UsageError("memory:// would lose its messages on exit; use sqlite:///FILE")
         if not create:
@@ -52,9 +51,9 @@ def connect(
 
 def note_unlisted_queues(app: "BabelQueue", known: Sequence["KnownQueue"]) -> None:
     """For a command that was given no queue, in case it could not find them all."""
-    from babelqueue.admin.queues import can_browse
+    from babelqueue.admin.queues import may_be_others
 
-    if not can_browse(app) and all(queue.is_paused is None for queue in known):
+    if may_be_others(app, known):
         output.note(
             f"{app.transport.traits.name} cannot list its queues, so there may be others; "
             "name them with --queue, or the workers' state store with --state"

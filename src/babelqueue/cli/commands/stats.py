@@ -58,6 +58,8 @@ def stats(
                 _watch(_readings(StatsHistory(app, queues), interval), as_json)
             return
         known = known_queues(app, [it["queue"] for it in samples])
+        if not (queues or as_json):
+            note_unlisted_queues(app, known)
     if as_json:
         output.show_json(
             [it | {"paused": queue.is_paused} for it, queue in zip(samples, known, strict=True)]
@@ -66,8 +68,6 @@ def stats(
     output.draw(_table(samples))
     if paused := [queue.name for queue in known if queue.is_paused]:
         output.note(f"Paused: {', '.join(paused)}")
-    if not queues:
-        note_unlisted_queues(app, known)
     if any(it[name] is None for it in samples for name in ("delayed", "in_flight")):
         output.note(f"{output.UNKNOWN} is what {app.transport.traits.name} cannot tell")
     if any(it["overdue"] for it in samples):
