@@ -7,6 +7,7 @@ import pytest
 from babelqueue import BabelQueueError, Reject, current_job
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, TransportError
 from babelqueue.jobs.batches import records
+from babelqueue.jobs.runs import Member
 from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.redrive import redrive
 from babelqueue.testing import drain, record
@@ -247,3 +248,23 @@ def test_what_a_tracked_member_added_is_counted_before_it_is_known_to_have_succe
     )
     drain(app)
     assert (totals, batch.status().succeeded) == ([2, 2], 2)
+
+
+@pytest.mark.parametrize("is_parent_slow", [False, True])
+def test_what_an_uncounted_member_adds_is_not_counted(site, is_parent_slow):
+    """A parent sent a child and died. Its second run sent another, and each child added one."""
+    app, ok = site.app(), "succeeded"
+    store = app.features.require("a test").store
+    records.create(store, batch := app.queue, "", b"", 60)
+    records.apply(store, [records.Change(batch, sent={"parent": 1}, state="running")])
+    ends = [
+        ("parent", {"child": 1}),
+        ("orphan", {"orphan's child": 1}),
+        ("child", {"grandchild": 1}),
+        ("orphan's child", {}),
+        ("grandchild", {"great-grandchild": 1}),
+    ]
+    for part, sent in ends[::-1] if is_parent_slow else ends:
+        records.apply(store, [records.Change(batch, [(Member(batch, part, 0), ok, sent)])])
+    status = app.batch_handle(batch).status()
+    assert (status.state, status.succeeded, status.pending) == ("running", 3, 1)

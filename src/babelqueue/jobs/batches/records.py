@@ -39,6 +39,8 @@ class Head(Struct, array_like=True):
 class Part(Struct, array_like=True):
     outcomes: bytearray
     is_declared: bool = False
+    added: dict[str, int] = {}
+    """Until it is declared: the parts that its members have sent, which are declared with it."""
 
     def has_succeeded(self, index: int) -> bool:
         return self.outcomes[index : index + 1] == bytes([_OUTCOMES["succeeded"]])
@@ -106,6 +108,7 @@ def apply(store: JobStore, changes: Sequence[Change]) -> None:
     while changes:
         keys = list({key: None for change in changes for key in _keys_of(change)})
         records = dict(zip(keys, store.state.get(keys), strict=True))
+        _read_added(store, changes, records)
         groups = [_writes_of(store, change, records) for change in changes]
         outcomes = store.state.commit(groups)
         changes = [each for each, done in zip(changes, outcomes, strict=True) if not done.applied]
@@ -149,6 +152,23 @@ def _keys_of(change: Change) -> Iterator[Key]:
     yield from (part_key(change.id, name) for name in names)
 
 
+def _read_added(
+    store: JobStore, changes: Sequence[Change], records: dict[Key, Record | None]
+) -> None:
+    """Add to `records` the parts that would be declared along with those which were sent."""
+    keys = {
+        part_key(change.id, name)
+        for change in changes
+        for sent in (change.sent, *(sent for _, _, sent in change.ends if sent))
+        for name in sent
+    }
+    while keys:
+        parts = [(key.partition, part) for key in keys if (part := PARTS.decode(records[key]))]
+        keys = {part_key(batch, name) for batch, part in parts for name in part.added}
+        if unread := list(keys.difference(records)):
+            records.update(zip(unread, store.state.get(unread), strict=True))
+
+
 def _writes_of(store: JobStore, change: Change, records: Mapping[Key, Record | None]) -> list[Put]:
     batch, now = change.id, store.now()
     change.head = head = HEADS.decode(records[head_key(batch)])
@@ -165,9 +185,11 @@ def _writes_of(store: JobStore, change: Change, records: Mapping[Key, Record | N
         return part
 
     def declare(sent: Mapping[str, int]) -> None:
-        for name, size in sent.items() if head.state in ("open", "running") else ():
+        waiting = [*sent.items()] if head.state in ("open", "running") else []
+        for name, size in waiting:
             if not (part := part_of(name, size)).is_declared:
-                part.is_declared = True
+                waiting += part.added.items()
+                part.is_declared, part.added = True, {}
                 for outcome in range(len(head.counts)):
                     head.counts[outcome] += part.outcomes.count(outcome)
 
@@ -181,8 +203,10 @@ def _writes_of(store: JobStore, change: Change, records: Mapping[Key, Record | N
             if part.is_declared:
                 head.counts[before] -= 1
                 head.counts[outcome] += 1
-            if sent:
+            if sent and part.is_declared:
                 declare(sent)
+            elif sent:  # It may never count, since the handler that sent it may not succeed.
+                part.added.update(sent)
     if change.state and head.state == ("finishing" if change.state == "finished" else "open"):
         head.state = change.state
     head.is_cancelled |= change.cancel and head.state in ("open", "running")
