@@ -24,6 +24,7 @@ from babelqueue import (
     current_job,
     idempotency,
 )
+from babelqueue.core.middleware import Middleware
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.jobs import state_thread
@@ -522,3 +523,22 @@ def test_a_job_that_is_received_and_released_can_be_received_again(local):
     assert handle.status().state == "retrying"
     with app.receive(timeout=0) as message:
         assert message
+
+
+def test_a_worker_that_wakes_without_its_lease_does_not_revive_a_failed_job(local):
+    def reject(data):
+        raise Reject("no")
+
+    url = local.url + "?retry_after=1"
+    stale, successor = local.app(url=url), local.app(url=url)
+    tracked(stale, lambda data: 1 / 0)
+    handle = tracked(successor, reject).enqueue({})
+
+    class Freeze(Middleware):
+        def handling(self, call, data, proceed):
+            wait_until(lambda: drain(successor, raise_errors=False))
+            return proceed(data)
+
+    stale.middlewares.add(Freeze())
+    drain(stale, raise_errors=False, max_messages=1)
+    assert (handle.status().state, successor.stats().dead) == ("failed", 1)

@@ -152,6 +152,8 @@ class Admission(Middleware):
             start_by = yield from self._take_share(run, call)
             try:
                 if not run.is_claimed and run.is_tracked and self._needs_claim_now(run):
+                    if not call.is_settled:
+                        run.held_until = call.session.held_until(call.delivery)
                     yield from self._request(self._coordinator.claim, run)
                     _refuse_if_told(run)
             except BaseException:

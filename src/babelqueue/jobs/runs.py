@@ -1,6 +1,7 @@
 """What a worker knows about one delivery of a job that uses the state store."""
 
 import itertools
+import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -51,6 +52,8 @@ class Run(Struct, eq=False, gc=False):
     must_claim: bool = True
     """Whether the record must say "running" before the handler starts."""
     is_claimed: bool = False
+    held_until: float = math.inf
+    """Until when its lease surely lasts, as of its request for a claim."""
     progress: tuple[float, float | None, str] | None = None
     progress_written: object = None
     written_at: float = 0.0

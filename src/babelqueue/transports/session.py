@@ -70,6 +70,10 @@ class Session:
     def holds(self, delivery: Delivery) -> bool:
         return delivery in self.held
 
+    def held_until(self, delivery: Delivery) -> float:
+        """Until when its lease surely lasts, even if this process has just been frozen."""
+        return self._renew_at + self.renew_every if delivery in self.held else 0.0
+
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         with self._locked():
             reserved = self._open().reserve(

@@ -63,6 +63,9 @@ class Tracker:
 
         def decide(run: Run) -> Put | None:
             job = self._admit(run)
+            # A redrive revives a failed job, but a delivery that another worker took over must not.
+            if job and job.state == "failed" and time.monotonic() > run.held_until:
+                run.due_at = time.monotonic() + _WAIT_FOR_OTHER_RUN
             run.is_claimed = bool(job) and not (run.skip or run.due_at)
             return self._as_running(run, job) if job and run.is_claimed else None
 
