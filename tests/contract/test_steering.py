@@ -121,3 +121,21 @@ def test_a_limited_batch_of_tracked_jobs_finishes(stage, state):
     assert wait_until(lambda: ended, 90) == [24]
     assert {member.handle(id).result(0) for id in ids} == {1}
     assert min(later - earlier for earlier, later in zip(starts, starts[4:], strict=False)) > 0.4
+
+
+def test_a_snooze_outlasts_its_worker(stage):
+    runs = {}
+
+    def handler(data):
+        runs.setdefault(data["n"], []).append((time.monotonic(), current_job().attempt))
+        if len(runs[data["n"]]) == 1:
+            raise Snooze(2 + data["n"] / 1000)
+
+    stage.publish(*range(200))
+    stop = stage.work(handler)
+    wait_until(lambda: len(runs) == 200, 60)
+    stop()
+    stage.work(handler)
+    wait_until(lambda: all(len(each) == 2 for each in runs.values()), 60)
+    for (snoozed_at, _), (ran_at, attempt) in runs.values():
+        assert (ran_at - snoozed_at >= 2 - stage.broker.delay_step, attempt) == (True, 1)

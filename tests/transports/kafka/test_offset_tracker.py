@@ -1,5 +1,6 @@
 import json
 import random
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -83,3 +84,13 @@ def test_the_previous_release_finds_its_spans_and_no_count_that_it_would_dead_le
     assert (stored["format"], stored["end"]) == ("babelqueue-1", log[2 * 126])
     assert stored["unsettled"][0][:5] == [log[0], log[1], 2, 0, 0]
     assert stored["unsettled"][1:] == [[at, at + 1, 1] for at in log[2 : 2 * 126 : 2]]
+
+
+def test_a_long_line_of_waiting_records_is_never_early_for_the_next_owner():
+    log, tracker, now = range(10**9, 10**9 + 20_000), OffsetTracker(-1, None), time.time() * 1000
+    for place, offset in enumerate(fetch(tracker, log)):
+        tracker.pending[offset].due = round(now + 60_000 + 500 * place)
+    after = OffsetTracker(*tracker.commit(is_last=True))
+    assert fetch(after, log) == list(log)
+    waits = [(tracker.pending[at].due - now, after.pending[at].due - now) for at in log]
+    assert all(wait <= later <= 1.25 * wait for wait, later in waits)

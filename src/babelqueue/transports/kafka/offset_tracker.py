@@ -1,5 +1,6 @@
 """Which fetched records of one partition are unsettled, and so what to commit for it."""
 
+import time
 from collections import deque
 
 from msgspec import Struct
@@ -15,6 +16,9 @@ from babelqueue.transports.kafka.commit_metadata import (
     Span,
     Unsettled,
 )
+
+_SPAN_BYTES = 40
+"""About what a span with a due time takes in the metadata."""
 
 
 class PendingRecord(Struct, eq=False, gc=False):
@@ -69,23 +73,33 @@ class OffsetTracker:
         if self._position < 0:
             return None
         least_lapses = 0 if is_last else 1
-        spans: list[Span] = []
-        span_state, end, is_listed = None, -1, True
-        for record in self.pending.values():
-            lapses = (record.delivery.lapses + record.may_be_running) or least_lapses
-            state = (lapses, record.attempts, record.due) if is_listed else lapses
-            if record.start != end or state != span_state:
-                if len(spans) > MAX_SPANS:
-                    break
-                span_state, is_listed = state, len(spans) < MAX_LISTED
-                span = Span(record.start, 0, lapses, record.attempts, record.due)
-                spans.append(span)
-            span.end = end = record.offset + 1
+        most_exact = room // _SPAN_BYTES
+        spans = self._spans(least_lapses, most_exact, None)
+        if len(spans) > most_exact:
+            spans = self._spans(least_lapses, MAX_SPANS, round(time.time() * 1000))
         for each in self._inherited:
             if each.end > self._position:
                 spans.append(replace(each, start=max(each.start, self._position)))
         end = max(self._position, self._inherited_end)
         return commit_metadata.encode(Unsettled(end, spans, self.crashes), room)
+
+    def _spans(self, least_lapses: int, most: int, now: int | None) -> list[Span]:
+        """It stops beyond `most`. With `now`, due times are rounded, so that neighbours merge."""
+        spans: list[Span] = []
+        span_state, end, is_listed = None, -1, True
+        for record in self.pending.values():
+            lapses = (record.delivery.lapses + record.may_be_running) or least_lapses
+            if (due := record.due) and now and is_listed:
+                due = _rounded_up(due, now)
+            state = (lapses, record.attempts, due) if is_listed else lapses
+            if record.start != end or state != span_state:
+                if len(spans) > most:
+                    break
+                span_state, is_listed = state, len(spans) < MAX_LISTED
+                span = Span(record.start, 0, lapses, record.attempts, due)
+                spans.append(span)
+            span.end = end = record.offset + 1
+        return spans
 
     def _restore(self, record: PendingRecord) -> bool:
         spans = self._inherited
@@ -103,3 +117,9 @@ class OffsetTracker:
         self._position = self._inherited_end = offset
         self._inherited.clear()
         self.crashes.clear()
+
+
+def _rounded_up(due: int, now: int) -> int:
+    """By at most a quarter of the time that is left, or a quarter of a second."""
+    step = 1 << (max(due - now, 1024).bit_length() - 3)
+    return due + -due % step if due > now else 0
