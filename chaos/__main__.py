@@ -10,7 +10,9 @@ from pathlib import Path
 
 import click
 
-from chaos.run import Verdict, under_faults
+from chaos.jobs.run import JobsRun
+from chaos.jobs.setups import JOB_SETUPS
+from chaos.run import Run, Verdict, under_faults
 from chaos.setups import LONG_LEASE, SETUPS
 from chaos.soak import soak
 
@@ -19,8 +21,12 @@ LEASE = 3
 
 
 @click.command()
-@click.argument("brokers", nargs=-1, type=click.Choice(list(SETUPS)))
-@click.option("--messages", type=click.IntRange(1), help="[default: 100,000; 10,000 on SQS]")
+@click.argument("brokers", nargs=-1, type=click.Choice([*SETUPS, *JOB_SETUPS]))
+@click.option(
+    "--messages",
+    type=click.IntRange(1),
+    help="[default: 100,000; 10,000 on SQS; 3,000 tasks for jobs]",
+)
 @click.option(
     "--faults",
     "fault_counts",
@@ -41,23 +47,27 @@ LEASE = 3
 def main(brokers, messages, fault_counts, seed, soak_seconds):
     """Check that no message is lost or altered under faults, on each broker or on all."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
-    results = []
-    for name, faults in product(brokers or SETUPS, [0] if soak_seconds else fault_counts):
+    if soak_seconds and JOB_SETUPS.keys() & set(brokers):
+        raise click.UsageError("--soak runs only plain messages")
+    setups, results = SETUPS if soak_seconds else SETUPS | JOB_SETUPS, {Run: [], JobsRun: []}
+    for name, faults in product(brokers or setups, [0] if soak_seconds else fault_counts):
         lease = LEASE if faults or soak_seconds else LONG_LEASE
-        setup = SETUPS[name](Path(tempfile.mkdtemp(prefix=f"chaos-{name}-")), lease)
+        run_class = JobsRun if name in JOB_SETUPS else Run
+        setup = setups[name](Path(tempfile.mkdtemp(prefix=f"chaos-{name}-")), lease)
         try:
             if soak_seconds:
                 verdict = soak(setup, soak_seconds)
             else:
-                verdict = under_faults(setup, messages or setup.messages, faults, seed)
+                verdict = under_faults(setup, messages or setup.messages, faults, seed, run_class)
         except Exception:  # The other setups can still run.
             verdict = Verdict({}, [f"the run broke off: {traceback.format_exc()}"])
         _report(setup, verdict)
-        results.append((setup.title, verdict))
+        results[run_class].append((setup.title, verdict))
         if not verdict.problems:
             shutil.rmtree(setup.directory)
-    click.echo(f"\n{_table(results)}")
-    sys.exit(any(verdict.problems for _, verdict in results))
+    for each in filter(None, results.values()):
+        click.echo(f"\n{_table(each)}")
+    sys.exit(any(verdict.problems for each in results.values() for _, verdict in each))
 
 
 def _report(setup, verdict):

@@ -45,6 +45,9 @@ class CauseFinder:
                 held_until = max(held_until, fault.end + UNSETTLED_SECONDS)
         return self.on_process(run.process, run.at, min(held_until, before))
 
+    def kind_of(self, cause):
+        return self._history[cause.fault].kind
+
     def was_refusing(self, run):
         return any(f.kind == "refuse" and f.start <= run.at <= f.end for f in self._history)
 

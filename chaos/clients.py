@@ -93,10 +93,14 @@ def _is_unplanned(record):
     return "PlannedError" not in record.getMessage()
 
 
-if __name__ == "__main__":
+def main(produce, work):
     logging.basicConfig(format="%(created).3f %(process)d %(message)s")
     logging.getLogger("babelqueue").setLevel(logging.INFO)
     logging.root.handlers[0].addFilter(_is_unplanned)
     options = json.loads(sys.argv[2])
     connect = resolve_name(options.pop("connect"))
     {"produce": produce, "work": work}[sys.argv[1]](connect(options.pop("url")), **options)
+
+
+if __name__ == "__main__":
+    main(produce, work)

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 ON_PROCESSES = ("kill", "freeze", "kill_producer", "kill", "freeze_producer", "kill")
 ON_SERVERS = ("crash", "cut", "restart", "silence", "cut", "refuse")
+ON_STORES = ("crash_store", "cut_store", "freeze_store")
+"""For a state store that is not the broker. Each strikes one of its nodes."""
 
 
 class Fault(Struct):
@@ -30,6 +32,7 @@ class Faults:
         self._everyone = producers + consumers
         # A refusal is set up through the broker, which must be reachable for that.
         self._broker_fault_lock = threading.Lock()
+        self._store_fault_lock = threading.Lock()
 
     def plan(self, count, seed):
         """For each fault: its method, its draw, and whether it follows the last one at once."""
@@ -79,6 +82,24 @@ class Faults:
             with self._setup.refusing_dead_letters():
                 time.sleep(self._setup.lease * (0.5 + draw))
 
+    def crash_store(self, draw):
+        with self._on_store_node("crash store", draw) as node:
+            node.kill()
+            node.start()
+
+    def cut_store(self, draw):
+        with self._on_store_node("cut store", draw) as node:
+            node.client.client_kill_filter(_type="normal")
+
+    def freeze_store(self, draw):
+        with self._on_store_node("freeze store", draw) as node:
+            self._stop_for_a_while(node.process, draw)
+
+    @contextmanager
+    def _on_store_node(self, kind, draw):
+        with self._store_fault_lock, self._recording(kind, self._everyone):
+            yield _pick(self._setup.store_nodes, draw)
+
     def _kill(self, kind, process):
         with process.fault_lock, self._recording(kind, [process]):
             process.kill()
@@ -88,9 +109,12 @@ class Faults:
         # Without a server, a frozen process may hold the lock that every other one needs.
         victims = [process] if self._setup.kind.server else self._everyone
         with process.fault_lock, self._recording(kind, victims):
-            process.child.send_signal(signal.SIGSTOP)
-            time.sleep(self._setup.lease * (0.5 + 2.5 * (draw * 100 % 1)))
-            process.child.send_signal(signal.SIGCONT)
+            self._stop_for_a_while(process.child, draw)
+
+    def _stop_for_a_while(self, child, draw):
+        child.send_signal(signal.SIGSTOP)
+        time.sleep(self._setup.lease * (0.5 + 2.5 * (draw * 100 % 1)))
+        child.send_signal(signal.SIGCONT)
 
     @contextmanager
     def _recording(self, kind, processes):

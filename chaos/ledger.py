@@ -37,9 +37,6 @@ class Ran(Entry):
     """Whether it was suspected of killing workers, and its worker held nothing else."""
 
 
-_DECODER = msgspec.json.Decoder(Sent | Confirmed | Ran)
-
-
 class LedgerWriter:
     def __init__(self, directory, name):
         self.process = f"{name}.{os.getpid()}"
@@ -51,6 +48,8 @@ class LedgerWriter:
 
 
 class Ledger:
+    decoder = msgspec.json.Decoder(Sent | Confirmed | Ran)
+
     def __init__(self, directory, process="*"):
         self.sent = {}
         self.confirmed = {}
@@ -67,21 +66,27 @@ class Ledger:
             entry for path in self._directory.glob(self._pattern) for entry in self._read(path)
         ]
         for entry in entries:
-            match entry:
-                case Ran():
-                    self.runs.append(entry)
-                    if not entry.failed:
-                        self.handled.add(entry.number)
-                case Sent():
-                    self.sent[entry.send] = entry
-                case Confirmed():
-                    self.confirmed[entry.send] = entry
-                    self.accepted.update(entry.numbers)
+            self.add(entry)
         return bool(entries)
+
+    def add(self, entry):
+        match entry:
+            case Ran():
+                self.runs.append(entry)
+                if not entry.failed:
+                    self.handled.add(entry.number)
+            case Sent():
+                self.sent[entry.send] = entry
+            case Confirmed():
+                self.confirmed[entry.send] = entry
+                self.accepted.update(entry.numbers)
+
+    def progress(self):
+        return len(self.accepted), len(self.handled)
 
     def _read(self, path):
         with path.open("rb") as file:
             start = file.seek(self._positions.get(path, 0))
             whole_lines, newline, _ = file.read().rpartition(b"\n")
         self._positions[path] = start + len(whole_lines + newline)
-        return _DECODER.decode_lines(whole_lines)
+        return self.decoder.decode_lines(whole_lines)

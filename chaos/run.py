@@ -38,10 +38,12 @@ class Verdict(Struct):
 class Run(ExitStack):
     """`connect` is the import path of a transport factory. A longer stall fails the run."""
 
+    clients, ledger_class = "chaos.clients", Ledger
+
     def __init__(self, setup, messages, connect=REAL_TRANSPORT, stall_seconds=60):
         super().__init__()
         self.setup, self.messages, self.directory = setup, messages, setup.directory
-        self.ledger = Ledger(self.directory)
+        self.ledger = self.ledger_class(self.directory)
         self._connect, self._stall_seconds = connect, stall_seconds
         self._started_at = time.monotonic()
 
@@ -101,12 +103,16 @@ class Run(ExitStack):
         self.ledger.catch_up()
         history = self.faults.history
         (self.directory / "faults.json").write_bytes(msgspec.json.encode(history))
-        audit = Audit(self.ledger, letters, history, self.setup)
-        problems += audit.problems()
+        figures, findings = self._judge(letters, history)
+        problems += findings
         for process in self.producers + self.consumers:
             problems += process.problems
         seconds = round(time.monotonic() - self._started_at)
-        return Verdict(audit.figures() | {"seconds": seconds}, problems)
+        return Verdict(figures | {"seconds": seconds}, problems)
+
+    def _judge(self, letters, history):
+        audit = Audit(self.ledger, letters, history, self.setup)
+        return audit.figures(), audit.problems()
 
     def _wait_for_runs(self, count, seconds):
         deadline = time.monotonic() + seconds
@@ -119,7 +125,7 @@ class Run(ExitStack):
         while all(process.is_running() for process in self.producers + self.consumers):
             time.sleep(0.5)
             is_busy = ledger.catch_up()
-            if progress != (progress := (len(ledger.accepted), len(ledger.handled))):
+            if progress != (progress := ledger.progress()):
                 progress_at = time.monotonic()
             if not is_busy and self._is_drained(transport):
                 break
@@ -141,7 +147,13 @@ class Run(ExitStack):
 
     def _dead_letters(self, transport):
         with transport.admin.scan(transport.dead_letter_queue(self.setup.queue)) as scan:
-            return [DeadLetter.read(delivery.body) for batch in scan for delivery in batch]
+            return [self._read_dead_letter(each.body) for batch in scan for each in batch]
+
+    def _read_dead_letter(self, body):
+        return DeadLetter.read(body)
+
+    def _client_options(self):
+        return {}
 
     def _may_repeat(self, worker):
         concurrency, seconds = worker["concurrency"], worker["handler_seconds"]
@@ -149,16 +161,16 @@ class Run(ExitStack):
         return concurrency + min(round(prefetched), MAX_PREFETCH)
 
     def _program(self, name, program, may_repeat, **options):
-        options |= {"name": name, "directory": str(self.directory)}
+        options |= {"name": name, "directory": str(self.directory)} | self._client_options()
         options |= {"url": self.setup.url, "queue": self.setup.queue, "connect": self._connect}
-        return self._process(name, ["chaos.clients", program, json.dumps(options)], may_repeat)
+        return self._process(name, [self.clients, program, json.dumps(options)], may_repeat)
 
     def _process(self, name, arguments, may_repeat):
         return self.enter_context(Process(name, arguments, self.directory, may_repeat))
 
 
-def under_faults(setup, messages, faults, seed, **options):
-    with Run(setup, messages, **options) as run:
+def under_faults(setup, messages, faults, seed, run_class=Run, **options):
+    with run_class(setup, messages, **options) as run:
         run.start()
         run.inject_faults(faults, seed)
         return run.finish()

@@ -13,9 +13,9 @@ SLOTS = 16384
 
 
 class RedisCluster(ExitStack):
-    def __init__(self, directory, tls=None):
+    def __init__(self, directory, tls=None, options=()):
         super().__init__()
-        self._directory, self._tls = Path(directory), tls
+        self._directory, self._tls, self._options = Path(directory), tls, options
         self.nodes = []
 
     @property
@@ -53,7 +53,7 @@ class RedisCluster(ExitStack):
 
     def _add_node(self):
         bus = free_port()
-        options = "--cluster-enabled", "yes", "--cluster-port", bus
+        options = "--cluster-enabled", "yes", "--cluster-port", bus, *self._options
         node = Node(self._directory / f"node-{len(self.nodes)}", *options, tls=self._tls)
         self.enter_context(node)
         _cluster(node, "SET-CONFIG-EPOCH", len(self.nodes) + 1)

@@ -1,0 +1,1 @@
+"""Tracking, schedules, limits, debouncing and batches under faults."""
