@@ -79,7 +79,7 @@ def existing_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQue
 def may_be_others(app: BabelQueue, known: Sequence[KnownQueue]) -> bool:
     """Whether neither the state store nor the broker could list the queues."""
     browser, has_store = app.transport.browser, known[0].is_paused is not None
-    return not (has_store or (browser and browser.queues().is_complete))
+    return not (has_store or (browser and browser.queues(0).is_complete))
 
 
 def forget_queue(app: BabelQueue, queue: str) -> bool:

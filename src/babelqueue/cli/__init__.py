@@ -22,6 +22,7 @@ from babelqueue.cli.commands.relay import relay
 from babelqueue.cli.commands.schedules import schedules
 from babelqueue.cli.commands.setup import setup
 from babelqueue.cli.commands.stats import size, stats
+from babelqueue.cli.commands.stranded import stranded
 from babelqueue.cli.commands.validate import validate
 from babelqueue.cli.commands.worker import worker
 from babelqueue.cli.commands.workers import workers
@@ -36,7 +37,7 @@ from babelqueue.cli.errors import OneLineErrors
         *(stats, size, health, peek, inspect),
         *(queues, workers, pause, resume, job),
         *(pop, ack, release, dead),
-        *(setup, purge, maintain, backup, config),
+        *(setup, purge, stranded, maintain, backup, config),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -49,7 +49,7 @@ class QueueNames(Struct, frozen=True):
     names: list[str]
     """Sorted, and with the dead-letter queues."""
     is_complete: bool = True
-    """False if there may be others: the time ran out, or the broker would not say."""
+    """False if there may be others: the broker would not say."""
 
 
 class Browser(ABC):
@@ -60,7 +60,11 @@ class Browser(ABC):
 
     @abstractmethod
     def queues(self, seconds: float = math.inf) -> QueueNames:
-        """The queues that hold a message. If `seconds` run out, the next call goes on searching."""
+        """The queues that hold a message.
+
+        Where they must be searched for, the first call searches everywhere. A later one brings the
+        list up to date for at most `seconds`, and the next goes on from there.
+        """
 
     @abstractmethod
     def page(self, queue: str, state: str, after: str | None, limit: int) -> Page:
@@ -92,6 +96,14 @@ class Browser(ABC):
                 if summarize(message.body).id == id:
                     return message
         return None
+
+    def unleased(self, queue: str, limit: int) -> list[Message]:
+        """In-flight messages that no lease would bring back, as another SDK reserved them."""
+        return []
+
+    def requeue(self, queue: str, ref: str) -> bool:
+        """Make ready a message that `unleased` has just listed. False if it has gone."""
+        return False
 
     def messages(self, queue: str, state: str) -> Iterator[Message]:
         """Every page."""

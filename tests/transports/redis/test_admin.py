@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import closing
+from unittest.mock import ANY
 
 import pytest
 
@@ -26,9 +27,9 @@ def test_a_delay_that_nothing_ends_becomes_overdue(transport, clock, queue):
     send(transport, queue, job(1), delay=5)
     send(transport, queue, job(2), delay=3600)
     clock.now += 6
-    assert transport.admin.count(queue) == Counts(1, 1, 0, overdue=0)
+    assert transport.admin.count(queue) == Counts(1, 1, 0, oldest_age=ANY, overdue=0)
     clock.now += 10
-    assert transport.admin.count(queue) == Counts(1, 1, 0, overdue=1)
+    assert transport.admin.count(queue) == Counts(1, 1, 0, oldest_age=ANY, overdue=1)
     transport.admin.move_due(queue)
     assert transport.admin.count(queue) == Counts(1, 1, 0, overdue=0)
 

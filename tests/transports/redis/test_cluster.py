@@ -1,6 +1,7 @@
 """Queues on a real cluster of three nodes."""
 
 import threading
+from unittest.mock import ANY
 
 import pytest
 
@@ -150,7 +151,7 @@ def test_a_worker_dead_letters_and_a_redrive_returns_across_nodes(cluster, larav
         app.publish("urn:test:fails", {"n": 1})
         app.consume(max_messages=1)
         assert redrive(app.transport, f"{queue}.dlq").redriven == 1
-        assert app.transport.admin.count(queue) == Counts(1, 0, 0)
+        assert app.transport.admin.count(queue) == Counts(1, 0, 0, oldest_age=ANY)
         assert app.transport.admin.count(f"{queue}.dlq") == Counts(0, 0, 0)
 
 

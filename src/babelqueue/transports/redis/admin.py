@@ -1,16 +1,21 @@
 """What operators ask of a Redis queue."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from statistics import median_low
 from typing import Any
 
 import redis
 
 from babelqueue.backends.redis.connections import Argument, Connection, ConnectionPool, failure
 from babelqueue.core.batching import BATCH_BYTES
+from babelqueue.core.messages import Delivery
 from babelqueue.core.validation import check_queue_name
+from babelqueue.envelope.summary import summarize
 from babelqueue.transports.admin import Admin, Counts, Scan
+from babelqueue.transports.redis import frames
 from babelqueue.transports.redis.durability import risks_of
 from babelqueue.transports.redis.layouts import Keys
 from babelqueue.transports.redis.scan import RedisScan
@@ -31,8 +36,12 @@ class RedisAdmin(Admin):
         with self._connection_for("count", queue) as (connection, keys):
             now = self._settings.now(connection, keys.ready)
             counts = connection.run(self._scripts.count, keys, now, now - _OVERDUE_AFTER)
-        ready, delayed, in_flight, overdue = counts
-        return Counts(ready, delayed, in_flight, overdue=overdue)
+        ready, delayed, in_flight, overdue, first, due_at, is_busy = counts
+        since = [
+            it for it in (_ready_since(first, is_busy), float(due_at or "inf")) if math.isfinite(it)
+        ]
+        age = max(now - min(since), 0) if since else None
+        return Counts(ready, delayed, in_flight, oldest_age=age, overdue=overdue)
 
     def risks(self) -> list[str]:
         found: list[str] = []
@@ -64,6 +73,15 @@ class RedisAdmin(Admin):
                 total += moved
         return total
 
+    def now(self, queue: str) -> float:
+        with self._connection_for("browse", queue) as (connection, keys):
+            return self._settings.now(connection, keys.ready)
+
+    def browse(self, queue: str, *arguments: Argument) -> Any:
+        """Take a step of browse.lua."""
+        with self._connection_for("browse", queue) as (connection, keys):
+            return connection.run(self._scripts.browse, keys, *arguments)
+
     def _scan_step(self, queue: str, *arguments: Argument) -> Any:
         with self._connection_for("scan", queue) as (connection, keys):
             return connection.run(self._scripts.scan, keys, *arguments)
@@ -78,3 +96,19 @@ class RedisAdmin(Admin):
             raise failure(doing, queue, error) from None
         finally:
             self._pool.give_back(connection)
+
+
+def _ready_since(first: list[bytes], is_busy: bool) -> float:
+    """Redis keeps no time of arrival, so this goes by when the first messages were published.
+
+    One that was retried, delayed or redriven was published long before it became ready. So first
+    attempts are preferred, and while workers are busy the median keeps a few old ones out.
+    """
+    deliveries = [Delivery(value, None) for value in first]
+    frames.unframe(deliveries)
+    summaries = [summarize(delivery.body) for delivery in deliveries]
+    dated = [(it.created_at, it.attempts) for it in summaries if it.created_at]
+    times = [time for time, attempts in dated if not attempts] or [time for time, _ in dated]
+    if not times:
+        return math.inf
+    return (median_low(times) if is_busy else times[0]) / 1000

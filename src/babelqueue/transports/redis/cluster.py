@@ -18,6 +18,9 @@ class _Tagged(Layout):
     def ready_keys(self, queue: str) -> tuple[str, ...]:
         return super().ready_keys(tagged(queue))  # type: ignore[safe-super]
 
+    def _name_in(self, written: str) -> str:
+        return written[1:-1] if re.fullmatch(r"\{[^{}]+\}", written) else written
+
     def slot(self, key: str) -> int:
         return slot_of(key)
 

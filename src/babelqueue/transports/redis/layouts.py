@@ -32,6 +32,9 @@ class Layout(ABC):
     headers: bool
     retries_wait_in_delayed: bool
     """Whether a retry goes through the delayed set even when it has no delay."""
+    has_processing_list: bool
+    """Whether reserved messages are in a list, apart from their leases."""
+    prefix = ""
     scripts: Scripts
 
     @abstractmethod
@@ -50,6 +53,20 @@ class Layout(ABC):
         is_short = shortest_delay < _SHORT_DELAY
         return (keys.delayed, keys.delayed_notify) if is_short else (keys.delayed,)
 
+    def queue_of(self, key: str, *, is_list: bool) -> str | None:
+        """The queue whose messages a list or sorted set with this name would hold."""
+        if key.endswith(":notify") or not key.startswith(self.prefix):
+            return None
+        suffixes = (":processing", "") if is_list else (":delayed", ":reserved")
+        for suffix in suffixes:
+            queue = self._name_in(key.removeprefix(self.prefix).removesuffix(suffix))
+            if queue and key.endswith(suffix) and key in self.keys(queue):
+                return queue
+        return None
+
+    def _name_in(self, written: str) -> str:
+        return written
+
     def slot(self, key: str) -> int:
         """One script may touch only keys of the same slot."""
         return 0
@@ -64,6 +81,7 @@ class ListLayout(Layout):
     name = "Redis"
     headers = True
     retries_wait_in_delayed = False
+    has_processing_list = True
     scripts = Scripts("list_layout")
 
     def keys(self, queue: str) -> Keys:
@@ -87,13 +105,14 @@ class LaravelLayout(Layout):
     name = "Redis (Laravel layout)"
     headers = False
     retries_wait_in_delayed = True
+    has_processing_list = False
     scripts = Scripts("attempts", "laravel_layout")
 
     def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+        self.prefix = prefix
 
     def keys(self, queue: str) -> Keys:
-        key = self._prefix + queue
+        key = self.prefix + queue
         return Keys(
             ready=key,
             leases=f"{key}:reserved",
@@ -104,7 +123,7 @@ class LaravelLayout(Layout):
         )
 
     def ready_keys(self, queue: str) -> tuple[str, ...]:
-        key = self._prefix + queue
+        key = self.prefix + queue
         return key, f"{key}:notify"
 
     def due_at(self, now: float, delay: float) -> float:

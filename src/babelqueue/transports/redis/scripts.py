@@ -24,6 +24,7 @@ class Scripts:
         self.reserve = _load("common", *layout, "due", "reserve")
         self.migrate = _load("common", *layout, "due", "migrate")
         self.scan = _load("common", *layout, "scan")
+        self.browse = _load("common", *layout, "browse")
         self.purge = _load("common", *layout, "purge")
         self.count = _load("common", *layout, "count")
         self.crashes = _load("common", *layout, "crashes")

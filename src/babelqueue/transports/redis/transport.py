@@ -12,7 +12,7 @@ from babelqueue.backends.redis import urls
 from babelqueue.backends.redis.connections import Connection, ConnectionPool, failure
 from babelqueue.backends.redis.pools import BoundedPool
 from babelqueue.core.batching import batches
-from babelqueue.core.features import Traits
+from babelqueue.core.features import Feature, Traits
 from babelqueue.core.messages import Action, Outgoing
 from babelqueue.core.urls import UrlOptions, flag
 from babelqueue.core.validation import check_queue_name
@@ -21,7 +21,9 @@ from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.redis import cluster, options
 from babelqueue.transports.redis.admin import RedisAdmin
+from babelqueue.transports.redis.browser import RedisBrowser
 from babelqueue.transports.redis.consumer import RedisConsumer
+from babelqueue.transports.redis.discovery import QueueFinder
 from babelqueue.transports.redis.layouts import LaravelLayout, Layout, ListLayout, Place
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_prefix
 from babelqueue.transports.redis.settings import Settings
@@ -79,12 +81,14 @@ class RedisTransport(Transport):
         self.backend = Backend("redis", (self._pool, self._on_cluster))
         self._watchers = Watchers(self._settings)
         self.admin = RedisAdmin(self._settings, self._pool)
+        self.browser = RedisBrowser(self.admin, self._layout, QueueFinder(self._pool, self._layout))
         self.traits = Traits(
             name=self._layout.name,
             system="redis",
             # Deadlines are rounded down, which can take a second off the lease.
             renew_every=None if lease is None else max((lease - 1) / 3, 0.1),
             headers=self._layout.headers,
+            features=frozenset({Feature.BROWSING}),
             unrecorded_poison=Action.DEAD_LETTER,
         )
 

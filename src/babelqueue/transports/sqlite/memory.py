@@ -50,7 +50,9 @@ class InMemoryTransport(SqliteTransport):
             max_delay=theirs.max_delay,
             retry_delays=theirs.retry_delays,
         )
-        if Feature.BROWSING not in theirs.features:
+        if self.browser and self._like.browser:
+            self.browser.states = self._like.browser.states
+        else:
             self.browser = None
         if Feature.STORAGE not in theirs.features:
             self.storage = None
