@@ -1,6 +1,7 @@
 import asyncio
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -75,6 +76,23 @@ def test_a_newer_message_that_was_never_sent_supersedes_nothing(local, monkeypat
         app.publish(URN, {"n": 4}, debounce_key="k")
     drain(app)
     assert ran == [{"n": 1}]
+
+
+def test_a_slow_publisher_whose_job_has_run_does_not_supersede_a_later_update(local, monkeypatch):
+    slow, other, ran = local.app(), local.app(), []
+    other.register(URN, lambda data: ran.append(data["n"]))
+    send = slow.transport.send
+
+    def send_and_stall(messages):
+        send(messages)
+        drain(other)
+        time.sleep(0.002)
+        other.publish(URN, {"n": 2}, debounce_key="k")
+
+    monkeypatch.setattr(slow.transport, "send", send_and_stall)
+    slow.publish(URN, {"n": 1}, debounce_key="k")
+    drain(other)
+    assert ran == [1, 2]
 
 
 def test_when_the_store_fails_the_publish_succeeds_and_both_run(local, monkeypatch):

@@ -77,3 +77,41 @@ def test_no_history_passes_a_rate_limit(seed):
     starts = history.starts
     assert len(starts) > 5 * limit.count
     assert all(b - a > 2 for a, b in zip(starts, starts[limit.count :], strict=False))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_concurrency_limit_holds_again_once_a_stalled_workers_job_has_ended(seed):
+    stalled, other = [ConcurrencyPool(ConcurrencyLimit(1), KEY, worker, 10) for worker in (1, 2)]
+    history = History(seed, [stalled])
+
+    def start_on(pool):
+        while not pool.free(history.now):
+            list(history.sync(pool))
+        pool.take(history.now)
+
+    start_on(stalled)
+    history.now += 11
+    start_on(other)
+    list(history.sync(stalled))
+    stalled.give_back(history.now, 11)
+    assert not stalled.free(history.now)
+    history.pools, history.running = [stalled, other], [other]
+    for _ in range(2_000):
+        history.step()
+        assert len(history.running) <= 1
+    assert len(history.starts) > 20
+
+
+def test_one_slow_job_does_not_spread_out_the_quick_ones_behind_it():
+    pool = ConcurrencyPool(ConcurrencyLimit(1), KEY, 1, 90)
+    history = History(0, [pool])
+    while not pool.free(history.now):
+        list(history.sync(pool))
+    pool.take(history.now)
+    pool.give_back(history.now, 0.01)
+    pool.take(history.now)
+    list(history.sync(pool))
+    history.now += 10
+    pool.asking = waiting = [Run(None, "q", "u", "i", 0, 1, 0, 0) for _ in range(100)]
+    list(history.sync(pool))
+    assert all(4 < run.due_at - history.now < 7 for run in waiting)

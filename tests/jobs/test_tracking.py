@@ -29,9 +29,10 @@ from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.jobs import state_thread
 from babelqueue.jobs.admission import Admission
-from babelqueue.jobs.tracking.records import job_key
+from babelqueue.jobs.tracking.records import RECORDS, JobRecord, job_key
 from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.redrive import redrive
+from babelqueue.state.base import Put
 from babelqueue.testing import drain
 from tests.servers.base import free_port
 from tests.servers.proxy import Proxy
@@ -542,3 +543,25 @@ def test_a_worker_that_wakes_without_its_lease_does_not_revive_a_failed_job(loca
     stale.middlewares.add(Freeze())
     drain(stale, raise_errors=False, max_messages=1)
     assert (handle.status().state, successor.stats().dead) == ("failed", 1)
+
+
+def test_a_wait_for_a_result_ends_though_the_store_is_silent(local, monkeypatch):
+    monkeypatch.setattr("babelqueue.jobs.tracking.handle._LAST_READ", 0.05)
+    handle, gate = tracked(app := local.app(), lambda data: 1).enqueue({}), local.gate()
+    monkeypatch.setattr(
+        app.features.state("a test"), "get", lambda keys: gate.wait(20) and refuse()
+    )
+    for wait in (handle.result, lambda timeout: asyncio.run(handle.aresult(timeout))):
+        with pytest.raises(TimeoutError, match="does not answer"):
+            wait(0.01)
+
+
+def test_an_outage_of_the_store_is_not_taken_for_the_death_of_a_worker(local, monkeypatch):
+    store = (app := local.app()).features.state("a test")
+    job = JobRecord("running", 1, URN, app.queue, alive_until=1, is_at_most_once=True)
+    store.commit([[Put(job_key("id"), RECORDS.encode(job), 60)]])
+    reads = iter([refuse])
+    get = store.get
+    monkeypatch.setattr(store, "get", lambda keys: next(reads, get)(keys))
+    with pytest.raises(TimeoutError):
+        app.job_handle("id").result(0.4)

@@ -1,19 +1,21 @@
 """Of the messages that share a `debounce_key`, only the newest runs.
 
 Once the broker has confirmed a message, its publisher records it as the newest for its key, and
-marks the one before it as superseded. A worker skips only marked messages. No clock decides the
-order, and any failure leaves a message unmarked, so that it runs.
+marks the one before it as superseded. A worker skips only marked messages. Any failure, or any
+doubt about the order, leaves a message unmarked, so that it runs.
 """
 
 import logging
 from collections.abc import Sequence
+
+from msgspec import Struct
 
 from babelqueue.core.cleartext import digest
 from babelqueue.core.limits import ConcurrencyLimit
 from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import BabelQueueError
 from babelqueue.jobs.runs import Run
-from babelqueue.jobs.store import Entry, JobStore, version_of
+from babelqueue.jobs.store import Codec, Entry, JobStore, version_of
 from babelqueue.state.base import MAX_TTL, Key, Put
 
 log = logging.getLogger("babelqueue.jobs")
@@ -21,6 +23,17 @@ log = logging.getLogger("babelqueue.jobs")
 ONE_AT_A_TIME = ConcurrencyLimit(1, name="debounce")
 """So that a message which is published while its job runs, runs afterwards."""
 _KEEP = 24 * 3600
+
+
+class Newest(Struct, array_like=True):
+    """Add new fields at the end, with defaults."""
+
+    name: str
+    """Of the record that would mark it as superseded."""
+    created_at: int
+
+
+NEWEST = Codec(Newest)
 
 
 def superseded_key(queue: str, message_id: str, created_at: int | None) -> Key:
@@ -42,9 +55,11 @@ def supersede_earlier(store: JobStore, messages: Sequence[Outgoing]) -> None:
     replaced: dict[Key, str] = {}
 
     def swap(entry: Entry[Outgoing]) -> Put:
-        replaced[entry.key] = entry.record.value.decode(errors="replace") if entry.record else ""
-        name = _name_of(entry.value).encode()
-        return Put(entry.key, name, _ttl_of(entry.value), version_of(entry.record))
+        ours = Newest(_name_of(entry.value), entry.value.summary.created_at or 0)
+        found = NEWEST.decode(entry.record)
+        # If this publisher was slow, its job may have run before the other's update was made.
+        replaced[entry.key] = found.name if found and found.created_at <= ours.created_at else ""
+        return Put(entry.key, NEWEST.encode(ours), _ttl_of(entry.value), version_of(entry.record))
 
     try:
         store.update(list(newest.values()), swap, durable=False)

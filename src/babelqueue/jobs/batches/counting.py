@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from babelqueue.envelope.text import bounded
 from babelqueue.jobs.batches import records
 from babelqueue.jobs.batches.finishing import finish
 from babelqueue.jobs.batches.records import HEADS, PARTS, Change, Head, head_key, part_key
@@ -50,7 +51,10 @@ def count_ended(store: JobStore, publisher: Publisher, runs: Sequence[Run]) -> l
     unfinished = set()
     for batch, change in changes.items():
         if change.head is None:
-            log.warning("batch %r has expired or is in another store, so it cannot finish", batch)
+            log.warning(
+                "batch %r has expired or is in another store, so it cannot finish",
+                bounded(batch, 100),
+            )
         elif change.head.state == "finishing":  # Perhaps since before a crash.
             try:
                 finish(store, publisher, change)

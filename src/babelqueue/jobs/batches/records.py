@@ -13,7 +13,7 @@ from msgspec import Struct
 from babelqueue.jobs.runs import Member, State
 from babelqueue.jobs.store import Codec, JobStore, version_of
 from babelqueue.jobs.tracking.records import time_of
-from babelqueue.state.base import Key, Put, Record
+from babelqueue.state.base import Delete, Group, Key, Put, Record
 
 PART_SIZE = 1_000
 BatchState = Literal["open", "running", "finishing", "finished", "abandoned", "unknown"]
@@ -115,9 +115,10 @@ def apply(store: JobStore, changes: Sequence[Change]) -> None:
 
 
 def retire(store: JobStore, changes: Sequence[Change]) -> None:
-    """For batches that have ended: they are listed only as long as their heads are kept."""
+    """For batches that have ended: `then` is dropped, and the listing expires with the head."""
     heads = [(change.id, change.head) for change in changes if change.head]
-    groups = [[Put(_index_key(batch, head), b"", store.keep)] for batch, head in heads]
+    groups: list[Group] = [[Put(_index_key(batch, head), b"", store.keep)] for batch, head in heads]
+    groups += [[Delete(then_key(batch))] for batch, _ in heads]
     store.state.commit(groups, durable=False)
 
 

@@ -21,7 +21,9 @@ _MOST_TO_USE_WITHIN = 0.25
 _LINE_GRACE = 5.0
 
 
-class _Window(Struct, array_like=True):
+class Window(Struct, array_like=True):
+    """Add new fields at the end, with defaults."""
+
     buckets: dict[int, int] = {}
     """How many grants stop counting at each time, in Unix milliseconds."""
     line_ends_at: float = 0.0
@@ -29,7 +31,7 @@ class _Window(Struct, array_like=True):
     """When half of the limit was last in use."""
 
 
-_WINDOWS = Codec(_Window)
+WINDOWS = Codec(Window)
 
 
 class RatePool(Pool):
@@ -71,7 +73,7 @@ class RatePool(Pool):
 
     def decide(self) -> Write | None:
         count, period, now = self.limit.count, self.limit.period, self._now
-        window = _WINDOWS.decode(self.record) or _Window()
+        window = WINDOWS.decode(self.record) or Window()
         bucket, unused = self._unused
         if bucket in window.buckets:
             window.buckets[bucket] -= unused
@@ -101,7 +103,7 @@ class RatePool(Pool):
         window.buckets = buckets
         grace = period / 10 + _LINE_GRACE if window.line_ends_at > now else 0
         ttl = min(max(buckets) / 1000 - now + grace, MAX_TTL)
-        return Put(self.key, _WINDOWS.encode(window), ttl, version_of(self.record))
+        return Put(self.key, WINDOWS.encode(window), ttl, version_of(self.record))
 
     def apply(self, at: float) -> list[Run]:
         self._grants = self._granted

@@ -8,7 +8,6 @@ from typing import Generic, Protocol, TypeVar, cast
 
 from babelqueue.core.threads import in_thread, short_calls
 from babelqueue.exceptions import JobCancelled, JobFailed, ResultUnavailable, seconds
-from babelqueue.jobs.runs import ENDED
 from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking import cancelling
 from babelqueue.jobs.tracking.records import (
@@ -27,6 +26,9 @@ from babelqueue.jobs.tracking.waiters import Waiters
 R_co = TypeVar("R_co", covariant=True)
 
 Timeout = float | timedelta | None
+
+_LAST_READ = 2.0
+"""After its timeout, `result` waits this long for the store to say what state the job is in."""
 
 
 class Tracking(Protocol):
@@ -51,10 +53,15 @@ class JobHandle(Generic[R_co]):
 
     def result(self, timeout: Timeout = None) -> R_co:
         """What the handler returned. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
-        if (limit := _seconds(timeout)) != 0:
-            with self._waiting() as ended, suppress(TimeoutError):
-                return self._outcome(ended.result(limit))
-        return self._outcome_now(limit)
+        if (limit := _seconds(timeout)) == 0:
+            return self._outcome_by(limit, self._read())
+        for to_end, wait in ((True, limit), (False, _LAST_READ)):
+            with self._waiting(to_end) as read, suppress(TimeoutError):
+                job = read.result(wait)
+                break
+        else:
+            raise self._store_is_away()
+        return self._outcome_by(limit, job)
 
     def cancel(self) -> bool:
         """False if it has already succeeded or failed. A running job is asked to stop."""
@@ -66,10 +73,15 @@ class JobHandle(Generic[R_co]):
     async def aresult(self, timeout: Timeout = None) -> R_co:
         import asyncio
 
-        if (limit := _seconds(timeout)) != 0:
-            with self._waiting() as ended, suppress(TimeoutError):
-                return self._outcome(await asyncio.wait_for(asyncio.wrap_future(ended), limit))
-        return await in_thread(short_calls, self._outcome_now, limit)
+        if (limit := _seconds(timeout)) == 0:
+            return await in_thread(short_calls, self.result, 0)
+        for to_end, wait in ((True, limit), (False, _LAST_READ)):
+            with self._waiting(to_end) as read, suppress(TimeoutError):
+                job = await asyncio.wait_for(asyncio.wrap_future(read), wait)
+                break
+        else:
+            raise self._store_is_away()
+        return self._outcome_by(limit, job)
 
     async def acancel(self) -> bool:
         return await in_thread(short_calls, self.cancel)
@@ -77,24 +89,21 @@ class JobHandle(Generic[R_co]):
     def __repr__(self) -> str:
         return f"<JobHandle {self.id!r}>"
 
-    def _waiting(self) -> AbstractContextManager[Future[JobRecord]]:
-        return self._tracking().waiters.waiting_for(job_key(self.id, self._subscriber))
+    def _waiting(self, to_end: bool) -> AbstractContextManager[Future[JobRecord | None]]:
+        return self._tracking().waiters.waiting_for(job_key(self.id, self._subscriber), to_end)
 
     def _read(self) -> JobRecord | None:
         (record,) = self._tracking().store.state.get([job_key(self.id, self._subscriber)])
         return RECORDS.decode(record)
 
-    def _outcome_now(self, limit: float | None) -> R_co:
-        """After the timeout."""
-        tracking = self._tracking()
-        if limit and (error := tracking.waiters.error):
-            raise TimeoutError(
-                f"the state store cannot say whether job {self.id!r} has ended: {error}"
-            )
-        job = self._read()
-        state = effective_state(tracking.store, job)[0] if job else "unknown"
-        if job and state in ENDED:
+    def _store_is_away(self) -> TimeoutError:
+        why = self._tracking().waiters.error or "it does not answer"
+        return TimeoutError(f"the state store cannot say whether job {self.id!r} has ended: {why}")
+
+    def _outcome_by(self, limit: float | None, job: JobRecord | None) -> R_co:
+        if job and self._tracking().waiters.has_ended(job):
             return self._outcome(job)
+        state = effective_state(self._tracking().store, job)[0] if job else "unknown"
         hint = "; it is not tracked, has expired, or has yet to run" * (state == "unknown")
         raise TimeoutError(f"job {self.id!r} is still {state} after {limit:g} s{hint}")
 

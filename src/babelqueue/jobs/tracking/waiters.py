@@ -17,6 +17,11 @@ log = logging.getLogger("babelqueue.jobs")
 
 _READ_EVERY = 0.015
 _AFTER_AN_ERROR = 0.2
+_SLOW_READ = 2.0
+_TIME_TO_REPORT = 5.0
+"""After an outage, a live worker needs a moment to say that its job is still running."""
+
+_Waiting = dict[Future[JobRecord | None], tuple[Key, bool]]
 
 
 class Waiters:
@@ -28,12 +33,15 @@ class Waiters:
         reset_after_fork(self._start_afresh)
 
     @contextmanager
-    def waiting_for(self, key: Key) -> Iterator[Future[JobRecord]]:
-        """The future gets the record once the job has ended. It outlasts an outage of the store."""
-        ended: Future[JobRecord] = Future()
+    def waiting_for(self, key: Key, to_end: bool = True) -> Iterator[Future[JobRecord | None]]:
+        """The future gets the record once the job has ended, or without `to_end` at the next read.
+
+        It outlasts an outage of the store.
+        """
+        ended: Future[JobRecord | None] = Future()
         ended.set_running_or_notify_cancel()  # So that only this class completes it.
         with self._lock:
-            self._waiting[ended] = key
+            self._waiting[ended] = key, to_end
             if not self._is_reading:
                 threading.Thread(target=self._run, name="babelqueue-results", daemon=True).start()
                 self._is_reading = True
@@ -47,7 +55,8 @@ class Waiters:
         self.error: Exception | None = None
         """Why the latest read failed, if it did."""
         self._lock = threading.Lock()
-        self._waiting: dict[Future[JobRecord], Key] = {}
+        self._waiting: _Waiting = {}
+        self._outage_at = -_TIME_TO_REPORT
         self._is_reading = False
 
     def _run(self) -> None:
@@ -62,11 +71,20 @@ class Waiters:
             except Exception as error:
                 if not self.error:
                     log.warning("results must wait for the state store: %s", error)
-                self.error = error
+                self.error, self._outage_at = error, time.monotonic()
             time.sleep(_AFTER_AN_ERROR if self.error else _READ_EVERY)
 
-    def _read(self, waiting: dict[Future[JobRecord], Key]) -> None:
-        records = self._store.state.get(list(waiting.values()))
-        for ended, job in zip(waiting, map(RECORDS.decode, records), strict=True):
-            if job and not ended.done() and effective_state(self._store, job)[0] in ENDED:
+    def has_ended(self, job: JobRecord) -> bool:
+        if job.state == "running" and time.monotonic() - self._outage_at < _TIME_TO_REPORT:
+            return False
+        return effective_state(self._store, job)[0] in ENDED
+
+    def _read(self, waiting: _Waiting) -> None:
+        asked_at = time.monotonic()
+        records = self._store.state.get([key for key, _ in waiting.values()])
+        if time.monotonic() - asked_at > _SLOW_READ:
+            self._outage_at = time.monotonic()
+        for (ended, (_, to_end)), record in zip(waiting.items(), records, strict=True):
+            job = RECORDS.decode(record)
+            if not ended.done() and (not to_end or (job and self.has_ended(job))):
                 ended.set_result(job)
