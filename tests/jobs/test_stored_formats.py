@@ -108,7 +108,7 @@ def records():
         "batch part": (
             batches.part_key("b", "p"),
             batches.PARTS,
-            batches.Part(outcomes=bytearray([0, 1, 2, 3]), is_declared=True),
+            batches.Part(outcomes=bytearray([0, 1, 2, 3]), is_declared=True, added={"q": 5}),
         ),
         "batch then": (batches.then_key("b"), THENS, then),
         "concurrency limit": (limit_key(by_customer), SLOTS, slots),
