@@ -123,7 +123,8 @@ def test_a_limited_batch_of_tracked_jobs_finishes(stage, state):
     assert min(later - earlier for earlier, later in zip(starts, starts[4:], strict=False)) > 0.4
 
 
-def test_a_snooze_outlasts_its_worker(stage):
+def test_a_snooze_outlasts_its_worker(stage, state):
+    """With a store, since SQS otherwise counts what the stopping worker gives back."""
     runs = {}
 
     def handler(data):
@@ -132,10 +133,10 @@ def test_a_snooze_outlasts_its_worker(stage):
             raise Snooze(2 + data["n"] / 1000)
 
     stage.publish(*range(200))
-    stop = stage.work(handler)
+    stop = stage.work(handler, state=state)
     wait_until(lambda: len(runs) == 200, 60)
     stop()
-    stage.work(handler)
+    stage.work(handler, state=state)
     wait_until(lambda: all(len(each) == 2 for each in runs.values()), 60)
     for (snoozed_at, _), (ran_at, attempt) in runs.values():
         assert (ran_at - snoozed_at >= 2 - stage.broker.delay_step, attempt) == (True, 1)
