@@ -18,11 +18,39 @@ STATE_NAME = """
 """A row's state as users know it. The query must select from `CLOCK` too."""
 DURABILITY = "SELECT current_setting('fsync'), current_setting('synchronous_commit')"
 
-_COUNT = f"""
-    SELECT {STATE_NAME}, count(*),
-        max(now - greatest(enqueued_at, due_at, CASE WHEN state <> {{READY}} THEN rank END))
-            FILTER (WHERE state <> {{LEASED}})
-    FROM {{schema}}.messages, {CLOCK} WHERE queue = $1 AND state > {{FINISHED}} GROUP BY 1
+# The counts read only indexes. The age goes by the first message of each priority, and the first
+# whose delay is over.
+_COUNT = """
+    WITH RECURSIVE clock AS MATERIALIZED (SELECT {now} AS now),
+    stored AS NOT MATERIALIZED (SELECT * FROM {schema}.messages WHERE queue = $1),
+    live AS NOT MATERIALIZED (
+        SELECT state, rank, turn, greatest(enqueued_at, due_at) AS since FROM stored
+        WHERE (expires_at <= (TABLE clock)) IS NOT TRUE),
+    firsts AS (
+        (SELECT rank, since FROM live WHERE state = {READY} ORDER BY rank, turn LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM firsts, LATERAL (
+            SELECT rank, since FROM live WHERE state = {READY} AND rank > firsts.rank
+            ORDER BY rank, turn LIMIT 1) next),
+    late AS (
+        SELECT count(*) FILTER (WHERE state = {READY} OR rank <= (TABLE clock)) AS ready,
+            count(*) AS total
+        FROM {schema}.messages WHERE queue || '' = $1 AND expires_at <= (TABLE clock)
+            AND state <> {LEASED} AND state <> {FINISHED})
+    SELECT (SELECT count(*) FROM stored WHERE state = {READY}) - late.ready
+            + (SELECT count(*) FROM stored
+               WHERE state IN ({DELAYED}, {BEHIND}) AND rank <= (TABLE clock)),
+        (SELECT count(*) FROM stored WHERE state IN ({DELAYED}, {BEHIND}) AND rank > (TABLE clock))
+            - (late.total - late.ready),
+        (SELECT count(*) FROM stored WHERE state = {LEASED}),
+        (SELECT count(*) FROM stored WHERE state = {EXPIRED}) + late.total,
+        (TABLE clock) - least(
+            (SELECT min(since) FROM (TABLE firsts LIMIT 1000) bounded),
+            (SELECT greatest(since, rank) FROM live
+             WHERE state = {DELAYED} AND rank <= (TABLE clock) ORDER BY rank, turn LIMIT 1),
+            (SELECT greatest(since, rank) FROM live
+             WHERE state = {BEHIND} AND rank <= (TABLE clock) ORDER BY rank, turn LIMIT 1))
+    FROM late
 """
 
 
@@ -32,15 +60,9 @@ class PostgresAdmin(Admin):
 
     def count(self, queue: str) -> Counts:
         rows = self._database.query(self._database.schema.sql(_COUNT), queue, timeout=LONG_TIMEOUT)
-        counts = {state: count for state, count, _ in rows}
-        ages = [max(age, 0) / MICROSECONDS for state, _, age in rows if state == "ready"]
-        return Counts(
-            ready=counts.get("ready", 0),
-            delayed=counts.get("delayed", 0),
-            in_flight=counts.get("in_flight", 0),
-            expired=counts.get("expired", 0),
-            oldest_age=ages[0] if ages else None,
-        )
+        ((ready, delayed, in_flight, expired, age),) = rows
+        oldest_age = None if age is None else max(age, 0) / MICROSECONDS
+        return Counts(ready, delayed, in_flight, expired, oldest_age)
 
     def scan(self, queue: str, wait: float = 1.0) -> Scan:
         return PostgresScan(self._database, check_queue_name(queue))

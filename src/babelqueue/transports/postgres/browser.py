@@ -75,7 +75,6 @@ class PostgresBrowser(SqlBrowser):
         return self._select(_IN_A_STATE[due], queue, *start, limit, _STORED[part])
 
     def _row(self, queue: str, place: Place) -> Row | None:
-        # No index has `seq`, so only a message that has moved is searched for.
         rank = _bigint(place.rank)
         if place.part == "LATE":
             late = "queue || '' = $1 AND state <> {LEASED} AND expires_at = $2 AND turn = $3"
@@ -83,7 +82,11 @@ class PostgresBrowser(SqlBrowser):
         else:
             state = _STORED[place.part]
             rows = self._select(_SELECT + _AT_ITS_PLACE, queue, state, rank, place.turn)
-        return rows[0] if rows and rows[0].seq == place.seq else super()._row(queue, place)
+        if not rows:
+            # No index has `seq`, so a message that has moved is looked for only among the leased.
+            leased = "queue = $1 AND state = {LEASED} AND seq = $2"
+            rows = self._select(_SELECT + leased, queue, place.seq)
+        return rows[0] if rows and rows[0].seq == place.seq else None
 
     def _row_by_seq(self, queue: str, seq: int) -> Row | None:
         rows = self._select(_SELECT + "queue = $1 AND seq = $2 LIMIT 1", queue, seq)

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from babelqueue.core.batching import batches
@@ -112,12 +111,10 @@ class SqlBrowser(Browser):
         return _ScanOf(self._admin.scan(queue), deliveries)
 
     def find(self, queue: str, id: str) -> Message | None:
-        with suppress(MessageNotFoundError):
-            return self._at(queue, self._storage.inspect(queue, id).position)
-        return None
-
-    def _at(self, queue: str, seq: int) -> Message | None:
-        row = self._row_by_seq(queue, seq)
+        try:
+            row = self._row_by_seq(queue, self._storage.inspect(queue, id).position)
+        except MessageNotFoundError:
+            return None
         return _message(queue, row, _ref(self._part_of(row), row)) if row else None
 
     def _row(self, queue: str, place: Place) -> Row | None:
