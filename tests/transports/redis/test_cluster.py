@@ -11,6 +11,7 @@ from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import ConfigurationError, LeaseLostError, PublishError
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract import TransportContract
+from babelqueue.testing.contract.rig import envelope
 from babelqueue.transports.admin import Counts
 from babelqueue.transports.registry import reinjector_for, transport_for
 from tests.servers.base import LOOPBACK, free_port
@@ -83,6 +84,12 @@ def test_a_name_gets_braces_unless_it_has_a_hash_tag(transport, cluster, prefix,
 def test_a_name_that_cannot_be_tagged_is_refused(transport):
     with pytest.raises(ConfigurationError, match="cannot start with"):
         transport.check(outgoing("}orders", job()))
+
+
+def test_queues_are_found_on_every_node(transport, queue):
+    for name in (queue, f"{queue}.dlq"):
+        send(transport, name, envelope())
+    assert {queue, f"{queue}.dlq"} <= set(transport.browser.queues().names)
 
 
 def test_one_batch_reaches_queues_on_every_node(transport, cluster, queue):

@@ -6,9 +6,9 @@ from typing import get_args
 from babelqueue.backends.postgres import schema
 from babelqueue.backends.postgres.database import LONG_TIMEOUT, Database
 from babelqueue.core.batching import BATCH_BYTES
-from babelqueue.transports.admin import Admin
+from babelqueue.transports.admin import Scan
 from babelqueue.transports.postgres.admin import CLOCK, STATE_NAME
-from babelqueue.transports.postgres.scan import delete_where
+from babelqueue.transports.postgres.scan import PostgresScan, delete_where
 from babelqueue.transports.sql.browser import Due, Part, Place, Row, SqlBrowser
 from babelqueue.transports.sql.holder import HOLDER_SHIFT
 from babelqueue.transports.storage import Storage
@@ -64,8 +64,8 @@ _LATE = _page_query(
 
 
 class PostgresBrowser(SqlBrowser):
-    def __init__(self, database: Database, admin: Admin, storage: Storage) -> None:
-        super().__init__(admin, storage)
+    def __init__(self, database: Database, storage: Storage) -> None:
+        super().__init__(storage)
         self._database = database
 
     def _rows(self, queue: str, part: Part, due: Due, after: Place | None, limit: int) -> list[Row]:
@@ -94,6 +94,9 @@ class PostgresBrowser(SqlBrowser):
 
     def _part_of(self, row: Row) -> Part:
         return next(part for part, state in _STORED.items() if state == row.stored_state)
+
+    def _scan(self, queue: str) -> Scan:
+        return PostgresScan(self._database, queue)
 
     def _receipt(self, row: Row) -> Sequence[object]:
         place = row.stored_state, row.rank, row.turn

@@ -38,7 +38,7 @@ class PostgresTransport(SqlTransport):
         self.backend = Backend("postgres", (database,))
         self.admin = PostgresAdmin(database)
         self.storage = PostgresStorage(database)
-        self.browser = PostgresBrowser(database, self.admin, self.storage)
+        self.browser = PostgresBrowser(database, self.storage)
         self.direct = PostgresDirectInsert(database, self._inserter)
 
     def check(self, message: Outgoing) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from babelqueue.core.batching import batches
 from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 from babelqueue.exceptions import MessageNotFoundError
-from babelqueue.transports.admin import Admin, Destination, Scan
+from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.browser import (
     PAGE_SIZE,
     Browser,
@@ -68,8 +68,7 @@ class Row(NamedTuple):
 
 
 class SqlBrowser(Browser):
-    def __init__(self, admin: Admin, storage: Storage) -> None:
-        self._admin = admin
+    def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
     def queues(self, seconds: float = math.inf) -> QueueNames:
@@ -108,7 +107,7 @@ class SqlBrowser(Browser):
             for row in rows
             if row and row.state == "ready"
         )
-        return _ScanOf(self._admin.scan(queue), deliveries)
+        return _ScanOf(self._scan(queue), deliveries)
 
     def find(self, queue: str, id: str) -> Message | None:
         try:
@@ -131,6 +130,10 @@ class SqlBrowser(Browser):
 
     @abstractmethod
     def _part_of(self, row: Row) -> Part: ...
+
+    @abstractmethod
+    def _scan(self, queue: str) -> Scan:
+        """Used only to remove and forward."""
 
     @abstractmethod
     def _receipt(self, row: Row) -> Sequence[object]:

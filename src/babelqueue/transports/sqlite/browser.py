@@ -10,9 +10,10 @@ from typing import get_args
 from babelqueue.backends.sqlite import schema
 from babelqueue.backends.sqlite.database import Database
 from babelqueue.core.batching import take_batch
-from babelqueue.transports.admin import Admin
+from babelqueue.transports.admin import Scan
 from babelqueue.transports.sql.browser import Due, Part, Place, Row, SqlBrowser
 from babelqueue.transports.sqlite.inspection import HOLDER, STATE, delete_row
+from babelqueue.transports.sqlite.scan import SqliteScan
 from babelqueue.transports.sqlite.timers import PAST_ITS_TTL
 from babelqueue.transports.storage import Storage
 
@@ -45,8 +46,8 @@ _LATE = _page_queries("by_expiry", "expires_at", PAST_ITS_TTL)
 
 
 class SqliteBrowser(SqlBrowser):
-    def __init__(self, database: Database, admin: Admin, storage: Storage) -> None:
-        super().__init__(admin, storage)
+    def __init__(self, database: Database, storage: Storage) -> None:
+        super().__init__(storage)
         self._database = database
 
     def _rows(self, queue: str, part: Part, due: Due, after: Place | None, limit: int) -> list[Row]:
@@ -74,6 +75,9 @@ class SqliteBrowser(SqlBrowser):
 
     def _part_of(self, row: Row) -> Part:
         return next(part for part, state in _STORED.items() if state == row.stored_state)
+
+    def _scan(self, queue: str) -> Scan:
+        return SqliteScan(self._database, queue, newest=0)
 
     def _receipt(self, row: Row) -> Sequence[object]:
         return row.rank, row.seq, row.enqueued_at

@@ -39,11 +39,11 @@ _PURGE = f"""
 class SqliteScan(Scan):
     """A receipt is the row's rank, `seq` and time of arrival."""
 
-    def __init__(self, database: Database, queue: str) -> None:
+    def __init__(self, database: Database, queue: str, newest: int | None = None) -> None:
         self._database = database
         self._queue = queue
         self._began = time.time()
-        self._newest = _newest(database, queue)
+        self._newest = _newest(database, queue) if newest is None else newest
 
     def __iter__(self) -> Iterator[list[Delivery]]:
         for state in (READY, DELAYED, BEHIND):

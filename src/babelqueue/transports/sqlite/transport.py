@@ -29,7 +29,7 @@ class SqliteTransport(SqlTransport):
         self._idle = IdleConsumers(self._database)
         self.admin = SqliteAdmin(self._database)
         self.storage = SqliteStorage(self._database)
-        self.browser = SqliteBrowser(self._database, self.admin, self.storage)
+        self.browser = SqliteBrowser(self._database, self.storage)
         self.direct = SqliteDirectInsert(self._database) if self._database.path else None
 
     def open(self, queue: str) -> Consumer:
