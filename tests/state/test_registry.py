@@ -31,8 +31,9 @@ from babelqueue import BabelQueue
 with BabelQueue("memory://") as app:
     app.register("urn:x", lambda data: None)
     app.publish("urn:x", {})
+    assert "babelqueue.state.sqlite" not in sys.modules  # Only a worker always uses the store.
     assert app.consume(max_messages=1) == 1
-assert not {"babelqueue.state.sqlite", "redis", "platformdirs"} & set(sys.modules)
+assert not {"redis", "platformdirs"} & set(sys.modules)
 """
 
 
@@ -73,7 +74,7 @@ def test_a_wrong_url_is_refused_at_start_up(url):
     assert "hunter2" not in str(raised.value)
 
 
-def test_an_app_that_uses_no_state_imports_and_creates_no_store(tmp_path):
+def test_a_producer_that_uses_no_state_imports_and_creates_no_store(tmp_path):
     subprocess.run([sys.executable, "-c", UNUSED], check=True)
     BabelQueue("memory://", state=f"sqlite:///{tmp_path}/state.db").close()
     assert not list(tmp_path.iterdir())

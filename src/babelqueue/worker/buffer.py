@@ -29,7 +29,7 @@ class Buffer:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
-        self.counts = QueueCounts(Feature.STORAGE in dispatcher.session.transport.traits.features)
+        self.counts = QueueCounts(Feature.BROWSING in dispatcher.session.transport.traits.features)
         self.ready: deque[Delivery] = deque()
         self.finished: deque[Settlement] = deque()
         self.load = 0

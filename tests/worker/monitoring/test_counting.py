@@ -5,13 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from babelqueue import Reject, Snooze
+from babelqueue import BabelQueue, Reject, Snooze
 from babelqueue.admin.history import OTHER_URNS, Totals, read_history
 from babelqueue.core.messages import Outgoing
 from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import TransportError
 from babelqueue.worker.monitoring.history import MAX_URNS, HistoryWriter
-from tests.support import wait_until
 
 
 def outcomes(history):
@@ -21,7 +20,7 @@ def outcomes(history):
 def published_ago(app, seconds, attempts=0, delay=0):
     meta = {"created_at": int((time.time() - seconds) * 1000)}
     body = {"job": "urn:x", "data": {}, "meta": meta, "attempts": attempts}
-    app.transport.send([Outgoing("default", json.dumps(body).encode(), Summary(), delay=delay)])
+    app.transport.send([Outgoing(app.queue, json.dumps(body).encode(), Summary(), delay=delay)])
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -73,13 +72,13 @@ def test_the_wait_is_that_of_first_attempts_and_the_run_is_timed(app):
     assert 0.02 <= totals.mean_run < 20
 
 
-def test_time_in_which_the_queue_was_empty_is_no_wait(app, running, quick_heartbeats):
-    app.register("urn:x", lambda data: None)
-    with running(app):
-        wait_until(app.storage.workers)
-        published_ago(app, 3600, delay=0.5)  # the last moment of an hour's delay
-        wait_until(lambda: read_history(app).totals.handled)
-    assert read_history(app).totals.mean_wait < 60
+@pytest.mark.parametrize("server", ["memory", "redis"])
+def test_time_in_which_the_queue_was_empty_is_no_wait(server, server_url, queue):
+    with BabelQueue("memory://" if server == "memory" else server_url(server), queue=queue) as app:
+        app.register("urn:x", lambda data: data and published_ago(app, 3600, delay=0.8))
+        app.publish("urn:x", {"sends": "one that is at the end of an hour's delay"})
+        assert app.run(max_messages=2, timeout=None) == 2
+        assert read_history(app, queue).totals.mean_wait < 60
 
 
 def test_any_number_of_urns_makes_a_bounded_record_that_keeps_the_busiest(app):
