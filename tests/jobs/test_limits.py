@@ -257,3 +257,18 @@ def test_limits_that_give_one_job_the_same_key_take_one_slot(local, urn):
     wait_until(lambda: len(overlap.done) == 11)
     assert overlap.most == {1: 1}
     assert len(keys_of(app.routes[urn].limits, {"key": 1, "to": 1})) == 1
+
+
+def test_a_job_that_is_cancelled_while_it_waits_for_a_slot_never_runs(local, urn):
+    app, ran, gate = local.app(concurrency=2), [], local.gate()
+    limits = [ConcurrencyLimit(1)]
+    job = app.job(urn, limits=limits, track=True)(lambda data: ran.append(data["n"]) or gate.wait())
+    job.enqueue({"n": 0})
+    local.work(app)
+    wait_until(lambda: ran)
+    cancelled, last = job.enqueue_many([{"n": 1}, {"n": 2}])
+    wait_until(lambda: app.stats().in_flight == 3)
+    assert cancelled.cancel()
+    gate.set()
+    assert last.result(30) and ran == [0, 2]
+    assert cancelled.status().state == "cancelled"

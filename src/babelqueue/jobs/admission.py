@@ -167,14 +167,14 @@ class Admission(Middleware):
     def _take_share(self, run: Run, call: Call) -> Steps:
         """Asks the store until each limit has room. Returns the time by which it must start."""
         coordinator = self._coordinator
-        must_ask = time.monotonic() >= run.fresh_until
+        must_ask = time.monotonic() >= run.fresh_until and not _is_handed_a_slot(run)
         while True:
             if must_ask:
                 yield from self._request(coordinator.ask, run, partial(self._runs.upcoming, call))
             _refuse_if_told(run)
             taken = coordinator.limiter.take(run, must_ask) if run.limits else math.inf
             if isinstance(taken, Future):
-                run.fresh_until = 0.0  # It may be cancelled or superseded while it is parked.
+                run.fresh_until = time.monotonic()  # It may be cancelled or superseded meanwhile.
                 coordinator.thread.wake()
                 raise Postpone(resumed=taken)
             if taken is not None:
@@ -218,6 +218,16 @@ class Admission(Middleware):
         state, why = _outcome_of(run, settlement)
         run.error, run.state = bounded(why, _LONGEST_ERROR), state
         return run
+
+
+def _is_handed_a_slot(run: Run) -> bool:
+    """Whether it has been resumed for a slot, which would stand empty while it asked the store.
+
+    A tracked job learns of a cancellation from its claim. Batches and debouncing need a read.
+    """
+    if not run.was_parked or run.member or run.superseded_key:
+        return False
+    return not any(limit.period for limit, _ in run.limits or ())
 
 
 def _outcome_of(run: Run, settlement: Settlement) -> tuple[State, str]:
