@@ -565,3 +565,13 @@ def test_an_outage_of_the_store_is_not_taken_for_the_death_of_a_worker(local, mo
     monkeypatch.setattr(store, "get", lambda keys: next(reads, get)(keys))
     with pytest.raises(TimeoutError):
         app.job_handle("id").result(0.4)
+
+
+def test_a_return_type_that_cannot_be_found_is_named(local):
+    def handler(data) -> "Missing":  # noqa: F821
+        return {}
+
+    handle = tracked(app := local.app(), handler).enqueue({})
+    drain(app)
+    with pytest.raises(ResultUnavailable, match="Missing"):
+        handle.result(0)

@@ -115,15 +115,23 @@ class JobHandle(Generic[R_co]):
             raise JobCancelled(f"job {self.id!r} was cancelled" + (why and f": {why}"))
         if state != "succeeded":
             raise JobFailed(f"job {self.id!r} failed: {why}")
-        if not why:
-            written = b"null" if job.result is None else unseal(tracking.store, job.result)
-            why = "it is encrypted, and this app has no key for it"
-            if written is not None:
-                try:
-                    return cast(R_co, tracking.result_decoder(job.urn)(written))
-                except (ValueError, TypeError) as error:
-                    why = f"it does not fit the handler's return type ({type(error).__name__})"
-        raise ResultUnavailable(f"job {self.id!r} succeeded, but has no result: {why}")
+        if why:
+            raise self._no_result(why)
+        written = b"null" if job.result is None else unseal(tracking.store, job.result)
+        if written is None:
+            raise self._no_result("it is encrypted, and this app has no key for it")
+        try:
+            decode = tracking.result_decoder(job.urn)
+        except TypeError as error:
+            raise self._no_result(f"the handler's return type cannot be used: {error}") from None
+        try:
+            return cast(R_co, decode(written))
+        except (ValueError, TypeError) as error:
+            why = f"it does not fit the handler's return type ({type(error).__name__})"
+        raise self._no_result(why)  # Outside the `except`, since that error may quote the result.
+
+    def _no_result(self, why: str) -> ResultUnavailable:
+        return ResultUnavailable(f"job {self.id!r} succeeded, but has no result: {why}")
 
 
 def _seconds(timeout: Timeout) -> float | None:
