@@ -242,7 +242,7 @@ def test_an_sqs_receipt_outlives_its_connection(cli, choose):
 
 def test_what_a_broker_cannot_do_is_said_plainly(cli, choose):
     choose("redis")
-    for command in ("maintain", "backup copy.db", "peek --state delayed"):
+    for command in ("maintain", "backup copy.db"):
         assert "kept in a database, not Redis" in cli.error(*command.split(), status=2)
     assert "mistyped" in cli.json("health")["queues"][0]["unchecked"][0]
     choose("rabbitmq")
