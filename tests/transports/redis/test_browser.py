@@ -1,5 +1,6 @@
 import json
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -70,6 +71,14 @@ def test_a_message_is_found_after_it_moved_far_in_either_direction(
     assert transport.browser.get(queue, ref).body == b"5500"
     server.ltrim(prefix + queue, 5400, -1)
     assert transport.browser.get(queue, ref).body == b"5500"
+
+
+def test_a_deleted_message_is_not_searched_for_to_the_head(transport, queue, monkeypatch):
+    send(transport, queue, *[b"%d" % n for n in range(20_000)])
+    ref = list(transport.browser.messages(queue, "ready"))[-2].ref
+    assert transport.browser.delete(queue, ref)
+    monkeypatch.setattr(transport.admin, "browse", steps := Mock(wraps=transport.admin.browse))
+    assert (transport.browser.get(queue, ref), steps.call_count) == (None, 3)
 
 
 def test_the_oldest_age_goes_by_a_first_attempt_or_the_end_of_a_delay(transport, queue, clock):

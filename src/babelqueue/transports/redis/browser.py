@@ -92,7 +92,7 @@ class RedisBrowser(Browser):
 
     def get(self, queue: str, ref: str) -> Message | None:
         place = self._parse(ref)
-        if not (found := self._find(queue, place)):
+        if self._was_removed(queue, place) or not (found := self._find(queue, place)):
             return None
         score = found.score
         if place.part == "processing":
@@ -159,6 +159,18 @@ class RedisBrowser(Browser):
                 return found.offset
         # If both have gone, workers have taken them and all that was before them.
         return found.offset + 1 if (found := self._find(queue, place)) else 0
+
+    def _was_removed(self, queue: str, place: _Place) -> bool:
+        """True if the next entry is still near and this one is not. It saves a long search."""
+
+        def near(offset: int, digest: str) -> list[Any]:
+            step = self._admin.browse(queue, "find", place.part, 0, offset, 0, digest, "read")
+            return step if len(step) > 1 else []
+
+        if place.part != "ready" or not place.following or near(place.offset, place.digest):
+            return False
+        follower = near(place.offset + 1, place.following)
+        return bool(follower) and not near(follower[0], place.digest)
 
     def _find(self, queue: str, place: _Place, action: str = "read") -> _Found | None:
         score = place.score if place.part == "delayed" else -math.inf
