@@ -5,10 +5,14 @@ PYTEST_ARGS ?= -n 10 --dist worksteal
 # Tests start thousands of processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo servers test test-quick test-lowest lint conformance bench chaos
+.PHONY: demo dashboard servers test test-quick test-lowest lint conformance bench chaos
 
 demo: .venv/installed
 	$(BIN)/python examples/orders/demo.py
+	@echo; echo 'Next: "make dashboard" fills the dashboard with live traffic, and prints its address.'
+
+dashboard: .venv/installed
+	$(BIN)/python examples/orders/traffic.py
 
 servers: .venv/installed-dev
 	$(BIN)/python -m tests.servers
@@ -40,7 +44,7 @@ chaos: .venv/installed-dev
 	$(BIN)/python -m chaos $(CHAOS_ARGS)
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[web]'
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip

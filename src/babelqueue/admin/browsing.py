@@ -42,10 +42,12 @@ __all__ = [
     "cost_of_looking",
     "delete",
     "find",
+    "find_near_front",
     "get",
     "page",
     "run_now",
     "search",
+    "select",
     "states",
 ]
 
@@ -124,6 +126,34 @@ def search(
     return _step(app, queue, state, cursor, limit, PAGE_SIZE, seconds, use_attempts, matches)
 
 
+def select(
+    app: BabelQueue,
+    queue: str,
+    selection: failures.Selection,
+    *,
+    cursor: str | None = None,
+    limit: int = 50,
+    seconds: float = STEP_SECONDS,
+) -> Listing:
+    """As `search`, for the dead letters that `failures.count` would count."""
+
+    def matches(message: Message) -> bool:
+        return selection.matches(describe(Delivery(message.body, None, message.headers)))
+
+    check_count("limit", limit)
+    return _step(app, queue, "dead", cursor, limit, PAGE_SIZE, seconds, False, matches)
+
+
+def find_near_front(app: BabelQueue, queue: str, message_id: str) -> Details | None:
+    """As `find`, but it gives each state only a moment, and takes no look that has a cost."""
+    for state in ("in_flight", "delayed", "dead", "ready"):
+        if message_id.strip() and cost_of_looking(app, state) is Cost.FREE:
+            listing = search(app, queue, state, message_id, fields=["id"], seconds=STEP_SECONDS / 4)
+            if found := [each for each in listing.messages if each.id == message_id]:
+                return found[0]
+    return None
+
+
 def get(app: BabelQueue, queue: str, ref: str, *, use_attempts: bool = False) -> Details:
     """A message from a listing. Raises `MessageNotFoundError` if it has gone."""
     is_dead, own_ref = split_ref(ref)
@@ -176,7 +206,7 @@ def _step(
     page_size: int,
     seconds: float,
     use_attempts: bool,
-    matches: Callable[[bytes], bool],
+    matches: Callable[[Message], bool],
 ) -> Listing:
     found: list[Details] = []
     looked_at, deadline = 0, time.monotonic() + seconds
@@ -194,12 +224,12 @@ def _step(
             cursor, has_moved = after, True
             if message:
                 looked_at += 1
-                if matches(message.body):
+                if matches(message):
                     found.append(_details(message, state == "dead"))
     return Listing(found, None, looked_at)
 
 
-def _matcher(text: str, fields: Collection[str]) -> Callable[[bytes], bool]:
+def _matcher(text: str, fields: Collection[str]) -> Callable[[Message], bool]:
     for field in fields:
         check_choice("field", field, FIELDS)
     if not (text := text.strip()):
@@ -212,13 +242,13 @@ def _matcher(text: str, fields: Collection[str]) -> Callable[[bytes], bool]:
         each.lower() for each in (text, *escaped, *(it.replace("/", r"\/") for it in escaped))
     }
 
-    def matches(body: bytes) -> bool:
-        written = body.decode(errors="replace").lower()
+    def matches(message: Message) -> bool:
+        written = message.body.decode(errors="replace").lower()
         if not any(spelling in written for spelling in spellings):
             return False
         if "payload" in fields:
             return True
-        letter = describe(Delivery(body, None))
+        letter = describe(Delivery(message.body, None))
         return any(wanted in getattr(letter, field).lower() for field in fields)
 
     return matches

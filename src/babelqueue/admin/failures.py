@@ -37,6 +37,7 @@ __all__ = [
     "Selection",
     "count",
     "count_chosen",
+    "count_up_to",
     "delete",
     "group",
     "redrive",
@@ -114,6 +115,18 @@ def count(
 
     looked_at, cursor = _step(app, queue, previous, seconds, add)
     return Count(queue=queue, fingerprints=bytes(found), looked_at=looked_at, cursor=cursor)
+
+
+def count_up_to(
+    app: BabelQueue, queue: str, selection: Selection, enough: int, on_progress: OnProgress
+) -> Count:
+    """Steps of `count`, until it is complete or has found at least `enough`."""
+    counted, looked_at = None, 0
+    while not (counted and (counted.is_complete or counted.total >= enough)):
+        counted = count(app, queue, selection, counted, seconds=0.5)
+        on_progress(counted.looked_at - looked_at)
+        looked_at = counted.looked_at
+    return counted
 
 
 def count_chosen(app: BabelQueue, queue: str, refs: Sequence[str]) -> Count:

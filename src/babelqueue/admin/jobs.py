@@ -4,10 +4,11 @@ Each function raises `ConfigurationError` if the app has no state store.
 """
 
 from babelqueue.app import BabelQueue
-from babelqueue.core.validation import check_count
+from babelqueue.core.validation import check_count, check_id
 from babelqueue.jobs.batches import records
 from babelqueue.jobs.batches.records import BatchStatus
-from babelqueue.jobs.tracking.records import JobStatus
+from babelqueue.jobs.store import JobStore
+from babelqueue.jobs.tracking.records import RECORDS, JobStatus, job_key, status_of
 
 __all__ = [
     "BatchStatus",
@@ -17,6 +18,7 @@ __all__ = [
     "cancel_job",
     "job_status",
     "list_batches",
+    "undecrypted_status",
 ]
 
 
@@ -24,6 +26,13 @@ def job_status(app: BabelQueue, id: str, subscriber: str | None = None) -> JobSt
     """Its state is "unknown" if the job is not tracked, or its record has expired."""
     app.features.require("a job's status")
     return app.job_handle(id, subscriber=subscriber).status()
+
+
+def undecrypted_status(app: BabelQueue, id: str) -> JobStatus:
+    """As `job_status`, but as an app without the key sees it, even if this one has the key."""
+    store = app.features.require("a job's status").store
+    (record,) = store.state.get([job_key(check_id("a job's id", id))])
+    return status_of(JobStore(store.state, store.keep, None), id, RECORDS.decode(record))
 
 
 def cancel_job(app: BabelQueue, id: str, subscriber: str | None = None) -> bool:

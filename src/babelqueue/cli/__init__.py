@@ -7,6 +7,7 @@ import click
 from babelqueue import __version__
 from babelqueue.cli import output
 from babelqueue.cli.commands.config import config
+from babelqueue.cli.commands.dashboard import dashboard
 from babelqueue.cli.commands.dead import dead
 from babelqueue.cli.commands.exec import exec_
 from babelqueue.cli.commands.health import health
@@ -35,7 +36,7 @@ from babelqueue.cli.errors import OneLineErrors
         *(publish, validate),
         *(worker, exec_, relay, reinject, schedules),
         *(stats, size, health, peek, inspect),
-        *(queues, workers, pause, resume, job),
+        *(queues, workers, pause, resume, job, dashboard),
         *(pop, ack, release, dead),
         *(setup, purge, stranded, maintain, backup, config),
     ],

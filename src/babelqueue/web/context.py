@@ -1,0 +1,102 @@
+"""What pages and actions are given, and what a page gives back."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, TypeVar
+
+from babelqueue.admin import browsing
+from babelqueue.admin.health import Limits
+from babelqueue.admin.overview import QueueSummary, summarize_queue
+from babelqueue.admin.reading import STEP_SECONDS, Cost
+from babelqueue.app import BabelQueue
+from babelqueue.core.validation import check_queue_name
+from babelqueue.exceptions import BabelQueueError
+from babelqueue.web.access import Access
+from babelqueue.web.cache import FRESH_FOR, PATIENCE, Cache, Read
+from babelqueue.web.operations import Operations
+from babelqueue.web.requests import HttpError, Request
+
+T = TypeVar("T")
+
+REFRESH_MS = 2_000
+QUICK_REFRESH_MS = 150
+_COSTLY_STEP_SECONDS = 5.0
+_COSTLY_PATIENCE = 25.0
+
+
+class Options(TypedDict, total=False):
+    queues: Sequence[str]
+    """Show only these. By default, all that are known."""
+    hide_payloads: bool
+    limits: Limits
+    """Past these, a queue is shown as degraded."""
+
+
+@dataclass
+class View:
+    template: str
+    values: dict[str, Any]
+    refresh_ms: int | None = REFRESH_MS
+    is_working: bool = False
+    """The page is not finished, so it is refreshed even if its reader has frozen the others."""
+    read: float | None = None
+    """How many messages a search or a grouping has read; infinity once it has ended."""
+    status: int = 200
+
+
+@dataclass
+class Context:
+    request: Request
+    access: Access
+    app: BabelQueue
+    cache: Cache
+    operations: Operations
+    queues: tuple[str, ...]
+    hide_payloads: bool
+    limits: Limits
+    has_asked_to_look: bool = False
+    store_errors: list[BabelQueueError] = field(default_factory=list)
+
+    @property
+    def has_store(self) -> bool:
+        return self.app.features.optional_state() is not None
+
+    @property
+    def patience(self) -> float:
+        return _COSTLY_PATIENCE if self.has_asked_to_look else PATIENCE
+
+    @property
+    def step_seconds(self) -> float:
+        return _COSTLY_STEP_SECONDS if self.has_asked_to_look else STEP_SECONDS
+
+    def from_store(
+        self, key: Hashable, load: Callable[[], T], fresh_for: float = FRESH_FOR
+    ) -> Callable[[], T | None]:
+        """Starts a read that the page can do without. Call the result to wait for it."""
+        read = self.cache.read(key, load, fresh_for) if self.has_store else None
+
+        def wait() -> T | None:
+            try:
+                return read.value() if read else None
+            except BabelQueueError as error:
+                self.store_errors.append(error)
+                return None
+
+        return wait
+
+    def summary_of(self, queue: str) -> Read[QueueSummary]:
+        key = "summary", self.check_queue(queue)
+        return self.cache.read(key, lambda: summarize_queue(self.app, queue, self.limits))
+
+    def shows(self, queue: str) -> bool:
+        return not self.queues or queue in self.queues
+
+    def check_queue(self, queue: str) -> str:
+        if not self.shows(check_queue_name(queue)):
+            raise HttpError(404, "This dashboard does not show that queue")
+        return queue
+
+    def unasked_cost(self, state: str) -> Cost | None:
+        """What a look would cost, if it is not free and nobody has asked for it."""
+        cost = browsing.cost_of_looking(self.app, state)
+        return None if cost is Cost.FREE or self.has_asked_to_look else cost

@@ -1,0 +1,105 @@
+"""Dead letters of every queue, grouped by error."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from babelqueue.admin import failures
+from babelqueue.admin.overview import app_for, queues_with_dead_letters
+from babelqueue.web import streams
+from babelqueue.web.context import QUICK_REFRESH_MS, REFRESH_MS, Context, View
+from babelqueue.web.requests import Fields
+
+FILTERS = ("urn", "reason", "error", "group")
+DEPTHS = ("100000", "2000000")
+"""How many of each queue's dead letters are grouped: at first, and when more are asked for."""
+MAX_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Grouped:
+    sizes: dict[str, int | None]
+    by_queue: dict[str, failures.Grouping]
+    depth: int
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [
+            queue
+            for queue in self.sizes
+            if not (it := self.by_queue.get(queue)) or (it.cursor and it.looked_at < self.depth)
+        ]
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.unfinished
+
+    @property
+    def is_complete(self) -> bool:
+        return self.has_ended and all(it.is_complete for it in self.by_queue.values())
+
+    @property
+    def looked_at(self) -> int:
+        return sum(it.looked_at for it in self.by_queue.values())
+
+
+def selection_in(fields: Fields) -> failures.Selection:
+    filters: dict[str, Any] = {name: fields.get(name).strip() or None for name in FILTERS}
+    return failures.Selection(**filters)
+
+
+def show(context: Context) -> View:
+    query = context.request.query
+    named = (context.check_queue(query.get("queue")),) if query.get("queue") else context.queues
+    filters = {name: text for name in FILTERS if (text := query.get(name).strip())}
+    values: dict[str, Any] = {
+        "queue": query.get("queue"),
+        "filters": filters,
+        "cost": context.unasked_cost("dead"),
+        "grouped": None,
+    }
+    read = context.cache.read(
+        ("dead", context.queues), lambda: queues_with_dead_letters(context.app, context.queues)
+    )
+    view = View("failures.html", values)
+    values["sizes"] = read.value()
+    if not values["cost"]:
+        stream = _group(context, named, filters)
+        grouped = stream.shown
+        rows = [(queue, group) for queue, it in grouped.by_queue.items() for group in it.groups]
+        rows.sort(key=lambda row: -row[1].count)
+        values |= {
+            "grouped": grouped,
+            "rows": rows[:MAX_ROWS],
+            "groups": len(rows),
+            "total": sum(group.count for _, group in rows),
+            "size": sum(size or 0 for size in grouped.sizes.values()),
+            "deeper": DEPTHS[1] if grouped.depth < int(DEPTHS[1]) else None,
+        }
+        view.refresh_ms = REFRESH_MS if stream.latest.has_ended else QUICK_REFRESH_MS
+        view.is_working = not grouped.has_ended
+        view.read = math.inf if grouped.has_ended else grouped.looked_at
+    return view
+
+
+def _group(
+    context: Context, named: tuple[str, ...], filters: dict[str, str]
+) -> streams.Stream[Grouped]:
+    app, query = context.app, context.request.query
+    depth = int(query.choice("depth", DEPTHS))
+
+    def step(earlier: Grouped | None) -> Grouped:
+        earlier = earlier or Grouped(queues_with_dead_letters(app, named), {}, depth)
+        by_queue, deadline = dict(earlier.by_queue), time.monotonic() + context.step_seconds
+        for queue in earlier.unfinished:
+            if (seconds := deadline - time.monotonic()) > 0:
+                its_app, previous = app_for(app, queue), by_queue.get(queue)
+                selection = selection_in(query) if filters else None
+                by_queue[queue] = failures.group(
+                    its_app, queue, selection, previous, seconds=seconds
+                )
+        return Grouped(earlier.sizes, by_queue, depth)
+
+    key = "groups", named, depth, *filters.items()
+    return streams.advance(context.cache, key, step).value(context.patience)

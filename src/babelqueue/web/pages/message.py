@@ -1,0 +1,91 @@
+"""One message, and its job's status if it is tracked."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from babelqueue.admin import browsing, jobs
+from babelqueue.admin.reading import split_ref
+from babelqueue.envelope.members import split
+from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
+from babelqueue.web.context import Context, View
+from babelqueue.web.formatting import MAX_SHOWN_CHARACTERS, json_tokens
+
+_MAX_TOKENS = 5_000
+
+
+@dataclass(frozen=True)
+class Code:
+    tokens: list[tuple[str, str]]
+    is_cut: bool
+
+    @classmethod
+    def of_json(cls, text: str) -> "Code":
+        tokens = list(json_tokens(text[:MAX_SHOWN_CHARACTERS]))
+        # A page with a great many coloured tokens is slow to render and to refresh.
+        rest = "".join(token for _, token in tokens[_MAX_TOKENS:])
+        return cls([*tokens[:_MAX_TOKENS], ("", rest)], len(text) > MAX_SHOWN_CHARACTERS)
+
+    @classmethod
+    def of_text(cls, text: str) -> "Code":
+        return cls([("", text[:MAX_SHOWN_CHARACTERS])], len(text) > MAX_SHOWN_CHARACTERS)
+
+
+def show(context: Context) -> View:
+    query = context.request.query
+    name, ref, id = query.require("queue"), query.get("ref"), query.get("id")
+    app = context.summary_of(name).value().seen_by(context.app)
+    cost = context.unasked_cost("dead" if ref and split_ref(ref)[0] else "ready")
+
+    def load() -> dict[str, Any]:
+        message = None
+        if ref:
+            with suppress(MessageNotFoundError):
+                message = browsing.get(app, name, ref, use_attempts=context.has_asked_to_look)
+        if id and not message and app.transport.browser:
+            message = browsing.find_near_front(app, name, id)
+        return _parts_of(message, context.hide_payloads) if message else {}
+
+    values = {"queue": name, "id": id, "cost": cost if ref else None, "message": None}
+    if not cost:
+        values |= context.cache.read(("message", name, ref, id), load).value(context.patience)
+    found: Any = values["message"]
+    values["id"] = id = found.id if found else id
+    return View("message.html", values | {"status": _status_of(context, name, id) if id else None})
+
+
+def payload_of(message: browsing.Details) -> str:
+    """As it was written. Of poison, the whole body."""
+    text = message.body.decode(errors="backslashreplace")
+    return _members_of(text).get("data", text) if message.is_readable else text
+
+
+def _status_of(context: Context, queue: str, id: str) -> jobs.JobStatus | None:
+    def load() -> jobs.JobStatus | None:
+        with suppress(ConfigurationError):  # No tracked job has such an id.
+            return jobs.undecrypted_status(context.app, id)
+        return None
+
+    status = context.from_store(("status", id), load)()
+    return status if status and status.state != "unknown" and status.queue == queue else None
+
+
+def _parts_of(message: browsing.Details, hide_payloads: bool) -> dict[str, Any]:
+    text = message.body.decode(errors="backslashreplace")
+    members = _members_of(text) if message.is_readable else {}
+    return {
+        "message": replace(message, body=b""),
+        "size": len(message.body),
+        "meta": Code.of_json(members["meta"]) if "meta" in members else None,
+        "payload": Code.of_json(members.get("data", "")) if members and not hide_payloads else None,
+        "body": None if hide_payloads else Code.of_text(text),
+    }
+
+
+def _members_of(text: str) -> dict[str, str]:
+    try:
+        return {member.name: member.written_value for member in split(text)}
+    except (ValueError, RecursionError):
+        return {}
