@@ -2,6 +2,7 @@
 
 from benchmarks.rows import (
     cli,
+    dashboard,
     features,
     jobs,
     kafka,
@@ -24,5 +25,6 @@ AREAS = {
     "Kafka": kafka.ROWS,
     "SQS": sqs.ROWS,
     "What each feature costs": features.ROWS,
+    "The dashboard, with a million waiting and a million dead": dashboard.ROWS,
     "Start-up and the command line": start_up.ROWS + cli.ROWS,
 }

@@ -144,7 +144,7 @@ def new_operation_id() -> str:
 
 
 def _fail(operation: Operation, error: Exception) -> None:
-    if isinstance(error, BabelQueueError):
+    if isinstance(error, BabelQueueError | HttpError):
         message = visible(without_passwords(str(error)))
     else:
         log.exception("the dashboard's action %s failed", operation.action)

@@ -3,6 +3,7 @@
 
 const LIVE_KEY = "babelqueue-live";
 const RETRY_MS = 2000;
+const DOWN = "[data-key=down]";
 const main = document.querySelector("main");
 const liveButton = document.querySelector("#live");
 let timer;
@@ -86,6 +87,10 @@ async function refresh() {
       status = "You are no longer signed in. Reload the page.";
     } else if (!page.querySelector("main[data-dashboard]")) {
       throw new Error(response.statusText);
+    } else if (page.querySelector(DOWN) && !document.querySelector(DOWN)) {
+      // What is on screen is the last known state, and may hold a selection, so it stays.
+      const cause = page.querySelector(`${DOWN} .notice`).textContent;
+      status = `This page is out of date, because the broker or the state store is not answering (${cause}). Trying again…`;
     } else if (!isBehind(page.querySelector("main"))) {
       morph(main, page.querySelector("main"));
       document.title = page.title;
@@ -94,6 +99,7 @@ async function refresh() {
     status = "The dashboard's server is not answering, so this page is out of date. Trying again…";
   }
   const notice = document.querySelector("#offline");
+  main.classList.toggle("stale", Boolean(status));
   if (notice.textContent !== status) notice.textContent = status;
   isFetching = false;
   showSelection();

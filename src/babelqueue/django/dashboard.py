@@ -10,7 +10,7 @@ from django.urls import URLPattern, path
 from django.views.decorators.csrf import csrf_exempt
 
 from babelqueue.app import BabelQueue
-from babelqueue.django import get_app
+from babelqueue.django.project import get_app
 from babelqueue.web.access import Access, access_from, check_authorize
 from babelqueue.web.context import Options
 from babelqueue.web.requests import Request

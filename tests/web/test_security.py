@@ -1,0 +1,153 @@
+import logging
+
+import pytest
+from starlette.responses import RedirectResponse
+
+from babelqueue.exceptions import ConfigurationError
+from babelqueue.web import Access, Dashboard
+from babelqueue.web.actions import ACTIONS
+from babelqueue.web.pages import PAGES
+from babelqueue.web.standalone import TokenDashboard
+from tests.web.support import Client, add_dead, serving
+
+TOKEN = "a-token-of-enough-length"
+WRITES = (*ACTIONS, "confirm")
+
+
+@pytest.fixture
+def alone(app):
+    with serving(lambda port: TokenDashboard(app, TOKEN, port=port, hosts=["ops.test"])) as url:
+        yield Client(url)
+
+
+def test_alone_nothing_is_shown_or_done_without_the_token(alone, app):
+    for wrong in ("", "token=", f"token={TOKEN[:-1]}", f"token={TOKEN}x", "token=%C3%A9%00"):
+        assert alone.send("GET", f"?{wrong}").status == 401
+    for path in (*PAGES, *WRITES, "static/../", "nowhere"):
+        for response in alone.send("GET", path), alone.post(path, queue="orders"):
+            assert response.status == 401
+            assert "orders" not in response.html and "memory" not in response.html
+    assert alone.send("POST", "static/dashboard.js").status == 403
+    assert not app.paused_queues()
+
+
+def test_the_token_is_exchanged_for_a_cookie_and_leaves_the_address(alone):
+    response = alone.send("GET", f"queue?name=orders&token={TOKEN}")
+    assert response.headers["location"] == "./queue?name=orders"
+    cookie = response.headers["set-cookie"]
+    assert "HttpOnly" in cookie and "SameSite=lax" in cookie and TOKEN not in cookie
+    page = alone.get("queue?name=orders")
+    assert page.status == 200 and TOKEN not in page.html
+
+
+def test_another_host_name_is_refused_even_with_the_token(alone):
+    def status(host):
+        return alone.send("GET", f"?token={TOKEN}", headers={"Host": host}).status
+
+    for host in ("evil.test", "localhost.evil.test", "evil.test:80@localhost", "127.0.0.1.test:80"):
+        assert status(host) == 400
+    assert [status(host) for host in ("localhost:1", "[::1]:2", "OPS.test")] == [303] * 3
+
+
+@pytest.mark.parametrize("authorize", [None, True, "staff"])
+def test_a_mount_refuses_to_start_without_an_authorize_function(app, authorize):
+    with pytest.raises(ConfigurationError, match="needs authorize="):
+        Dashboard(app, authorize=authorize)
+
+
+@pytest.mark.parametrize(("answer", "status"), [(None, 403), (False, 403), (True, 500), ("x", 500)])
+def test_only_an_access_lets_a_request_in(mount, app, answer, status):
+    async def authorize(request):
+        return answer
+
+    client = mount(authorize=authorize)
+    client.cookies["babelqueue_csrf"] = "0" * 32
+    assert {client.send("GET", path).status for path in PAGES} == {status}
+    assert client.post("pause?queue=orders").status == status
+    assert not app.paused_queues()
+
+
+def test_authorize_can_send_the_reader_to_a_login_page(mount):
+    client = mount(authorize=lambda request: RedirectResponse("/login"))
+    assert client.send("GET", "").headers["location"] == "/login"
+
+
+def test_read_only_access_sees_no_button_and_every_action_refuses_it(mount, client, app):
+    add_dead(app, "no")
+    reader = mount(authorize=lambda request: Access("bob", read_only=True))
+    for path in ("", "failures", "queue?name=orders&state=dead"):
+        assert "<button formaction" not in (page := reader.get(path)).html
+        assert not any(map(page.addresses, WRITES))
+    (confirmation,) = client.act("delete-dead?all=1").addresses("confirm")
+    for address in (*(f"{it}?queue=orders&all=1" for it in WRITES), confirmation):
+        assert "read-only" in (refusal := reader.post(address)).text and refusal.status == 403
+    assert app.stats().dead == 1 and not app.paused_queues()
+
+
+def test_every_action_refuses_a_get_and_a_forged_post(client, app):
+    for action in WRITES:
+        address = f"{action}?queue=orders&all=1"
+        assert client.send("GET", address).status == client.send("PUT", address).status == 405
+        for forged in (
+            client.post(address, csrf=""),
+            client.post(address, csrf="0" * 32),
+            client.post(address, {"Cookie": ""}),
+            client.post(address, {"Sec-Fetch-Site": "same-site"}),
+            client.post(address, {"Origin": "http://127.0.0.1:1"}),
+            client.post(address, {"Origin": "null"}),
+        ):
+            assert forged.status == 403
+    assert not app.paused_queues()
+    client.post("pause?queue=orders", {"Origin": client.base.removesuffix("/ops/q/")})
+    assert "Paused" in client.get().text
+
+
+def test_an_action_is_logged_with_its_user_on_one_line(mount, caplog):
+    client = mount(authorize=lambda request: Access("ada\nroot"))
+    with caplog.at_level(logging.WARNING):
+        client.act("pause?queue=orders")
+    started, finished = [it for it in caplog.records if it.name == "babelqueue.web.audit"]
+    assert started.getMessage() == r"'ada\nroot' started 'Pause a queue', queue 'orders'"
+    assert (finished.user, finished.action) == ("ada\nroot", "pause")
+
+
+def test_no_redirect_leaves_the_dashboard(client, alone):
+    for back in ("//evil.test", "https://evil.test", ".//evil.test", "./\\evil.test", "./../x"):
+        assert client.post("pause?queue=orders", back=back).headers["location"][:3] in ("./", "./o")
+    assert alone.send("GET", f"{alone.base}/evil.test?token={TOKEN}").headers["location"] == "/"
+
+
+def test_every_response_forbids_inline_code_and_frames(client, alone):
+    responses = [client.send("GET", it) for it in (*PAGES, "nowhere", "static/dashboard.js")]
+    for response in (*responses, alone.send("GET", ""), client.post("pause?queue=orders")):
+        policy = response.headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy and response.headers["x-content-type-options"] == "nosniff"
+
+
+def test_malformed_and_oversized_requests_get_a_clear_refusal(client):
+    for address in (
+        "queue",
+        "queue?name=%00",
+        "queue?name=%FF",
+        "queue?name=orders&state=x",
+        "queue?name=orders&after=%ED%B2%80",
+        "message?queue=orders&ref=live~1e999",
+        "operation?id=x",
+        "failures?depth=999999999",
+        "?span=year",
+        "?" + "a=1&" * 400,
+    ):
+        assert client.get(address).status == 400, address
+    assert client.post("pause", queue="x" * 270_000).status == 413
+
+
+def test_a_dashboard_for_some_queues_neither_shows_nor_changes_others(mount, app):
+    add_dead(app, "of payroll", queue="payroll")
+    client = mount(queues=["orders"])
+    assert "payroll" not in client.get().text + client.get("failures").text
+    for address in ("queue?name=payroll", "failures?queue=payroll", "message?queue=payroll&id=1"):
+        assert client.get(address).status == 404
+    assert "does not show that queue" in client.act("pause?queue=payroll").text
+    assert "No message matches" in client.act("delete-dead?all=1").text
+    assert not app.paused_queues()
