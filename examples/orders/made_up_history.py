@@ -19,7 +19,7 @@ def write_history(app):
     store = app.features.state("the demo")
     now, writes = store.now(), []
     for span in SPANS.values():
-        for ago in range(1, span.periods):
+        for ago in range(span.periods):
             start, everything = span.start_of(now) - ago * span.step, {}
             for queue, (urn, *usual) in USUAL.items():
                 everything[urn] = totals = made_up(ago, span.step / 60, *usual)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from made_up_history import write_history
 
-from babelqueue import BabelQueue, Reject, Router, current_job
+from babelqueue import BabelQueue, JobCancelled, Reject, Router, current_job
 
 CUSTOMERS = ("Zoë Müller", "Smith & Sons", "Aiko Tanaka", "Omar Haddad", "Lucía Ortega")
 jobs = Router()
@@ -43,7 +43,7 @@ def export(data):
     job = current_job()
     for page in range(1, data["pages"] + 1):
         if job.is_cancelled:
-            return
+            raise JobCancelled
         job.progress(page, data["pages"], f"rendering page {page}")
         time.sleep(1)
 

@@ -12,8 +12,10 @@ from tests.support import wait_until
 WAITING_ORDER = 424242
 """A worker that logs nothing shows that it runs by printing this order's number."""
 
-_RUNS_UNTIL_STOPPED = re.compile(r"(?!.*--burst).*( worker|_worker| exec| reinject| --watch)\b")
-_IS_RUNNING = re.compile(f"consuming|moving due messages|Ready/s|{WAITING_ORDER}")
+_RUNS_UNTIL_STOPPED = re.compile(
+    r"(?!.*--burst).*( worker|_worker| exec| reinject| dashboard| --watch)\b"
+)
+_IS_RUNNING = re.compile(f"consuming|dashboard is at|moving due messages|Ready/s|{WAITING_ORDER}")
 
 # These two would change the checkout, or run this very suite, so they only plan their work.
 _PRELUDE = f"""

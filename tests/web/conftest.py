@@ -21,7 +21,9 @@ def mount(app):
     with ExitStack() as servers:
 
         def mount(app=app, authorize=lambda request: Access("ada"), **options):
-            host = Starlette(routes=[Mount("/ops/q", Dashboard(app, authorize=authorize, **options))])
+            host = Starlette(
+                routes=[Mount("/ops/q", Dashboard(app, authorize=authorize, **options))]
+            )
             return Client(f"{servers.enter_context(serving(lambda port: host))}ops/q/")
 
         yield mount

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from babelqueue import BabelQueue, current_job
 from babelqueue.admin.schedules import list_schedules
-from babelqueue.exceptions import TransportError
+from babelqueue.exceptions import JobCancelled, TransportError
 from babelqueue.web.standalone import TokenDashboard
 from tests.support import wait_until
 from tests.web.support import (
@@ -86,7 +86,7 @@ def test_hostile_messages_stay_text_on_a_phone_and_can_be_redriven_and_deleted(p
     page.goto("")
     shows(page, QUEUE[:50])
     follow(page, "nav >> text=Failures")
-    shows(page, SPELT_OUT)
+    shows(page, r"<script>alert(1)</script>\x00")
     for group, text in (("yyyy", "zzzz"), ("onerror", SPELT_OUT)):
         page.goto("failures")
         follow(page, f"td.name a:has-text('{group}')")
@@ -147,6 +147,7 @@ def test_a_running_job_a_batch_and_a_schedule_are_shown_and_controlled(page, app
         current_job().progress(3, 10, HOSTILE[:-1])
         while not (current_job().is_cancelled or has_ended.wait(0.05)):
             pass
+        raise JobCancelled
 
     app.schedule("../<img>\"'", export, cron="0 0 1 1 *")
     handle = export.enqueue({})

@@ -74,7 +74,10 @@ def test_failures_of_all_queues_are_grouped_and_each_group_lists_its_own(client,
 
 def test_dead_letters_are_found_where_their_workers_put_them(mount, tmp_path):
     url = f"sqlite:///{tmp_path}/q.db"
-    with BabelQueue(url, dead_letter_queue="failed", max_attempts=1) as shop, BabelQueue(url) as app:
+    with (
+        BabelQueue(url, dead_letter_queue="failed", max_attempts=1) as shop,
+        BabelQueue(url) as app,
+    ):
         shop.register(URN, lambda data: 1 / 0)
         shop.publish(URN, {})
         shop.run(max_messages=1, handle_signals=False)
@@ -153,7 +156,7 @@ def test_a_silent_server_gives_a_clear_page_that_recovers(mount, redis_url, queu
             client = mount(app, queues=[queue])
             proxy.silence()
             page = client.send("GET", "")
-            assert page.status == 503 and "is not answering" in page.text
+            assert page.status == 503 and "cannot be read" in page.text
             assert "data-refresh" in page.html and "hunter2" not in page.html
             proxy.restore()
             proxy.cut()

@@ -238,7 +238,9 @@ def _plan_job(context: Context, _: OnProgress) -> Plan:
 
 
 def _cancel_job(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
-    return "Cancelled the job." if jobs.cancel_job(app, plan.name) else "The job had already ended."
+    if jobs.cancel_job(app, plan.name):
+        return "Cancelled the job. If it was running, it has been asked to stop."
+    return "The job had already ended."
 
 
 def _plan_batch(context: Context, _: OnProgress) -> Plan:

@@ -17,7 +17,7 @@ FRESH_FOR = 2.0
 PATIENCE = 2.0
 """Seconds after which a read that has not ended is reported as silence."""
 _SLOW_READ_FACTOR = 4
-"""A slow read stays fresh, and is waited for, this many times as long as it took."""
+_LONGEST_ALLOWANCE = 15.0
 _WAIT_BEFORE_OLD_VALUE = 0.15
 _OLD_VALUE_USABLE_FOR = 10.0
 _REPEAT_STUCK_READ_AFTER = 10.0
@@ -36,6 +36,11 @@ class Read(Generic[T]):
         self._value: T
         self._previous = previous
 
+    @property
+    def allowance(self) -> float:
+        """For how long a slow read stays fresh, and for how long the next is waited for."""
+        return min(_SLOW_READ_FACTOR * self.took, _LONGEST_ALLOWANCE)
+
     def run(self, load: Callable[[], T]) -> None:
         try:
             self._value = load()
@@ -49,10 +54,13 @@ class Read(Generic[T]):
         self._previous = None
 
     def value(self, patience: float = PATIENCE) -> T:
-        """Raises the read's error, or `TransportError` if it is taking too long."""
-        previous = self._previous
+        """Raises the read's error, or `TransportError` if it is taking too long.
+
+        A slow read gives the value before it meanwhile, unless the caller has extra patience.
+        """
+        previous = self._previous if patience <= PATIENCE else None
         if previous and not self._has_ended_within(_WAIT_BEFORE_OLD_VALUE):
-            patience = max(patience, _SLOW_READ_FACTOR * previous.took)
+            patience = max(patience, previous.allowance)
             if time.monotonic() - self.began < patience:
                 return previous.value()
         if not self._has_ended_within(patience):
@@ -67,7 +75,7 @@ class Read(Generic[T]):
             return age < _REPEAT_STUCK_READ_AFTER
         if self.error:
             return age - self.took < FRESH_FOR
-        return fresh_for > 0 and age - self.took < max(fresh_for, _SLOW_READ_FACTOR * self.took)
+        return fresh_for > 0 and age - self.took < max(fresh_for, self.allowance)
 
     def has_value(self) -> bool:
         return self.ended.is_set() and not self.error
@@ -83,33 +91,34 @@ class Cache:
 
     def read(self, key: Hashable, load: Callable[[], T], fresh_for: float = FRESH_FOR) -> Read[T]:
         """Starts `load` unless a fresh or running read has the same key. It does not wait."""
+        return self.update(key, lambda last: load(), fresh_for)
+
+    def update(self, key: Hashable, load: Callable[[T | None], T], fresh_for: float) -> Read[T]:
+        """As `read`, but `load` is given the key's last value, if there is one."""
         with self._lock:
-            last = self._reads.pop(key, None)
-            read = (
-                last if last and last.is_usable(fresh_for) else self._start(load, last, fresh_for)
-            )
+            read = self._reads.pop(key, None)
+            if not (read and read.is_usable(fresh_for)):
+                read = self._start(key, load, read if read and read.has_value() else None)
             self._reads[key] = read
             if len(self._reads) > _MAX_READS:
                 del self._reads[next(iter(self._reads))]
             return read
 
-    def last_value(self, key: Hashable) -> Any:
-        with self._lock:
-            last = self._reads.get(key)
-        return last.value() if last and last.has_value() else None
-
     def clear(self) -> None:
         with self._lock:
-            self._reads.clear()
+            self._reads = {}
 
-    def _start(self, load: Callable[[], T], last: Read[T] | None, fresh_for: float) -> Read[T]:
-        if not (last and last.has_value() and last.is_usable(fresh_for + _OLD_VALUE_USABLE_FOR)):
-            last = None
-        read, running = Read(last), self._running
+    def _start(self, key: Hashable, load: Callable[[T | None], T], last: Read[T] | None) -> Read[T]:
+        read = Read(last if last and last.is_usable(_OLD_VALUE_USABLE_FOR) else None)
+        reads, running = self._reads, self._running
 
         def run() -> None:
-            read.run(load)
+            read.run(lambda: load(last.value() if last else None))
             running.release()
+            # It may have been repeated as stuck, and yet be the first to have an answer.
+            with self._lock:
+                if read.has_value() and key in reads and not reads[key].ended.is_set():
+                    reads[key] = read
 
         if running.acquire(blocking=False):
             threading.Thread(target=run, name="babelqueue-dashboard-read", daemon=True).start()

@@ -11,6 +11,7 @@ from babelqueue.admin.reading import STEP_SECONDS, Cost
 from babelqueue.app import BabelQueue
 from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import BabelQueueError
+from babelqueue.state.base import StoreRefusedError
 from babelqueue.web.access import Access
 from babelqueue.web.cache import FRESH_FOR, PATIENCE, Cache, Read
 from babelqueue.web.operations import Operations
@@ -78,6 +79,8 @@ class Context:
         def wait() -> T | None:
             try:
                 return read.value() if read else None
+            except StoreRefusedError:
+                return None
             except BabelQueueError as error:
                 self.store_errors.append(error)
                 return None

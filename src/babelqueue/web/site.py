@@ -56,7 +56,9 @@ class Site:
             refresh_ms = REFRESH_MS if request.method in _READS else None
             view = View("down.html", {"error": error}, refresh_ms, is_working=True, status=503)
         except BabelQueueError as error:
-            view = _error_view(HttpError(400, "That did not work", str(error)))
+            status = 400 if isinstance(error, ConfigurationError) else 500
+            view = _error_view(HttpError(status, "That did not work", str(error)))
+            view.refresh_ms = REFRESH_MS if status == 500 and request.method in _READS else None
         return self._render(context, view)
 
     def refuse(self, request: Request, error: HttpError) -> Response:

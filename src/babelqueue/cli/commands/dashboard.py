@@ -4,6 +4,7 @@ import ipaddress
 import os
 import secrets
 import socket
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -83,7 +84,8 @@ def dashboard(
         link = f"http://{name}:{port}/?token={quote(token, safe='')}"
         fields = {"url": link, "port": port, "token": token}
         output.report(as_json, fields, f"The dashboard is at {link}")
-        serve(site, listener)
+        with suppress(KeyboardInterrupt):
+            serve(site, listener)
 
 
 def _listen(host: str, port: int) -> socket.socket:

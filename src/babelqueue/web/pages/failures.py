@@ -63,7 +63,7 @@ def show(context: Context) -> View:
         ("dead", context.queues), lambda: queues_with_dead_letters(context.app, context.queues)
     )
     view = View("failures.html", values)
-    values["sizes"] = read.value()
+    values["sizes"] = read.value(context.patience)
     if not values["cost"]:
         stream = _group(context, named, filters)
         grouped = stream.shown

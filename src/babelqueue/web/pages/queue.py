@@ -38,7 +38,7 @@ def show(context: Context) -> View:
     name, state = query.require("name"), query.choice("state", STATES)
     read, charts = context.summary_of(name), activity.start_reading(context, name)
     fields = tuple(it for it in browsing.FIELDS if it != "payload" or not context.hide_payloads)
-    field, queue = query.choice("in", ("any", *fields)), read.value()
+    field, queue = query.choice("in", ("any", *fields)), read.value(context.patience)
     filters = {key: query.get(key) for key in FILTERS if state == "dead" and query.get(key)}
     values: dict[str, Any] = {
         "queue": queue,

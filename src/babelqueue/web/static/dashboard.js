@@ -90,7 +90,7 @@ async function refresh() {
     } else if (page.querySelector(DOWN) && !document.querySelector(DOWN)) {
       // What is on screen is the last known state, and may hold a selection, so it stays.
       const cause = page.querySelector(`${DOWN} .notice`).textContent;
-      status = `This page is out of date, because the broker or the state store is not answering (${cause}). Trying again…`;
+      status = `This page is out of date, because the broker or the state store cannot be read (${cause}). Trying again…`;
     } else if (!isBehind(page.querySelector("main"))) {
       morph(main, page.querySelector("main"));
       document.title = page.title;
