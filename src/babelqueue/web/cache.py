@@ -85,6 +85,8 @@ class Read(Generic[T]):
 
 
 class Cache:
+    _reads: dict[Hashable, Read[Any]]
+
     def __init__(self) -> None:
         self._reset()
         reset_after_fork(self._reset)
@@ -96,7 +98,7 @@ class Cache:
     def update(self, key: Hashable, load: Callable[[T | None], T], fresh_for: float) -> Read[T]:
         """As `read`, but `load` is given the key's last value, if there is one."""
         with self._lock:
-            read = self._reads.pop(key, None)
+            read: Read[T] | None = self._reads.pop(key, None)
             if not (read and read.is_usable(fresh_for)):
                 read = self._start(key, load, read if read and read.has_value() else None)
             self._reads[key] = read
@@ -128,7 +130,7 @@ class Cache:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._reads: dict[Hashable, Read[Any]] = {}
+        self._reads = {}
         self._running = threading.Semaphore(_MAX_RUNNING)
 
 
