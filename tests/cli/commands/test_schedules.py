@@ -13,7 +13,8 @@ WHERE = "--url", URL, "--state", STATE
 @pytest.fixture
 def app(cli):
     with BabelQueue(URL, state=STATE) as app:
-        app.stats()
+        app.stats()  # These two create the files, which a command does not.
+        app.resume()
         yield app
 
 
