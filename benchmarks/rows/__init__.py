@@ -19,7 +19,7 @@ AREAS = {
     "Redis": redis.ROWS,
     "SQLite and memory": sqlite.ROWS,
     "PostgreSQL": postgres.ROWS,
-    "Tracking, limits, debouncing and batches": jobs.ROWS,
+    "Tracking, schedules, limits, debouncing and batches": jobs.ROWS,
     "Other inputs and paths": special_cases.ROWS,
     "RabbitMQ": rabbitmq.ROWS,
     "Kafka": kafka.ROWS,

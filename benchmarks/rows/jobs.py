@@ -1,4 +1,4 @@
-"""Tracking, limits, debouncing and batches, on each state store."""
+"""Tracking, schedules, limits, debouncing and batches, on each state store."""
 
 from dataclasses import replace
 
@@ -47,7 +47,9 @@ def on_store(broker: Broker) -> list[Row]:
     stored = run(broker, drivers.Tracked, scenarios.with_records_stored, once=True)
     waited = run(broker, drivers.Tracked, scenarios.result_latency, 41, once=True)
     by_rate = Run(broker, scenarios.behind_a_rate_limit, BACKLOG, once=True)
-    by_slots = Run(broker, scenarios.behind_a_concurrency_limit, 5_000, once=True)
+    by_slots = Run(
+        broker, scenarios.behind_a_concurrency_limit, 5_000, once=True, options={"workers": 3}
+    )
 
     def beside_plain(what: str, figure: str, ours: Run, theirs: Run = plain) -> Row:
         return row(what, figure, ours, theirs, baseline="a plain job")
@@ -65,6 +67,16 @@ def on_store(broker: Broker) -> list[Row]:
             baseline="none",
         ),
         row("tracked, from a job's end to its result", "latency", waited, target=50, unit=" ms"),
+        *(
+            row(
+                f"from a tick to its handler, {count:,} due at once",
+                "latency",
+                Run(broker, scenarios.tick_latency, count, once=True),
+                target=1_000,
+                unit=" ms",
+            )
+            for count in (1, 1_000)
+        ),
         beside_plain("batch members, add", "publish", members),
         row("batch members, consume", "consume", members, tracked, 0.5, baseline="tracked jobs"),
         beside_plain("debounced publish", "publish", debounced, singly),
@@ -75,7 +87,9 @@ def on_store(broker: Broker) -> list[Row]:
         ),
         row(f"{behind}, unused", "unused", by_rate, target=10, unit="%"),
         row(f"{behind}, worker's load", "load", by_rate, unit="% of a core"),
-        row("backlog behind a concurrency limit, unused", "unused", by_slots, target=10, unit="%"),
+        row(
+            "3 workers behind a concurrency limit, unused", "unused", by_slots, target=10, unit="%"
+        ),
     ]
 
 

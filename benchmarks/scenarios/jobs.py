@@ -1,4 +1,4 @@
-"""Scenarios for tracking and limits."""
+"""Scenarios for tracking, schedules and limits."""
 
 import statistics
 import threading
@@ -42,6 +42,22 @@ def result_latency(work: Workload) -> None:
     work.figures["latency"] = statistics.median(latencies) * 1000
 
 
+def tick_latency(work: Workload) -> None:
+    """Median milliseconds from a tick's time to its handler, with `count` schedules."""
+    from babelqueue import current_job
+
+    app, latencies = work.driver.app, []
+
+    def handler(data: dict) -> None:
+        latencies.append(time.time() - current_job().scheduled_at.timestamp())
+
+    app.register(URN, handler)
+    for number in range(work.count):
+        app.schedule(f"tick-{number}", URN, every=1)
+    app.run(max_messages=5 * work.count, timeout=None)
+    work.figures["latency"] = statistics.median(latencies) * 1000
+
+
 def behind_a_rate_limit(work: Workload) -> None:
     """How much of the limit is used, and the worker's load once the backlog has been put back."""
     from babelqueue import RateLimit
@@ -61,20 +77,22 @@ def behind_a_rate_limit(work: Workload) -> None:
     assert all(later - earlier >= 1 for earlier, later in zip(starts, starts[RATE:], strict=False))
 
 
-def behind_a_concurrency_limit(work: Workload, slots: int = 2, seconds: float = 0.05) -> None:
-    """The share of the slots' time in which they are empty, with a backlog."""
+def behind_a_concurrency_limit(work: Workload, workers: int = 1) -> None:
+    """The share of the time in which two slots are empty, with a backlog of 50 ms jobs."""
     from babelqueue import ConcurrencyLimit
 
-    app, busy = work.driver.app, []
+    slots, busy = 2, []
 
     def handler(data: dict) -> None:
         started = time.monotonic()
-        time.sleep(seconds)
+        time.sleep(0.05)
         busy.append(time.monotonic() - started)
 
-    app.register(URN, handler, limits=[ConcurrencyLimit(slots)])
     work.fill()
-    threading.Thread(target=app.run, kwargs={"concurrency": 8}, daemon=True).start()
+    for _ in range(workers):
+        app = work.driver.make_app(concurrency=8)
+        app.register(URN, handler, limits=[ConcurrencyLimit(slots)])
+        threading.Thread(target=app.run, daemon=True).start()
     time.sleep(2)
     before = len(busy)
     time.sleep(_WATCHED_SECONDS)
