@@ -60,25 +60,28 @@ def middleware_for(name: str, hook: Hook) -> Middleware:
     if not callable(hook) or is_async(hook):
         raise ConfigurationError("a hook must be a plain function, which takes the event")
     if name == "publishing":
-        return _DraftHook(hook)
+        return DraftHook(hook)
     return (_PublishHook if name == "published" else _SettlementHook)(name, hook)
 
 
-class _DraftHook(Middleware):
+class DraftHook(Middleware):
     """If it raises, the publish fails, since the message would lack what the hook adds."""
 
     def __init__(self, hook: Hook) -> None:
         self._hook = hook
 
     def publishing(self, draft: Draft, encode: Encode) -> list[Outgoing]:
-        if not isinstance(draft.meta, Mapping | None):
-            return encode(draft)  # which refuses it
+        if isinstance(draft.meta, Mapping | None):  # Otherwise `encode` refuses it.
+            self.apply(draft, draft.data)
+        return encode(draft)
+
+    def apply(self, draft: Draft, data: Any) -> None:
+        """The hook is shown `data` as the payload. If it raises, the draft is unchanged."""
         # A deep copy, because the caller's `meta` is shared by a whole `publish_many`.
         meta = deepcopy(dict(draft.meta)) if draft.meta else {}
-        message = NewMessage(draft.urn, draft.queue, draft.data, dict(draft.headers), meta)
+        message = NewMessage(draft.urn, draft.queue, data, dict(draft.headers), meta)
         self._hook(message)
         draft.headers, draft.meta = check_headers(message.headers), meta or None
-        return encode(draft)
 
 
 class _Hook(Middleware):

@@ -1,3 +1,4 @@
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -109,8 +110,32 @@ def test_options_hooks_and_subscribers_apply_to_each_tick():
             assert each.headers == {"h": "v", "hook": "yes"}
 
 
-def test_the_clock_raises_what_keeps_a_tick_from_being_published(app):
-    app.on("publishing")(lambda message: 1 / 0)
+def test_a_hook_can_read_a_ticks_payload(app):
+    app.on("publishing")(lambda message: message.headers.update(tenant=message.data["tenant"]))
+    app.schedule("report", "urn:report", {"tenant": "acme"}, every=60)
+    with record(app) as published:
+        ScheduleClock(app, NOON).advance(60)
+    assert [each.headers for each in published] == [{"tenant": "acme"}]
+
+
+def test_a_hook_that_needs_a_request_does_not_stop_a_schedule(app, caplog):
+    @app.on("publishing")
+    def add_user(message):
+        message.meta["half"] = "done"
+        message.headers["user"] = ContextVar("user").get()
+
+    app.on("publishing")(lambda message: message.headers.update(other="yes"))
+    app.schedule("report", "urn:report", every=60)
+    with record(app) as published:
+        ScheduleClock(app, NOON).advance(120)
+    assert [(it.headers, "half" in it.meta) for it in published] == [({"other": "yes"}, False)] * 2
+    assert "hook failed on schedule 'report'" in caplog.text
+    with pytest.raises(LookupError):
+        app.publish("urn:report", {})
+
+
+def test_the_clock_raises_what_keeps_a_tick_from_being_published(app, monkeypatch):
+    monkeypatch.setattr(app.transport, "send", lambda messages: 1 / 0)
     app.schedule("report", "urn:report", every=60)
     with pytest.raises(ZeroDivisionError):
         ScheduleClock(app, NOON).advance(60)

@@ -15,6 +15,7 @@ from babelqueue.envelope import writing
 from babelqueue.envelope.extensions import with_extensions
 from babelqueue.exceptions import seconds
 from babelqueue.jobs.schedules.declaration import Schedule, naming
+from babelqueue.jobs.schedules.hooks import chain_for
 from babelqueue.jobs.schedules.records import Definition
 from babelqueue.publishing.options import PublishOptions, key_bytes
 from babelqueue.publishing.publisher import Publication, Publisher
@@ -70,6 +71,8 @@ def messages_of(
     options |= {"queue": queue, "trace_id": str(uuid5(NAMESPACE_URL, message_id))}
     publisher = copy(publisher)
     publisher.max_pending = None  # A full queue must not hold up the other schedules.
+    if publisher.middlewares.publishing:
+        publisher.middlewares = chain_for(definition, publisher.middlewares)
     queue_of = publisher.transport.subscriber_queue
     copies = {name: queue_of(queue, name) for name in definition.subscribers}
     publisher.fan_out = {queue: copies} if copies else {}

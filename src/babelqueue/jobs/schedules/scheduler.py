@@ -224,7 +224,7 @@ class Scheduler:
             definition = DEFINITIONS.decode(record) or move.slot.definition
             try:
                 by_queue[definition.queue].append((move, self._encode(definition, move.claims)))
-            except Exception as error:  # The app's `publishing` hooks run here.
+            except Exception as error:  # The app's middleware runs here.
                 self._note_failure([move], error)
         for encoded in by_queue.values():
             try:
