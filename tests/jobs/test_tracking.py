@@ -397,6 +397,25 @@ def test_tracked_jobs_wait_for_the_store_and_others_flow(local, redis_url, outag
     assert not [each for each in caplog.records if each.levelno >= logging.ERROR]
 
 
+def test_messages_with_no_handler_do_not_pile_up_while_the_store_is_down(local, caplog):
+    app, plain = local.app(state="memory://", max_attempts=1), []
+    tracked(app, lambda data: None)
+    app.register("urn:plain", plain.append)
+    ids = app.publish_many("urn:unknown", [{}] * 30, track=True)
+    store = app.features.state("a test")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "get", refuse)
+        patch.setattr(store, "commit", refuse)
+        local.work(app)
+        wait_until(lambda: "need the state store must wait" in caplog.text)
+        app.publish_many("urn:unknown", [{}] * 100)
+        app.publish("urn:plain", {})
+        wait_until(lambda: plain and app.stats().in_flight <= 30)
+        assert app.stats().dead == 0
+    wait_until(lambda: app.stats().dead == 130)
+    assert {app.job_handle(id).status().state for id in ids} == {"failed"}
+
+
 def refuse(*arguments):
     raise TransportError("the store is down")
 

@@ -197,8 +197,7 @@ class Admission(Middleware):
             yield turn.as_step()
             if turn.has_succeeded:
                 return
-        # Longer as the outage goes on, so that a backlog does not keep the worker busy.
-        raise Postpone(delay=min(MIN_RELEASE_DELAY + thread.outage() / 2, _LONGEST_OUTAGE_WAIT))
+        raise Postpone(delay=_delay_in(thread.outage()))
 
     def _note_failure(self, queue: str, settlement: Settlement, call: Call | None) -> Run | None:
         """For any end but success. Returns the run to record, if there is one."""
@@ -211,6 +210,13 @@ class Admission(Middleware):
         # With the lease lost, the message will run again, whatever this run has decided.
         if not run or (call and not call.is_settled and not call.session.holds(delivery)):
             return None
+        outage = self._coordinator.thread.outage()
+        if outage and not has_begun and not (call and call.is_settled):
+            # Such failures need no handler, so a whole backlog of them would pile up unrecorded.
+            settlement.action, settlement.copy = Action.RELEASE, None
+            settlement.delay, settlement.is_expired = _delay_in(outage), False
+            self._coordinator.thread.wake()
+            return None
         if settlement.resumed:  # It is parked, and will be claimed again.
             run.is_claimed = False
             return None
@@ -218,6 +224,11 @@ class Admission(Middleware):
         state, why = _outcome_of(run, settlement)
         run.error, run.state = bounded(why, _LONGEST_ERROR), state
         return run
+
+
+def _delay_in(outage: float) -> float:
+    """Longer as the outage goes on, so that a backlog does not keep the worker busy."""
+    return min(MIN_RELEASE_DELAY + outage / 2, _LONGEST_OUTAGE_WAIT)
 
 
 def _is_handed_a_slot(run: Run) -> bool:
