@@ -68,6 +68,17 @@ def test_a_worker_that_was_quicker_keeps_its_record(shop):
         assert job.enqueue({}, id="own", connection=db).result(0) == "done"
 
 
+@both_dialects
+def test_a_store_that_names_the_brokers_database_shares_the_transaction(shop):
+    state = f"{shop.url}{'&' if '?' in shop.url else '?'}retry_after=5"
+    with BabelQueue(shop.url, state=state) as app, shop.connect() as db:
+        undone = app.publish(URN, {}, track=True, connection=db)
+        db.rollback()
+        kept = app.publish(URN, {}, track=True, connection=db)
+        db.commit()
+        assert [state_of(app, undone), state_of(app, kept)] == ["unknown", "queued"]
+
+
 @sqlite
 def test_a_store_in_another_database_is_told_nothing_before_the_commit(shop, tmp_path):
     with BabelQueue(shop.url, state=f"sqlite:///{tmp_path}/state.db") as app, shop.connect() as db:

@@ -102,7 +102,10 @@ class PostgresState(StateStore, SqlWriting):
         return self._page(collection, partition, names, limit)
 
     def is_on(self, backend: Backend) -> bool:
-        return self._database in backend.arguments
+        place = self._database.options.place
+        return any(
+            isinstance(it, Database) and it.options.place == place for it in backend.arguments
+        )
 
     def sql_to_get(self, key: Key) -> Sql:
         return self._database.schema.sql(_GET_ONE), [_id_of(key)]

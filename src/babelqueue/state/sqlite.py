@@ -183,7 +183,11 @@ class SqliteState(StateStore, SqlWriting):
         return self._page(collection, partition, self._database.run(list_names), limit)
 
     def is_on(self, backend: Backend) -> bool:
-        return self._database in backend.arguments
+        path = self._database.path
+        return any(
+            each is self._database or (isinstance(each, Database) and path and each.path == path)
+            for each in backend.arguments
+        )
 
     def sql_to_prepare(self) -> list[Sql]:
         return [(each, ()) for each in _CREATE_TABLE]

@@ -13,6 +13,7 @@ from babelqueue.exceptions import ConfigurationError, seconds
 DEFAULT_SCHEMA = "babelqueue"
 _OURS = ("schema", "retry_after", "keep_finished", "pool_size", "socket_timeout", "poll_interval")
 _SCHEMA_NAME = re.compile(r"(?!pg_)[A-Za-z0-9_-]{1,63}")
+_ALSO_IN_A_PLACE = ("hostaddr", "service", "user")
 _LIBPQ_DEFAULTS = {
     "fallback_application_name": "babelqueue",
     "connect_timeout": "5",
@@ -49,6 +50,8 @@ class Options:
         self.libpq = defaults | given | {"client_encoding": "UTF8"}
         """For `psycopg.connect`. It may hold the password."""
         host, port, database = (given.get(name) for name in ("host", "port", "dbname"))
+        self.place = host, port, database, self.schema, *map(given.get, _ALSO_IN_A_PLACE)
+        """Equal for URLs that name one schema and role in the same words, whatever else differs."""
         self.name = "".join(
             ["PostgreSQL", f" at {host}" * bool(host), f":{port}" * bool(host and port)]
         ) + f" (database {database})" * bool(database)
