@@ -1,8 +1,9 @@
 import socket
+import threading
 
 import pytest
 
-from babelqueue import BabelQueue, Stats
+from babelqueue import BabelQueue, EnvelopeCodec, Stats
 from babelqueue.admin.health import (
     PAUSED,
     Finding,
@@ -13,6 +14,9 @@ from babelqueue.admin.health import (
     worst_status,
 )
 from babelqueue.admin.queues import known_queues
+from babelqueue.admin.stats import queue_stats
+from babelqueue.worker.monitoring import records
+from tests.support import wait_until
 
 LIMITS = Limits(ready=1, age=3600, dead=0)
 
@@ -61,6 +65,62 @@ def test_old_work_that_nobody_holds_needs_no_heartbeat_to_be_noticed(app, in_fli
     stats = Stats(ready=5, delayed=0, in_flight=in_flight, dead=0, oldest_age=120)
     findings = judge(app, known_queues(app)[0], stats, Limits(), Workforce.read(app))
     assert worst_status(findings) == status
+
+
+@pytest.mark.parametrize(("is_burst", "status"), [(False, "degraded"), (True, "healthy")])
+def test_what_a_forgotten_worker_still_holds_is_noticed(app, report, is_burst, status):
+    report("orders", ago=700, has_stopped=True, is_burst=is_burst)
+    app.publish("urn:x", {})
+    with app.receive():
+        stats = app.stats()
+    findings = judge(app, known_queues(app)[0], stats, Limits(), Workforce())
+    assert (stats.in_flight, worst_status(findings)) == (1, status)
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"), [("pause", "healthy"), ("burst", "healthy"), (None, "degraded")]
+)
+def test_overdue_delays_are_no_fault_in_a_pause_or_between_bursts(app, report, rest, status):
+    report("orders", ago=1, has_stopped=rest == "burst", is_burst=rest == "burst")
+    if rest == "pause":
+        app.pause()
+    stats = Stats(ready=1, delayed=0, in_flight=0, dead=0, oldest_age=20, overdue=1)
+    findings = judge(app, known_queues(app)[0], stats, Limits(), Workforce.read(app))
+    assert worst_status(findings) == status
+
+
+def publish_from_yesterday(app, count):
+    envelope = EnvelopeCodec.make("urn:x", {}, queue=app.queue)
+    envelope["meta"]["created_at"] -= 86_400_000
+    for _ in range(count):
+        app.transport.publish(app.queue, EnvelopeCodec.encode(envelope))
+
+
+def test_on_redis_no_message_has_waited_since_before_the_queue_was_drained(redis_app, monkeypatch):
+    monkeypatch.setattr(records, "BEAT_EVERY", 0.05)
+    app, gate = redis_app, threading.Event()
+    app.register("urn:x", lambda data: gate.wait(30))
+    worker = threading.Thread(target=app.run)
+    worker.start()
+    try:
+        wait_until(lambda: known_queues(app, [app.queue])[0].longest_wait < 60)
+        publish_from_yesterday(app, 50)
+        assert app.stats().oldest_age > 86_000
+        assert check_health(app, [app.queue], Limits()).status == "healthy"
+        wait_until(lambda: check_health(app, [app.queue], Limits(age=0.3)).status == "degraded")
+    finally:
+        gate.set()
+        app.stop()
+        worker.join()
+    publish_from_yesterday(app, 1)
+    assert queue_stats(app, [app.queue])[app.queue].oldest_age < 60
+
+
+def test_on_redis_a_backlog_that_was_never_drained_keeps_its_age(redis_app):
+    redis_app.register("urn:x", lambda data: None)
+    publish_from_yesterday(redis_app, 10)
+    redis_app.run(max_messages=3)
+    assert queue_stats(redis_app, [redis_app.queue])[redis_app.queue].oldest_age > 86_000
 
 
 def test_a_paused_queue_is_said_to_be_and_needs_no_worker(app, report):

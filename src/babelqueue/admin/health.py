@@ -114,6 +114,7 @@ def judge(
     """For a caller that has read the numbers already. It asks nothing of the broker."""
     findings = [
         *_exceeded_limits(stats, limits),
+        *_check_delays(queue, stats),
         *_unchecked_limits(stats, limits, app.transport.traits.name),
         *_check_workers(queue, stats, workforce),
     ]
@@ -160,10 +161,15 @@ def _exceeded_limits(stats: Stats, limits: Limits) -> Iterator[Finding]:
     if (stats.oldest_age or 0) > age:
         waited = duration(stats.oldest_age)
         yield Finding("degraded", f"the oldest has waited {waited} (limit {duration(age)})")
-    if stats.overdue:
-        yield Finding("degraded", f"{plural(stats.overdue, 'overdue message')}: {OVERDUE_ADVICE}")
     if stats.dead and stats.dead > dead:
         yield Finding("degraded", f"{plural(stats.dead, 'dead letter')} (limit {dead:,})")
+
+
+def _check_delays(queue: KnownQueue, stats: Stats) -> Iterator[Finding]:
+    """Delays go unattended in a pause and between bursts. The limit on age then covers them."""
+    is_resting = queue.is_paused or (queue.report and not queue.report.expects_worker)
+    if stats.overdue and not (is_resting and stats.oldest_age is not None):
+        yield Finding("degraded", f"{plural(stats.overdue, 'overdue message')}: {OVERDUE_ADVICE}")
 
 
 def _unchecked_limits(stats: Stats, limits: Limits, broker: str) -> Iterator[Finding]:
@@ -190,6 +196,9 @@ def _check_workers(queue: KnownQueue, stats: Stats, workforce: Workforce) -> Ite
         yield Finding(status, f"{plural(len(stale), 'stale worker')} ({', '.join(stale[:3])})")
     elif is_waiting and not workers:
         yield _without_a_worker(queue, stats, workforce.now)
+    elif stats.in_flight and not workers and queue.report and queue.report.expects_worker:
+        # What a killed worker held stays in flight until another worker recovers it.
+        yield Finding("degraded", f"{stats.in_flight:,} in flight and no worker")
 
 
 def _without_a_worker(queue: KnownQueue, stats: Stats, now: float) -> Finding:

@@ -11,7 +11,7 @@ from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import BabelQueueError, TransportError, UnsupportedError
 from babelqueue.state.base import Delete
 from babelqueue.transports.admin import Resource
-from babelqueue.worker.monitoring.records import QueueRecord, queue_key, read_queues
+from babelqueue.worker.monitoring.records import QueueRecord, queue_key, read_queues, read_workers
 from babelqueue.worker.pauses import paused_queues
 
 
@@ -30,6 +30,8 @@ class KnownQueue(Struct, frozen=True):
     """What its latest worker said, if it has had one in the last week."""
     is_remembered: bool = False
     """Whether only the state store names it, so that the broker may no longer have it."""
+    longest_wait: float = math.inf
+    """Seconds since a worker left it with no message ready, if the broker's own ages need that."""
 
 
 def known_queues(
@@ -41,6 +43,7 @@ def known_queues(
     `seconds` limits the broker's search, which the next call takes up again.
     """
     reports, paused = _read_store(app)
+    waits = _longest_waits(app, reports) if app.transport.admin.ages_from_creation else {}
 
     def dead_letter_queue_of(queue: str) -> str:
         own = app.dead_letter_queue_of(queue)
@@ -64,6 +67,7 @@ def known_queues(
             None if paused is None else name in paused,
             reports.get(name),
             is_remembered=name not in certain,
+            longest_wait=waits.get(name, math.inf),
         )
         for name in names
     ]
@@ -93,6 +97,17 @@ def _read_store(app: BabelQueue) -> tuple[dict[str, QueueRecord], frozenset[str]
         if store := app.features.optional_state():
             return read_queues(store), paused_queues(store)
     return {}, None
+
+
+def _longest_waits(app: BabelQueue, reports: dict[str, QueueRecord]) -> dict[str, float]:
+    times = [(queue, report.drained_at) for queue, report in reports.items()]
+    with suppress(TransportError):
+        if times and (store := app.features.optional_state()):
+            times += [each for it in read_workers(store).values() for each in it.drained_at.items()]
+            now = store.now()
+            # In order, so that each queue is left with its latest.
+            return {queue: max(now - at, 0) for queue, at in sorted(times) if at}
+    return {}
 
 
 def _work_queues_of_broker(

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from babelqueue.admin.queues import KnownQueue, existing_queues, require_queue
 from babelqueue.app import BabelQueue, Stats
@@ -18,11 +18,14 @@ _TREND_READINGS = 30
 
 
 def stats_of(app: BabelQueue, queue: KnownQueue) -> Stats:
-    """As `app.stats`, but with the dead letters where the queue's workers put them."""
-    if queue.dead_letter_queue == app.dead_letter_queue_of(queue.name):
-        return app.stats(queue.name)
+    """As `app.stats`, but with what workers know: where dead letters go, and a bound on the age."""
     count = app.transport.admin.count
-    return Stats(**asdict(count(queue.name)), dead=count(queue.dead_letter_queue).ready)
+    if queue.dead_letter_queue == app.dead_letter_queue_of(queue.name):
+        stats = app.stats(queue.name)
+    else:
+        stats = Stats(**asdict(count(queue.name)), dead=count(queue.dead_letter_queue).ready)
+    is_overstated = (stats.oldest_age or 0) > queue.longest_wait
+    return replace(stats, oldest_age=queue.longest_wait) if is_overstated else stats
 
 
 def queue_stats(app: BabelQueue, queues: Sequence[str] = ()) -> dict[str, Stats]:

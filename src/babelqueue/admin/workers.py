@@ -1,6 +1,7 @@
 """Lists the workers: who is alive, and what each is running."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -11,6 +12,7 @@ from babelqueue.worker.monitoring.records import (
     KEEP_WORKER,
     STALE_AFTER,
     RunningJob,
+    WorkerRecord,
     read_workers,
 )
 
@@ -51,12 +53,16 @@ def list_workers(app: BabelQueue, queue: str | None = None) -> list[Worker]:
     store = app.features.state("listing workers")
     records, now = read_workers(store), store.now()
     workers = [
-        Worker(id=id, is_alive=now - record.seen_at < STALE_AFTER, **asdict(record))
+        Worker(id=id, is_alive=now - record.seen_at < STALE_AFTER, **_shown(record))
         for id, record in records.items()
     ]
     workers += list(_other_consumers(app, {worker.name for worker in workers}, now))
     chosen = [worker for worker in workers if queue is None or queue in worker.queues]
     return sorted(chosen, key=lambda worker: (worker.host, worker.started_at))
+
+
+def _shown(record: WorkerRecord) -> dict[str, Any]:
+    return {name: value for name, value in asdict(record).items() if name != "drained_at"}
 
 
 def _other_consumers(app: BabelQueue, listed: set[str], now: float) -> Iterator[Worker]:

@@ -67,6 +67,8 @@ class Admin(ABC):
 
     scan_holds_messages = True
     """Whether a scan hides what it reads from consumers. It matters only without a `Browser`."""
+    ages_from_creation = False
+    """Whether `oldest_age` can include time for which a message was delayed or dead."""
 
     @abstractmethod
     def count(self, queue: str) -> Counts: ...

@@ -207,7 +207,7 @@ class Pump:
         limit = booked or 1
         try:
             reserved = self._session.reserve(limit, self._reserve_wait(booked))
-            self._buffer.counts.reserved(reserved)
+            self._buffer.counts.reserved(reserved, limit)
             if self._receives:
                 self._receives.correct(reserved)
             for suspect in [each for each in reserved if each.lapses >= SUSPECT_LAPSES]:

@@ -27,6 +27,8 @@ _OVERDUE_AFTER = 10.0
 
 
 class RedisAdmin(Admin):
+    ages_from_creation = True
+
     def __init__(self, settings: Settings, pool: ConnectionPool) -> None:
         self._settings = settings
         self._scripts = settings.layout.scripts

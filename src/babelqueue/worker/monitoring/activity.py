@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.context import Call, Skip
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.envelope.text import well_formed
@@ -14,6 +15,7 @@ MAX_URN_LENGTH = 200
 WAIT_SAMPLES = 8
 """The wait is measured for about this many of each reserved batch."""
 
+_SURELY_FITS = 100
 _GIVEN_BACK = Action.RELEASE, Action.LEAVE
 
 
@@ -53,12 +55,16 @@ class QueueCounts:
 
     def __init__(self, empty_is_exact: bool) -> None:
         """`empty_is_exact` is whether a reserve that gets nothing proves that nothing is ready."""
+        self.drained_at: float | None = None
+        """By the monotonic clock, when a reserve last left nothing ready."""
         self._by_urn: dict[str, _Counters] = {}
         self._other = _Counters()
         self._empty_is_exact = empty_is_exact
         self._empty_at = 0.0
 
-    def reserved(self, deliveries: Sequence[Delivery]) -> None:
+    def reserved(self, deliveries: Sequence[Delivery], limit: int) -> None:
+        if self._empty_is_exact and _is_all_there_was(deliveries, limit):
+            self.drained_at = time.monotonic()
         if deliveries:
             stride = len(deliveries) // WAIT_SAMPLES or 1
             sample = self._empty_at, stride
@@ -101,6 +107,13 @@ class QueueCounts:
         if len(self._by_urn) < MAX_URNS and 0 < len(urn) <= MAX_URN_LENGTH:
             return self._by_urn.setdefault(urn, _Counters())
         return self._by_urn.get(urn, self._other)
+
+
+def _is_all_there_was(deliveries: Sequence[Delivery], limit: int) -> bool:
+    """A batch can also be short because it has reached a transport's own limits."""
+    if len(deliveries) >= min(limit, _SURELY_FITS):
+        return False
+    return sum([len(each.body) for each in deliveries]) < BATCH_BYTES // 2
 
 
 def _is_failure(outcome: Settlement) -> bool:

@@ -96,12 +96,14 @@ class Heartbeat:
     def _write(self, store: StateStore, is_last: bool) -> None:
         now = store.now()
         self._offset = now - time.monotonic()
-        own = Put(self._key, records.WORKERS.encode(self._record(now)), records.KEEP_WORKER)
+        worker = self._record(now)
+        own = Put(self._key, records.WORKERS.encode(worker), records.KEEP_WORKER)
         groups: list[Group] = [[Delete(self._key) if is_last else own]]
         if renews_queues := is_last or time.monotonic() >= self._queues_due:
             for queue, dead_letter_queue in self._dead_letter_queues.items():
+                drained_at = worker.drained_at.get(queue, 0.0)
                 value = records.QUEUES.encode(
-                    QueueRecord(dead_letter_queue, now, not self._is_finite)
+                    QueueRecord(dead_letter_queue, now, not self._is_finite, drained_at)
                 )
                 groups.append([Put(records.queue_key(queue), value, records.KEEP_QUEUE)])
         self._history.write(store, now, groups)
@@ -130,4 +132,9 @@ class Heartbeat:
             now,
             len(busy),
             running,
+            {
+                queue: counts.drained_at + self._offset
+                for queue, counts in self._counts.items()
+                if counts.drained_at is not None
+            },
         )

@@ -39,6 +39,8 @@ class WorkerRecord(Struct, array_like=True):
     seen_at: float
     busy: int
     running: list[RunningJob]
+    drained_at: dict[str, float] = {}
+    """By queue, when it last left no message ready."""
 
 
 class QueueRecord(Struct, array_like=True):
@@ -48,6 +50,8 @@ class QueueRecord(Struct, array_like=True):
     seen_at: float
     expects_worker: bool
     """False if its last worker was a burst, which is meant to end."""
+    drained_at: float = 0.0
+    """When that worker last left no message ready; 0 if it never did."""
 
 
 class Totals(Struct, array_like=True, gc=False):
