@@ -124,6 +124,8 @@ class Publisher:
         _publishers.setdefault(id(transport), self)
 
     def switch_to(self, transport: Transport) -> None:
+        if publisher_of(self.transport) is self:
+            del _publishers[id(self.transport)]  # Another app's transport may come to have that id.
         self.transport, self._batcher = transport, None
         _publishers.setdefault(id(transport), self)
 
