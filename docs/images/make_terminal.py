@@ -32,7 +32,7 @@ def have_a_bad_night() -> None:
         return None
 
     logging.disable()
-    with BabelQueue("sqlite://", queue="orders") as app:
+    with BabelQueue("sqlite://", queue="orders", retry_backoff=0) as app:
         app.register("urn:shop:orders:charge", charge)
         app.publish_many("urn:shop:orders:charge", ({"id": n} for n in range(400)))
         app.transport.publish("orders", "<html>502 Bad Gateway</html>")
