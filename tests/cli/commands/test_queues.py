@@ -1,3 +1,4 @@
+import socket
 import threading
 
 import pytest
@@ -44,6 +45,14 @@ def test_a_retired_queue_can_be_forgotten(cli, app):
 def test_a_mistyped_state_store_is_an_error_and_is_not_created(cli, app, url):
     assert "--state" in cli.error("pause", "--state", url, status=1)
     assert not (cli.folder / "typo.db").exists()
+
+
+def test_queues_says_why_it_cannot_read_the_state_store(cli, app):
+    app.publish("urn:x", {})
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"redis://127.0.0.1:{not_listening.getsockname()[1]}"
+        assert "in Redis (ConnectionError)" in cli.run("queues", "--state", url).stderr
 
 
 def test_the_state_store_can_be_kept_in_the_config_file(cli):

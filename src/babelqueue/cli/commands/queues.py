@@ -7,6 +7,8 @@ import click
 from babelqueue.admin.text import brief_duration
 from babelqueue.cli import options, output
 from babelqueue.cli.connection import connect, note_unlisted_queues
+from babelqueue.cli.errors import one_line
+from babelqueue.exceptions import TransportError
 
 if TYPE_CHECKING:
     from babelqueue import BabelQueue
@@ -72,7 +74,7 @@ def queues(span: str, by_urn: bool, forget: str | None, as_json: bool, **broker:
             return
         _draw(rows, by_urn)
         if not has_store:
-            output.note(f"{output.UNKNOWN} needs the workers' state store; see --state")
+            output.note(f"{output.UNKNOWN} needs the workers' state store; {_store_advice(app)}")
         note_unlisted_queues(app, known)
 
 
@@ -122,6 +124,15 @@ def _set_paused(names: tuple[str, ...], is_paused: bool, as_json: bool, broker: 
             output.say(unchanged if queue.is_paused == is_paused else changed)
         if is_paused and not queue.report:
             output.note(f"No worker has reported on {queue.name}; check the name, and --state")
+
+
+def _store_advice(app: "BabelQueue") -> str:
+    try:
+        if app.features.optional_state():
+            app.paused_queues()
+    except TransportError as error:
+        return one_line(str(error))
+    return "see --state"
 
 
 def _history(app: "BabelQueue", queue: "KnownQueue", span: str) -> Row:
