@@ -159,6 +159,8 @@ class BabelQueue(Registry):
         url = default_url() if broker_url is None else broker_url
         self.transport = transport or transport_for(url)
         self.broker = transport.traits.name if transport else without_secrets(url)
+        self.is_isolated = False
+        """Whether a test has moved it off its own broker."""
         self.given_state = state
         self._state = configured_store(state)
         self.lifespan = check_lifespan(lifespan)
@@ -427,11 +429,13 @@ class BabelQueue(Registry):
         """For tests: in the block, `transport` is the broker, and its server the state store."""
         if self._workers:
             raise ConfigurationError("the app's broker cannot be changed while its worker runs")
-        own = self.transport, self.broker, self._state
+        own, was_isolated = (self.transport, self.broker, self._state), self.is_isolated
         try:
             self._switch_to(transport, transport.traits.name, None)
+            self.is_isolated = True
             yield
         finally:
+            self.is_isolated = was_isolated
             self._switch_to(*own)
 
     def close(self) -> None:

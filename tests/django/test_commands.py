@@ -14,6 +14,14 @@ def pools():
     print("entered", os.getpid(), flush=True)
     yield
 """
+ISOLATED = """
+from django.core.management import call_command
+from babelqueue.django import get_app
+from babelqueue.testing import isolate
+
+with isolate(get_app()):
+    call_command("babelqueue", "publish", "urn:plain", "{}")
+"""
 CALLS = """
 import io
 from django.core.management import CommandError, call_command
@@ -44,6 +52,19 @@ def test_commands_take_the_projects_settings_over_the_environment(project, app, 
     assert "other.sqlite" in project.manage(
         "babelqueue", "size", "--url=sqlite:///other.sqlite", status=1
     )
+
+
+def test_health_covers_queues_that_the_projects_handlers_do_not_name(project, app):
+    app.publish("urn:plain", ONE)
+    app.publish("urn:plain", ONE, queue="reports.dlq")
+    report = json.loads(project.manage("babelqueue", "health", "--json", status=3))
+    statuses = {each["queue"]: each["status"] for each in report["queues"]}
+    assert statuses == {"orders": "healthy", "reports": "degraded"}
+
+
+def test_a_command_does_not_reach_the_real_broker_from_an_isolated_test(project, app):
+    assert "would use the real broker" in project.manage("shell", "-c", ISOLATED, status=1)
+    assert app.stats().ready == 0
 
 
 def test_a_program_can_call_them(project):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from babelqueue.cli import output
 from babelqueue.cli.errors import with_remedy
@@ -47,6 +48,16 @@ def connect(
                 app.close()
                 raise click.ClickException("the state store does not exist; check --state")
     return app
+
+
+def queues_to_watch(app: "BabelQueue", queues: Sequence[str]) -> Sequence[str]:
+    """A project's own queues are only a default, which must not hide the broker's others."""
+    from babelqueue.admin.queues import existing_queues
+
+    source = click.get_current_context().get_parameter_source("queues")
+    if not current_project() or source is ParameterSource.COMMANDLINE:
+        return queues
+    return sorted({*queues, *(queue.name for queue in existing_queues(app))})
 
 
 def note_unlisted_queues(app: "BabelQueue", known: Sequence["KnownQueue"]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from babelqueue.cli import options, output
-from babelqueue.cli.connection import connect
+from babelqueue.cli.connection import connect, queues_to_watch
 from babelqueue.cli.errors import FAILURE, one_line
 from babelqueue.exceptions import TransportError
 
@@ -45,7 +45,7 @@ def health(
 
     try:
         with connect(url, state=state, dead_letter_queue=dead_letter_queue) as app:
-            report = check_health(app, queues, Limits(**limits))
+            report = check_health(app, queues_to_watch(app, queues), Limits(**limits))
     except TransportError as error:
         report = HealthReport.unreachable(queues or ["default"], error)
     if as_json:

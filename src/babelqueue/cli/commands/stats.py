@@ -9,7 +9,7 @@ import click
 
 from babelqueue.admin.text import duration
 from babelqueue.cli import options, output
-from babelqueue.cli.connection import connect, note_unlisted_queues
+from babelqueue.cli.connection import connect, note_unlisted_queues, queues_to_watch
 from babelqueue.cli.errors import one_line
 from babelqueue.exceptions import TransportError
 
@@ -52,6 +52,7 @@ def stats(
     if not interval:
         raise click.UsageError("--interval must be above 0")
     with connect(**broker) as app:
+        queues = tuple(queues_to_watch(app, queues))
         samples = [{"queue": name} | asdict(it) for name, it in queue_stats(app, queues).items()]
         if watch:
             with suppress(KeyboardInterrupt):

@@ -31,5 +31,10 @@ class Command(BaseCommand):
 
     def handle(self, *args: str, **options: Any) -> None:
         project = Project(get_app(), configured_options(), None)
+        if project.app.is_isolated:
+            raise CommandError(
+                "the app is isolated for a test, and this command would use the real broker; "
+                "call the app's own methods instead"
+            )
         if status := main(args, _NAME, obj=project, standalone_mode=False):
             raise CommandError(f"the command ended with status {status}", returncode=status)
