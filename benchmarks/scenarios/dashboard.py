@@ -4,6 +4,7 @@ import html
 import re
 import statistics
 import sys
+import threading
 import time
 from itertools import count, islice
 
@@ -11,7 +12,8 @@ from benchmarks.drivers.base import URN
 from benchmarks.scenarios.workload import Workload
 
 FIGURES = ("overview", "slowest queue page", "search", "failures", "slowest other page")
-_ROUNDS = 5
+COUNTED = "overview, until its counts are in"
+_ROUNDS = 3
 
 
 def open_pages(work: Workload) -> None:
@@ -25,14 +27,22 @@ def open_pages(work: Workload) -> None:
     work.fill()
     _fill_with_dead_letters(app, work)
 
-    def opened(address: str) -> tuple[float, str]:
+    def opened(address: str, until_counted: bool = False) -> tuple[float, str]:
         path, _, query = address.partition("?")
         site, request = Site(lambda: app), Request("GET", path, query, {}, {}, "localhost", False)
         began = time.perf_counter()
         response = site.respond(request, Access("bench"))
+        while until_counted and b">Counting<" in response.body:
+            time.sleep(0.02)
+            response = site.respond(request, Access("bench"))
+        took = time.perf_counter() - began
         if response.status_code != 200:
             sys.exit(f"{address} answered with the status {response.status_code}")
-        return (time.perf_counter() - began) * 1000, bytes(response.body).decode()
+        # A count that is still running would slow the next page.
+        for thread in threading.enumerate():
+            if thread.name == "babelqueue-dashboard-read":
+                thread.join()
+        return took * 1000, bytes(response.body).decode()
 
     listing = f"queue?name={queue}"
     link = re.search(r'href="\./(message[^"]+)', opened(f"{listing}&state=dead")[1])
@@ -48,6 +58,7 @@ def open_pages(work: Workload) -> None:
     for figure, group in zip(FIGURES, addresses, strict=True):
         medians = (statistics.median(opened(it)[0] for _ in range(_ROUNDS)) for it in group)
         work.figures[figure] = max(medians)
+    work.figures[COUNTED] = statistics.median(opened("", True)[0] for _ in range(_ROUNDS))
 
 
 def _fill_with_dead_letters(app, work: Workload) -> None:

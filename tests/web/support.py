@@ -80,7 +80,7 @@ class Client:
 
         def finished():
             page = self.send("GET", address)
-            is_reading = re.search(r'data-read="\d', page.html)
+            is_reading = re.search(r'data-read="\d|>Counting<', page.html)
             is_working = re.search('data-key="(counting|running|down)"', page.html)
             return not (is_reading or is_working) and page
 

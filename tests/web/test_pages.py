@@ -138,10 +138,11 @@ def test_ten_tabs_cost_the_broker_what_one_does(client, app, monkeypatch):
 
     monkeypatch.setattr(type(app.transport.admin), "count", slow_count)
     monkeypatch.setattr(cache, "_REPEAT_STUCK_READ_AFTER", 60)
+    monkeypatch.setattr(cache, "_FILL_IN_WITHIN", 60)
     with ThreadPoolExecutor(10) as tabs:
-        statuses = set(tabs.map(lambda _: client.send("GET", "").status, range(10)))
+        pages = list(tabs.map(lambda _: client.send("GET", ""), range(10)))
     all_asked.set()
-    assert statuses == {503}
+    assert all("Counting…" in page.text and "Healthy" not in page.text for page in pages)
     assert client.get().status == 200
     assert {client.send("GET", "").status for _ in range(3)} == {200}
     assert counted == ["orders", "orders.dlq"]

@@ -1,6 +1,10 @@
-"""Each queue's counts, health and workers together, for a screen that shows them all."""
+"""Each queue's counts, health and workers together, for a screen that shows them all.
+
+Listing queues is quick, while a database counts every message. So the two are separate calls.
+"""
 
 from collections.abc import Sequence
+from typing import Self
 
 from msgspec import Struct
 
@@ -10,32 +14,30 @@ from babelqueue.admin.stats import stats_of
 from babelqueue.app import BabelQueue, Stats
 from babelqueue.exceptions import TransportError
 
-MAX_QUEUES = 100
+_UNKNOWN = Stats(None, None, None, None)
+_FAILURES_OF_AN_OUTAGE = 3
 
 
 class QueueSummary(Struct, frozen=True):
     name: str
-    dead_letter_queue: str
     is_paused: bool | None
-    stats: Stats
-    findings: list[Finding]
-    workers: int | None
+    stats: Stats = _UNKNOWN
+    findings: list[Finding] = []
+    workers: int | None = None
     """How many are alive. None if that is not known."""
 
     @property
     def status(self) -> str:
         return worst_status(self.findings)
 
-    def seen_by(self, app: BabelQueue) -> BabelQueue:
-        """`app`, but looking for dead letters where this queue's workers put them."""
-        return app.with_dead_letter_queue(self.dead_letter_queue)
-
 
 class Overview(Struct, frozen=True):
     queues: list[QueueSummary]
-    """The first `MAX_QUEUES`, by name."""
-    left_out: int
-    workers: int | None
+    workers: int | None = None
+
+    @classmethod
+    def uncounted(cls, queues: Sequence[KnownQueue]) -> Self:
+        return cls([QueueSummary(queue.name, queue.is_paused) for queue in queues])
 
     def total(self, state: str) -> int | None:
         """None unless the broker can count that state on every queue."""
@@ -43,53 +45,44 @@ class Overview(Struct, frozen=True):
         return None if None in counts else sum(counts)
 
 
-def read_overview(
-    app: BabelQueue, named: Sequence[str], limits: Limits, name_contains: str = ""
-) -> Overview:
-    """Of the queues named, or else all that are known. Raises if none of them can be counted."""
-    known = [it for it in existing_queues(app, named) if name_contains.lower() in it.name.lower()]
-    workforce, summaries, errors = Workforce.read(app), [], []
-    for queue in known[:MAX_QUEUES]:
+def read_overview(app: BabelQueue, queues: Sequence[KnownQueue], limits: Limits) -> Overview:
+    """A queue that cannot be counted is unhealthy. If the first few cannot, this raises."""
+    workforce, failures = Workforce.read(app), 0
+    summaries: list[QueueSummary] = []
+    for queue in queues:
         try:
             summaries.append(_summary(app, queue, limits, workforce))
         except TransportError as error:
-            errors.append(error)
-            if len(errors) == len(known) or len(errors) == len(summaries) + 1 == 3:
+            failures += 1
+            if failures == len(summaries) + 1 == min(len(queues), _FAILURES_OF_AN_OUTAGE):
                 raise
-            unknown, findings = Stats(None, None, None, None), [Finding("unhealthy", str(error))]
-            names = queue.name, queue.dead_letter_queue
-            summaries.append(QueueSummary(*names, queue.is_paused, unknown, findings, None))
-    alive = {each.id for queue in known for each in workforce.of(queue.name) if each.is_alive}
-    return Overview(
-        summaries, len(known) - len(summaries), None if workforce.unknown else len(alive)
-    )
-
-
-def summarize_queue(app: BabelQueue, queue: str, limits: Limits) -> QueueSummary:
-    return _summary(app, known_queues(app, [queue])[0], limits, Workforce.read(app))
+            findings = [Finding("unhealthy", str(error))]
+            summaries.append(QueueSummary(queue.name, queue.is_paused, findings=findings))
+    alive = {each.id for queue in queues for each in workforce.of(queue.name) if each.is_alive}
+    return Overview(summaries, None if workforce.unknown else len(alive))
 
 
 def app_for(app: BabelQueue, queue: str) -> BabelQueue:
-    """As `QueueSummary.seen_by`, for a caller that has only the queue's name."""
+    """`app`, but looking for dead letters where that queue's workers put them."""
     return app.with_dead_letter_queue(known_queues(app, [queue])[0].dead_letter_queue)
 
 
+def dead_letter_owners(queues: Sequence[KnownQueue]) -> list[KnownQueue]:
+    """Of queues that share a dead-letter queue, only the first."""
+    owners = {queue.dead_letter_queue: queue for queue in reversed(queues)}
+    return list(reversed(owners.values()))
+
+
 def queues_with_dead_letters(app: BabelQueue, named: Sequence[str]) -> dict[str, int | None]:
-    """How many each has. Of queues that share a dead-letter queue, only the first is given."""
-    owners = {it.dead_letter_queue: it for it in reversed(existing_queues(app, named))}
-    sizes = {it.name: stats_of(app, it).dead for it in reversed(owners.values())}
-    return {name: size for name, size in sizes.items() if size != 0}
+    """How many each of the `dead_letter_owners` has."""
+    owners = dead_letter_owners(existing_queues(app, named))
+    return {it.name: size for it in owners if (size := stats_of(app, it).dead) != 0}
 
 
 def _summary(
     app: BabelQueue, queue: KnownQueue, limits: Limits, workforce: Workforce
 ) -> QueueSummary:
     stats, alive = stats_of(app, queue), sum(each.is_alive for each in workforce.of(queue.name))
-    return QueueSummary(
-        queue.name,
-        queue.dead_letter_queue,
-        queue.is_paused,
-        stats,
-        judge(app, queue, stats, limits, workforce),
-        None if workforce.unknown else alive,
-    )
+    findings = judge(app, queue, stats, limits, workforce)
+    workers = None if workforce.unknown else alive
+    return QueueSummary(queue.name, queue.is_paused, stats, findings, workers)

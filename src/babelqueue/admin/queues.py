@@ -73,9 +73,11 @@ def known_queues(
     ]
 
 
-def existing_queues(app: BabelQueue, named: Sequence[str] = ()) -> list[KnownQueue]:
+def existing_queues(
+    app: BabelQueue, named: Sequence[str] = (), seconds: float = math.inf
+) -> list[KnownQueue]:
     """`known_queues`, without those that were deleted after their workers had reported them."""
-    known = known_queues(app, named)
+    known = known_queues(app, named, seconds)
     found = [it for it in known if not it.is_remembered or exists(app, it.name) is not False]
     return found or known_queues(app, [app.queue])
 

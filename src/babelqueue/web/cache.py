@@ -19,6 +19,7 @@ PATIENCE = 2.0
 _SLOW_READ_FACTOR = 4
 _LONGEST_ALLOWANCE = 15.0
 _WAIT_BEFORE_OLD_VALUE = 0.15
+_FILL_IN_WITHIN = 5.0
 _OLD_VALUE_USABLE_FOR = 10.0
 _REPEAT_STUCK_READ_AFTER = 10.0
 _MAX_RUNNING = 32
@@ -28,13 +29,14 @@ _MAX_READS = 100
 class Read(Generic[T]):
     """One call of a function, on a thread of its own."""
 
-    def __init__(self, previous: "Read[T] | None") -> None:
+    def __init__(self, previous: "Read[T] | None", follows_failure: bool) -> None:
         self.began = time.monotonic()
         self.took = 0.0
         self.ended = threading.Event()
         self.error: BabelQueueError | None = None
         self._value: T
         self._previous = previous
+        self._follows_failure = follows_failure
 
     @property
     def allowance(self) -> float:
@@ -69,6 +71,19 @@ class Read(Generic[T]):
             raise self.error.with_traceback(None)
         return self._value
 
+    def value_if_ready(self) -> T | None:
+        """None for the first seconds of a slow first read, which a page can fill in later."""
+        is_new = time.monotonic() - self.began < _FILL_IN_WITHIN
+        is_first = not (self._previous or self._follows_failure)
+        if is_new and is_first and not self._has_ended_within(_WAIT_BEFORE_OLD_VALUE):
+            return None
+        return self.value()
+
+    def known_value(self) -> T | None:
+        """Its value or the one before, if there is either. It does not wait."""
+        read = self if self.has_value() else self._previous
+        return read._value if read else None
+
     def is_usable(self, fresh_for: float) -> bool:
         age = time.monotonic() - self.began
         if not self.ended.is_set():
@@ -100,7 +115,7 @@ class Cache:
         with self._lock:
             read: Read[T] | None = self._reads.pop(key, None)
             if not (read and read.is_usable(fresh_for)):
-                read = self._start(key, load, read if read and read.has_value() else None)
+                read = self._start(key, load, read)
             self._reads[key] = read
             if len(self._reads) > _MAX_READS:
                 del self._reads[next(iter(self._reads))]
@@ -111,7 +126,10 @@ class Cache:
             self._reads = {}
 
     def _start(self, key: Hashable, load: Callable[[T | None], T], last: Read[T] | None) -> Read[T]:
-        read = Read(last if last and last.is_usable(_OLD_VALUE_USABLE_FOR) else None)
+        if has_failed := bool(last and not last.has_value()):
+            last = None
+        is_recent = last and last.is_usable(last.allowance + _OLD_VALUE_USABLE_FOR)
+        read = Read(last if is_recent else None, has_failed)
         reads, running = self._reads, self._running
 
         def run() -> None:

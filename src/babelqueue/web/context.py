@@ -6,7 +6,8 @@ from typing import Any, TypedDict, TypeVar
 
 from babelqueue.admin import browsing
 from babelqueue.admin.health import Limits
-from babelqueue.admin.overview import QueueSummary, summarize_queue
+from babelqueue.admin.overview import Overview, read_overview
+from babelqueue.admin.queues import KnownQueue, existing_queues
 from babelqueue.admin.reading import STEP_SECONDS, Cost
 from babelqueue.app import BabelQueue
 from babelqueue.core.validation import check_queue_name
@@ -43,6 +44,12 @@ class View:
     read: float | None = None
     """How many messages a search or a grouping has read; infinity once it has ended."""
     status: int = 200
+    is_counting: bool = False
+    """The counts are not in yet."""
+
+    def wait_for_counts(self) -> None:
+        self.is_counting = self.is_working = True
+        self.refresh_ms = QUICK_REFRESH_MS
 
 
 @dataclass
@@ -87,9 +94,19 @@ class Context:
 
         return wait
 
-    def summary_of(self, queue: str) -> Read[QueueSummary]:
-        key = "summary", self.check_queue(queue)
-        return self.cache.read(key, lambda: summarize_queue(self.app, queue, self.limits))
+    def known_queues(self, named: tuple[str, ...]) -> list[KnownQueue]:
+        """With no names, all of them. Redis is searched for more at each refresh."""
+        read = self.cache.read(
+            ("queues", named), lambda: existing_queues(self.app, named, STEP_SECONDS / 2)
+        )
+        return read.value(self.patience)
+
+    def known_queue(self, name: str) -> KnownQueue:
+        return self.known_queues((self.check_queue(name),))[0]
+
+    def overview_of(self, queues: list[KnownQueue]) -> Read[Overview]:
+        key = "overview", *((queue.name, queue.is_paused) for queue in queues)
+        return self.cache.read(key, lambda: read_overview(self.app, queues, self.limits))
 
     def shows(self, queue: str) -> bool:
         return not self.queues or queue in self.queues

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from babelqueue.admin import failures
-from babelqueue.admin.overview import app_for, queues_with_dead_letters
+from babelqueue.admin.overview import dead_letter_owners, queues_with_dead_letters
+from babelqueue.admin.queues import KnownQueue
 from babelqueue.web import streams
+from babelqueue.web.cache import Read
 from babelqueue.web.context import QUICK_REFRESH_MS, REFRESH_MS, Context, View
 from babelqueue.web.requests import Fields
 
@@ -19,16 +21,17 @@ MAX_ROWS = 100
 
 @dataclass(frozen=True)
 class Grouped:
-    sizes: dict[str, int | None]
+    queues: list[KnownQueue]
     by_queue: dict[str, failures.Grouping]
     depth: int
 
     @property
-    def unfinished(self) -> list[str]:
+    def unfinished(self) -> list[KnownQueue]:
         return [
             queue
-            for queue in self.sizes
-            if not (it := self.by_queue.get(queue)) or (it.cursor and it.looked_at < self.depth)
+            for queue in self.queues
+            if not (it := self.by_queue.get(queue.name))
+            or (it.cursor and it.looked_at < self.depth)
         ]
 
     @property
@@ -56,16 +59,18 @@ def show(context: Context) -> View:
     values: dict[str, Any] = {
         "queue": query.get("queue"),
         "filters": filters,
-        "cost": context.unasked_cost("dead"),
         "grouped": None,
+        "rows": [],
     }
-    read = context.cache.read(
-        ("dead", context.queues), lambda: queues_with_dead_letters(context.app, context.queues)
-    )
+    values["names"] = [queue.name for queue in context.known_queues(context.queues)]
+    owners = dead_letter_owners(context.known_queues(named))
+    if not context.app.transport.browser:  # A look has a cost, so take none at an empty queue.
+        sizes = _sizes(context, named).value(context.patience)
+        owners = [queue for queue in owners if queue.name in sizes]
+    values["cost"] = context.unasked_cost("dead") if owners else None
     view = View("failures.html", values)
-    values["sizes"] = read.value(context.patience)
     if not values["cost"]:
-        stream = _group(context, named, filters)
+        stream = _group(context, owners, filters)
         grouped = stream.shown
         rows = [(queue, group) for queue, it in grouped.by_queue.items() for group in it.groups]
         rows.sort(key=lambda row: -row[1].count)
@@ -74,7 +79,7 @@ def show(context: Context) -> View:
             "rows": rows[:MAX_ROWS],
             "groups": len(rows),
             "total": sum(group.count for _, group in rows),
-            "size": sum(size or 0 for size in grouped.sizes.values()),
+            "size": None if grouped.is_complete else _size_if_known(context, named),
             "deeper": DEPTHS[1] if grouped.depth < int(DEPTHS[1]) else None,
         }
         view.refresh_ms = REFRESH_MS if stream.latest.has_ended else QUICK_REFRESH_MS
@@ -83,23 +88,32 @@ def show(context: Context) -> View:
     return view
 
 
+def _sizes(context: Context, named: tuple[str, ...]) -> Read[dict[str, int | None]]:
+    return context.cache.read(("dead", named), lambda: queues_with_dead_letters(context.app, named))
+
+
+def _size_if_known(context: Context, named: tuple[str, ...]) -> int | None:
+    sizes = _sizes(context, named).known_value()
+    return sum(size or 0 for size in sizes.values()) if sizes else None
+
+
 def _group(
-    context: Context, named: tuple[str, ...], filters: dict[str, str]
+    context: Context, queues: list[KnownQueue], filters: dict[str, str]
 ) -> streams.Stream[Grouped]:
-    app, query = context.app, context.request.query
+    query = context.request.query
     depth = int(query.choice("depth", DEPTHS))
 
     def step(earlier: Grouped | None) -> Grouped:
-        earlier = earlier or Grouped(queues_with_dead_letters(app, named), {}, depth)
+        earlier = earlier or Grouped(queues, {}, depth)
         by_queue, deadline = dict(earlier.by_queue), time.monotonic() + context.step_seconds
         for queue in earlier.unfinished:
             if (seconds := deadline - time.monotonic()) > 0:
-                its_app, previous = app_for(app, queue), by_queue.get(queue)
+                app, name = context.app.with_dead_letter_queue(queue.dead_letter_queue), queue.name
                 selection = selection_in(query) if filters else None
-                by_queue[queue] = failures.group(
-                    its_app, queue, selection, previous, seconds=seconds
+                by_queue[name] = failures.group(
+                    app, name, selection, by_queue.get(name), seconds=seconds
                 )
-        return Grouped(earlier.sizes, by_queue, depth)
+        return Grouped(earlier.queues, by_queue, depth)
 
-    key = "groups", named, depth, *filters.items()
+    key = "groups", tuple(queue.name for queue in queues), depth, *filters.items()
     return streams.advance(context.cache, key, step).value(context.patience)

@@ -36,7 +36,7 @@ class Code:
 def show(context: Context) -> View:
     query = context.request.query
     name, ref, id = query.require("queue"), query.get("ref"), query.get("id")
-    app = context.summary_of(name).value(context.patience).seen_by(context.app)
+    app = context.app.with_dead_letter_queue(context.known_queue(name).dead_letter_queue)
     cost = context.unasked_cost("dead" if ref and split_ref(ref)[0] else "ready")
 
     def load() -> dict[str, Any]:

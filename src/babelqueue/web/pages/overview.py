@@ -1,23 +1,24 @@
 """Every queue's counts and health, and the charts of them all."""
 
 from babelqueue.admin.history import read_history
-from babelqueue.admin.overview import read_overview
+from babelqueue.admin.overview import Overview
 from babelqueue.web.charts import Chart, bar_chart
 from babelqueue.web.context import Context, View
 from babelqueue.web.pages import activity
 
+MAX_QUEUES = 100
 _MAX_SPARKLINES = 20
 _SPARKLINE_MINUTES = 24
 
 
 def show(context: Context) -> View:
     app, name = context.app, context.request.query.get("q")
-    read = context.cache.read(
-        ("overview", name), lambda: read_overview(app, context.queues, context.limits, name)
-    )
     charts = activity.start_reading(context, None)
-    overview, charted = read.value(), charts()
-    names = tuple(queue.name for queue in overview.queues)
+    known = context.known_queues(context.queues)
+    matching = [queue for queue in known if name.lower() in queue.name.lower()]
+    shown = matching[:MAX_QUEUES]
+    overview, charted = context.overview_of(shown).value_if_ready(), charts()
+    names = tuple(queue.name for queue in shown)
 
     def sparkline(queue: str) -> Chart:
         periods = read_history(app, queue).periods[-_SPARKLINE_MINUTES:]
@@ -28,5 +29,14 @@ def show(context: Context) -> View:
         sparklines = context.from_store(
             ("sparklines", names), lambda: {it: sparkline(it) for it in names}, 10
         )()
-    values = {"overview": overview, "activity": charted, "sparklines": sparklines, "q": name}
-    return View("overview.html", values)
+    values = {
+        "overview": overview or Overview.uncounted(shown),
+        "left_out": len(matching) - len(shown),
+        "activity": charted,
+        "sparklines": sparklines,
+        "q": name,
+    }
+    view = View("overview.html", values)
+    if not overview:
+        view.wait_for_counts()
+    return view

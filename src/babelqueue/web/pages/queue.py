@@ -7,7 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from babelqueue.admin import browsing
-from babelqueue.admin.overview import QueueSummary
+from babelqueue.admin.overview import Overview
+from babelqueue.admin.queues import KnownQueue
 from babelqueue.web import streams
 from babelqueue.web.context import QUICK_REFRESH_MS, REFRESH_MS, Context, View
 from babelqueue.web.pages import activity
@@ -36,12 +37,12 @@ class Found:
 def show(context: Context) -> View:
     query, listed = context.request.query, browsing.states(context.app)
     name, state = query.require("name"), query.choice("state", STATES)
-    read, charts = context.summary_of(name), activity.start_reading(context, name)
+    charts, queue = activity.start_reading(context, name), context.known_queue(name)
+    counts = context.overview_of([queue])
     fields = tuple(it for it in browsing.FIELDS if it != "payload" or not context.hide_payloads)
-    field, queue = query.choice("in", ("any", *fields)), read.value(context.patience)
+    field = query.choice("in", ("any", *fields))
     filters = {key: query.get(key) for key in FILTERS if state == "dead" and query.get(key)}
     values: dict[str, Any] = {
-        "queue": queue,
         "state": state,
         "states": [it for it in STATES if it in listed or it in STATES[:4]],
         "is_listed": state in listed,
@@ -60,18 +61,23 @@ def show(context: Context) -> View:
         view.refresh_ms = REFRESH_MS if stream.latest.has_ended else QUICK_REFRESH_MS
         view.is_working = not found.has_ended
         view.read = math.inf if found.has_ended else found.looked_at
-    values["activity"] = charts()
+    overview = (
+        counts.value(context.patience) if context.has_asked_to_look else counts.value_if_ready()
+    )
+    if not overview:
+        view.wait_for_counts()
+    values |= {"queue": (overview or Overview.uncounted([queue])).queues[0], "activity": charts()}
     return view
 
 
 def _find(
     context: Context,
-    queue: QueueSummary,
+    queue: KnownQueue,
     state: str,
     fields: tuple[str, ...],
     filters: dict[str, str],
 ) -> streams.Stream[Found]:
-    query, app = context.request.query, queue.seen_by(context.app)
+    query, app = context.request.query, context.app.with_dead_letter_queue(queue.dead_letter_queue)
     text, after = query.get("q").strip(), query.get("after") or None
 
     def step(earlier: Found | None) -> Found:
