@@ -10,7 +10,8 @@ def import_without(package, module):
 
 
 @pytest.mark.parametrize(
-    ("package", "extra"), [("opentelemetry", "otel"), ("django", "django"), ("celery", "celery")]
+    ("package", "extra"),
+    [("opentelemetry", "otel"), ("django", "django"), ("celery", "celery"), ("starlette", "web")],
 )
 def test_a_missing_extra_names_itself(package, extra):
     assert f"with the extra [{extra}]" in import_without(package, extra).stderr.splitlines()[-1]
