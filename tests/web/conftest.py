@@ -9,6 +9,12 @@ from babelqueue.web import Access, Dashboard
 from tests.web.support import Client, serving
 
 
+@pytest.fixture(autouse=True)
+def wait_for_actions(monkeypatch):
+    """On a busy machine even a short action would lead to its progress page."""
+    monkeypatch.setattr("babelqueue.web.actions._WAIT_FOR_END", 30)
+
+
 @pytest.fixture
 def app():
     with BabelQueue("memory://", queue="orders") as app:

@@ -65,3 +65,12 @@ def test_a_message_that_has_moved_on_is_reported(client, app):
     question = client.act("delete?queue=orders", ref=refs)
     app.run(max_messages=1, handle_signals=False)
     assert "Deleted 1 message. 1 had already moved on." in client.confirm(question).text
+
+
+def test_cancelling_one_subscribers_copy_leaves_the_other(mount):
+    with BabelQueue("memory://", subscribers={"sales": ["billing", "email"]}) as app:
+        id, client = app.publish(URN, {}, queue="sales", track=True), mount(app)
+        (cancel,) = client.get(f"message?queue=sales.email&id={id}").addresses("cancel-job")
+        client.confirm(client.act(cancel))
+        states = [app.job_handle(id, subscriber=it).status().state for it in ("billing", "email")]
+        assert states == ["queued", "cancelled"]

@@ -139,6 +139,7 @@ def test_ten_tabs_cost_the_broker_what_one_does(client, app, monkeypatch):
     monkeypatch.setattr(type(app.transport.admin), "count", slow_count)
     monkeypatch.setattr(cache, "_REPEAT_STUCK_READ_AFTER", 60)
     monkeypatch.setattr(cache, "_FILL_IN_WITHIN", 60)
+    monkeypatch.setattr(cache.Read, "allowance", 60)
     with ThreadPoolExecutor(10) as tabs:
         pages = list(tabs.map(lambda _: client.send("GET", ""), range(10)))
     all_asked.set()

@@ -28,10 +28,10 @@ def job_status(app: BabelQueue, id: str, subscriber: str | None = None) -> JobSt
     return app.job_handle(id, subscriber=subscriber).status()
 
 
-def undecrypted_status(app: BabelQueue, id: str) -> JobStatus:
+def undecrypted_status(app: BabelQueue, id: str, subscriber: str | None = None) -> JobStatus:
     """As `job_status`, but as an app without the key sees it, even if this one has the key."""
     store = app.features.require("a job's status").store
-    (record,) = store.state.get([job_key(check_id("a job's id", id))])
+    (record,) = store.state.get([job_key(check_id("a job's id", id), subscriber)])
     return status_of(JobStore(store.state, store.keep, None), id, RECORDS.decode(record))
 
 

@@ -38,6 +38,7 @@ class Plan(Struct, kw_only=True):
     total: int = 1
     queue: str = ""
     name: str = ""
+    subscriber: str = ""
     refs: list[str] = []
     counts: list[failures.Count] = []
 
@@ -230,15 +231,18 @@ def _run_schedule(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
 
 
 def _plan_job(context: Context, _: OnProgress) -> Plan:
-    status = jobs.undecrypted_status(context.app, context.request.fields.require("id"))
+    fields = context.request.fields
+    status = jobs.undecrypted_status(context.app, fields.require("id"), fields.get("subscriber"))
     if status.state == "unknown" or not context.shows(status.queue):
         raise BabelQueueError("that job is not tracked, or its record has expired")
     facts = _facts(id=status.id, urn=status.urn, queue=status.queue)
-    return Plan(title="Cancel 1 job", facts=facts, name=status.id)
+    return Plan(
+        title="Cancel 1 job", facts=facts, name=status.id, subscriber=fields.get("subscriber")
+    )
 
 
 def _cancel_job(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
-    if jobs.cancel_job(app, plan.name):
+    if jobs.cancel_job(app, plan.name, plan.subscriber):
         return "Cancelled the job. If it was running, it has been asked to stop."
     return "The job had already ended."
 

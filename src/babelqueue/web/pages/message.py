@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from babelqueue.admin import browsing, jobs
 from babelqueue.admin.reading import split_ref
 from babelqueue.envelope.members import split
+from babelqueue.envelope.reading import Envelope, read
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
 from babelqueue.web.context import Context, View
 from babelqueue.web.formatting import MAX_SHOWN_CHARACTERS, json_tokens
@@ -48,12 +49,19 @@ def show(context: Context) -> View:
             message = browsing.find_near_front(app, name, id)
         return _parts_of(message, context.hide_payloads) if message else {}
 
-    values = {"queue": name, "id": id, "cost": cost if ref else None, "message": None}
+    values = {
+        "queue": name,
+        "id": id,
+        "cost": cost if ref else None,
+        "message": None,
+        "subscriber": None,
+    }
     if not cost:
         values |= context.cache.read(("message", name, ref, id), load).value(context.patience)
     found: Any = values["message"]
     values["id"] = id = found.id if found else id
-    return View("message.html", values | {"status": _status_of(context, name, id) if id else None})
+    status = _status_of(context, name, id, values["subscriber"]) if id else None
+    return View("message.html", values | {"status": status})
 
 
 def payload_of(message: browsing.Details) -> str:
@@ -62,20 +70,25 @@ def payload_of(message: browsing.Details) -> str:
     return _members_of(text).get("data", text) if message.is_readable else text
 
 
-def _status_of(context: Context, queue: str, id: str) -> jobs.JobStatus | None:
+def _status_of(
+    context: Context, queue: str, id: str, subscriber: str | None
+) -> jobs.JobStatus | None:
     def load() -> jobs.JobStatus | None:
         with suppress(ConfigurationError):  # No tracked job has such an id.
-            return jobs.undecrypted_status(context.app, id)
+            return jobs.undecrypted_status(context.app, id, subscriber)
         return None
 
-    status = context.from_store(("status", id), load)()
+    status = context.from_store(("status", id, subscriber), load)()
     return status if status and status.state != "unknown" and status.queue == queue else None
 
 
 def _parts_of(message: browsing.Details, hide_payloads: bool) -> dict[str, Any]:
     text = message.body.decode(errors="backslashreplace")
     members = _members_of(text) if message.is_readable else {}
+    envelope = read(message.body, empty_array_as_object=True)
+    subscriber = envelope.meta.get("subscriber") if isinstance(envelope, Envelope) else None
     return {
+        "subscriber": subscriber if isinstance(subscriber, str) else None,
         "message": replace(message, body=b""),
         "size": len(message.body),
         "meta": Code.of_json(members["meta"]) if "meta" in members else None,
