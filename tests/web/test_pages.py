@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from babelqueue import BabelQueue, current_job
+from babelqueue.core.messages import REASON_HEADER
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.web import cache
 from babelqueue.web.formatting import json_tokens
@@ -163,3 +164,40 @@ def test_a_silent_server_gives_a_clear_page_that_recovers(mount, redis_url, queu
             proxy.restore()
             proxy.cut()
             wait_until(lambda: "Handled" in client.get().text)
+
+
+def test_hidden_payloads_do_not_show_through_errors(mount):
+    with BabelQueue("memory://", queue="orders", max_attempts=1) as app:
+
+        @app.job(URN, track=True)
+        def charge(data):
+            float(data["iban"])
+
+        charge.enqueue({"iban": "DE4450"})
+        app.run(max_messages=1, handle_signals=False)
+        noted = {REASON_HEADER: "DE4450 is no number"}
+        app.publish(URN, {}, queue="orders.dlq", headers=noted)
+        assert "DE4450" in first_message(mount(app), "dead").text
+        client = mount(app, hide_payloads=True)
+        listing, failures = client.get("queue?name=orders&state=dead"), client.get("failures")
+        first, second = map(client.get, listing.addresses("message"))
+        assert all("ValueError" in page.text for page in (listing, failures, first))
+        assert not any("DE44" in page.html for page in (listing, failures, first, second))
+        for address in ("failures?error=DE44", "queue?name=orders&state=dead&error=DE44"):
+            assert client.get(address).status == 400
+        assert "cannot be searched" in client.act("delete-dead?all=1&error=DE44").text
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        f"{'x' * 124} redis://shop:hunter-of-some-length@db",
+        "postgres://shop@server:hunter@db",
+        f"postgres://shop:hunter{'x' * 900}@db",
+    ],
+    ids=["cut short in its group", "user with an at sign", "long"],
+)
+def test_an_unusual_password_in_a_url_is_masked(client, app, error):
+    add_dead(app, error)
+    for page in client.get("failures"), first_message(client, "dead"):
+        assert ":***" in page.text and "hunter" not in page.html

@@ -37,6 +37,7 @@ class Group:
     key: str | None = None
     """For `Selection.group`. None for "all the others", which cannot be selected."""
     example_ref: str = ""
+    exception: str = ""
 
 
 class Groups:
@@ -52,6 +53,7 @@ class Groups:
             error = pattern = "all the others"
         if (group := self._groups.get(key)) is None:
             group = Group(0, urn, reason, error, id_of(letter), key=key, example_ref=ref)
+            group.exception = clipped(letter.exception, _CAUSE_LENGTH) if key else ""
             self._groups[key] = group
         group.count += 1
         if group.error != error:

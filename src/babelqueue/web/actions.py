@@ -177,7 +177,7 @@ def _plan_dead_letters(verb: str, context: Context, on_progress: OnProgress) -> 
         for queue in queues_with_dead_letters(app, named):
             room = MAX_PLANNED - sum(each.total for each in counts)
             if room > 0:
-                selection, its_app = selection_in(fields), app_for(app, queue)
+                selection, its_app = selection_in(context, fields), app_for(app, queue)
                 counts.append(failures.count_up_to(its_app, queue, selection, room, on_progress))
     elif refs := fields.all("ref"):
         queue = _queue_in(context)

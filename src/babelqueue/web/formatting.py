@@ -11,7 +11,7 @@ MAX_SHOWN_CHARACTERS = 100_000
 _MAX_INDENT = 24
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{\[]\s*+[}\]]|[{}\[\],:]|[^\s{}\[\],:"]++', re.S)
 _NOT_PLAIN = re.compile(r"[^ -~\n\t]+")
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s]{1,200}(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^\s:/]{0,200}:)(\S+)")
 _NAMED_PASSWORD = re.compile(r"((?:password|passphrase|secret|token)=)[^&\s]+", re.IGNORECASE)
 _SECRET_NAME = re.compile(r"authorization|cookie|passw|secret|token|api.?key", re.IGNORECASE)
 
@@ -24,7 +24,7 @@ def visible(text: str) -> str:
 def without_passwords(text: str) -> str:
     """For errors and tracebacks, which often quote the URL that could not be reached."""
     text = text[:MAX_SHOWN_CHARACTERS]
-    return _NAMED_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", text))
+    return _NAMED_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(_mask_password, text))
 
 
 def header_value(value: str, name: str) -> str:
@@ -85,6 +85,14 @@ def relative(when: datetime) -> str:
     if abs(age) < 1:
         return "now"
     return f"{duration(age)} ago" if age > 0 else f"in {duration(-age)}"
+
+
+def _mask_password(url: re.Match[str]) -> str:
+    start, rest = url.groups()
+    if "@" in rest:
+        return f"{start}***{rest[rest.rindex('@') :]}"
+    # A text that was cut short may have lost the @ that marks a password.
+    return f"{start}***…" if rest.endswith("…") else url[0]
 
 
 def _new_line(depth: int) -> str:

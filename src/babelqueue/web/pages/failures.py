@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from babelqueue.admin import failures
@@ -11,7 +11,7 @@ from babelqueue.admin.queues import KnownQueue
 from babelqueue.web import streams
 from babelqueue.web.cache import Read
 from babelqueue.web.context import QUICK_REFRESH_MS, REFRESH_MS, Context, View
-from babelqueue.web.requests import Fields
+from babelqueue.web.requests import Fields, bad_request
 
 FILTERS = ("urn", "reason", "error", "group")
 DEPTHS = ("100000", "2000000")
@@ -47,7 +47,9 @@ class Grouped:
         return sum(it.looked_at for it in self.by_queue.values())
 
 
-def selection_in(fields: Fields) -> failures.Selection:
+def selection_in(context: Context, fields: Fields) -> failures.Selection:
+    if context.hide_payloads and fields.get("error").strip():
+        raise bad_request("Errors may quote the hidden payloads, so they cannot be searched.")
     filters: dict[str, Any] = {name: fields.get(name).strip() or None for name in FILTERS}
     return failures.Selection(**filters)
 
@@ -73,6 +75,8 @@ def show(context: Context) -> View:
         stream = _group(context, owners, filters)
         grouped = stream.shown
         rows = [(queue, group) for queue, it in grouped.by_queue.items() for group in it.groups]
+        if context.hide_payloads:  # An error's text often quotes the payload.
+            rows = [(at, replace(it, error=it.exception) if it.key else it) for at, it in rows]
         rows.sort(key=lambda row: -row[1].count)
         values |= {
             "grouped": grouped,
@@ -102,6 +106,7 @@ def _group(
 ) -> streams.Stream[Grouped]:
     query = context.request.query
     depth = int(query.choice("depth", DEPTHS))
+    selection = selection_in(context, query) if filters else None
 
     def step(earlier: Grouped | None) -> Grouped:
         earlier = earlier or Grouped(queues, {}, depth)
@@ -109,7 +114,6 @@ def _group(
         for queue in earlier.unfinished:
             if (seconds := deadline - time.monotonic()) > 0:
                 app, name = context.app.with_dead_letter_queue(queue.dead_letter_queue), queue.name
-                selection = selection_in(query) if filters else None
                 by_queue[name] = failures.group(
                     app, name, selection, by_queue.get(name), seconds=seconds
                 )

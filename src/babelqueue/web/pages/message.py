@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from babelqueue.admin import browsing, jobs
 from babelqueue.admin.reading import split_ref
+from babelqueue.core.messages import REASON_HEADER
 from babelqueue.envelope.members import split
 from babelqueue.envelope.reading import Envelope, read
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError
@@ -15,6 +16,7 @@ from babelqueue.web.context import Context, View
 from babelqueue.web.formatting import MAX_SHOWN_CHARACTERS, json_tokens
 
 _MAX_TOKENS = 5_000
+_HIDDEN = "(hidden)"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,15 @@ def show(context: Context) -> View:
     return View("message.html", values | {"status": status})
 
 
+def for_display(message: browsing.Details, hide_payloads: bool) -> browsing.Details:
+    """Without its body. An error's text often quotes the payload, so it is hidden with it."""
+    if not hide_payloads:
+        return replace(message, body=b"")
+    headers = {name: it for name, it in message.headers.items() if name != REASON_HEADER}
+    error = message.exception or (message.error and _HIDDEN)
+    return replace(message, body=b"", error=error, traceback="", headers=headers)
+
+
 def payload_of(message: browsing.Details) -> str:
     """As it was written. Of poison, the whole body."""
     text = message.body.decode(errors="backslashreplace")
@@ -89,7 +100,7 @@ def _parts_of(message: browsing.Details, hide_payloads: bool) -> dict[str, Any]:
     subscriber = envelope.meta.get("subscriber") if isinstance(envelope, Envelope) else None
     return {
         "subscriber": subscriber if isinstance(subscriber, str) else None,
-        "message": replace(message, body=b""),
+        "message": for_display(message, hide_payloads),
         "size": len(message.body),
         "meta": Code.of_json(members["meta"]) if "meta" in members else None,
         "payload": Code.of_json(members.get("data", "")) if members and not hide_payloads else None,

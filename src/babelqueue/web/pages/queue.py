@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
-
 from babelqueue.admin import browsing
 from babelqueue.admin.overview import Overview
 from babelqueue.admin.queues import KnownQueue
@@ -13,7 +11,7 @@ from babelqueue.web import streams
 from babelqueue.web.context import QUICK_REFRESH_MS, REFRESH_MS, Context, View
 from babelqueue.web.pages import activity
 from babelqueue.web.pages.failures import FILTERS, selection_in
-from babelqueue.web.pages.message import payload_of
+from babelqueue.web.pages.message import for_display, payload_of
 
 STATES = ("ready", "delayed", "in_flight", "dead", "expired", "finished")
 PAGE_SIZE = 25
@@ -79,15 +77,16 @@ def _find(
 ) -> streams.Stream[Found]:
     query, app = context.request.query, context.app.with_dead_letter_queue(queue.dead_letter_queue)
     text, after = query.get("q").strip(), query.get("after") or None
+    selection = selection_in(context, query) if filters else None
 
     def step(earlier: Found | None) -> Found:
         earlier = earlier or Found([], after, 0)
         paging: dict[str, Any] = {"cursor": earlier.cursor, "limit": PAGE_SIZE - len(earlier.rows)}
         if state != "dead":
             paging["use_attempts"] = context.has_asked_to_look
-        if filters:
+        if selection:
             listing = browsing.select(
-                app, queue.name, selection_in(query), seconds=context.step_seconds, **paging
+                app, queue.name, selection, seconds=context.step_seconds, **paging
             )
         elif text:
             listing = browsing.search(
@@ -95,7 +94,10 @@ def _find(
             )
         else:
             listing = browsing.page(app, queue.name, state, **paging)
-        rows = [(replace(it, body=b""), _preview(context, it)) for it in listing.messages]
+        rows = [
+            (for_display(it, context.hide_payloads), _preview(context, it))
+            for it in listing.messages
+        ]
         return Found(earlier.rows + rows, listing.cursor, earlier.looked_at + listing.looked_at)
 
     key = "messages", queue.name, state, text, fields, after, *filters.items()
