@@ -7,6 +7,7 @@ import subprocess
 from tests.servers import unavailable
 from tests.servers.base import LOOPBACK, Server, free_port
 from tests.servers.programs import find_program
+from tests.support import wait_until
 
 _ERLANG_OPTIONS = (
     "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false "
@@ -82,6 +83,8 @@ class RabbitMqServer(Server):
         """Run rabbitmqctl on this node."""
         *environment, server = self.command()
         command = [*environment, server.with_name("rabbitmqctl"), *arguments]
+        # A node serves clients a little before it takes commands.
+        wait_until(lambda: "Server startup complete" in self.log.read_text(), self.start_timeout)
         subprocess.run(command, check=True, capture_output=True)
 
     def is_ready(self):
