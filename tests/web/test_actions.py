@@ -74,3 +74,24 @@ def test_cancelling_one_subscribers_copy_leaves_the_other(mount):
         client.confirm(client.act(cancel))
         states = [app.job_handle(id, subscriber=it).status().state for it in ("billing", "email")]
         assert states == ["queued", "cancelled"]
+
+
+def test_a_shared_dead_letter_queue_is_counted_once_and_named_before_a_deletion(mount):
+    with BabelQueue("memory://", queue="orders", dead_letter_queue="failed") as app:
+        for queue in ("emails", "orders"):
+            app.publish(URN, {}, queue=queue)
+        add_dead(app, "no", 3, queue="orders")
+        client = mount(app)
+        assert "Dead3 " in client.get().text
+        failures = client.get("failures").text
+        assert f"{URN} failed (shared) 3" in failures
+        question = client.act("delete-dead?all=1&queue=emails")
+        assert "Delete 3 dead letters?" in question.text
+        assert "Sharedfailed, so these may have failed on any queue" in question.text
+
+
+def test_an_action_that_breaks_is_logged_as_failed(client, app, caplog, monkeypatch):
+    monkeypatch.setattr(failures, "delete", lambda *_, **__: 1 / 0)
+    add_dead(app, "no")
+    client.confirm(client.act("delete-dead?all=1"))
+    assert "'ada' failed 'Delete 1 dead letter'" in caplog.text

@@ -129,6 +129,12 @@ def test_passwords_in_errors_and_headers_are_masked(client, app):
         assert "hunter2" not in page.html
 
 
+@pytest.mark.parametrize("leak", ["{'password': 'a hunter'}", 'password="a hunter" host=db'])
+def test_a_quoted_password_in_an_error_is_masked(client, app, leak):
+    add_dead(app, f"cannot connect with {leak}")
+    assert "hunter" not in client.get("failures").html + first_message(client, "dead").html
+
+
 def test_ten_tabs_cost_the_broker_what_one_does(client, app, monkeypatch):
     count, counted, all_asked = app.transport.admin.count, [], threading.Event()
 

@@ -8,7 +8,7 @@ from babelqueue.web import Access, Dashboard
 from babelqueue.web.actions import ACTIONS
 from babelqueue.web.pages import PAGES
 from babelqueue.web.standalone import TokenDashboard
-from tests.web.support import Client, add_dead, serving
+from tests.web.support import URN, Client, add_dead, serving
 
 TOKEN = "a-token-of-enough-length"
 WRITES = (*ACTIONS, "confirm")
@@ -151,3 +151,16 @@ def test_a_dashboard_for_some_queues_neither_shows_nor_changes_others(mount, app
     assert "does not show that queue" in client.act("pause?queue=payroll").text
     assert "No message matches" in client.act("delete-dead?all=1").text
     assert not app.paused_queues()
+
+
+def test_a_ref_from_a_queue_that_is_not_shown_reaches_nothing(mount, client, app):
+    app.publish(URN, {"pay": "secret"}, queue="payroll")
+    add_dead(app, "secret", queue="payroll")
+    limited = mount(queues=["orders"])
+    for state, action in (("ready", "delete"), ("dead", "delete-dead")):
+        (address,) = client.get(f"queue?name=payroll&state={state}").addresses("message")
+        query = address.partition("?")[2].replace("payroll", "orders")
+        assert "secret" not in limited.get(f"message?{query}").html
+        for confirmation in limited.act(f"{action}?{query}").addresses("confirm"):
+            limited.act(confirmation)
+    assert (app.stats("payroll").ready, app.stats("payroll").dead) == (1, 1)

@@ -3,6 +3,7 @@
 Listing queues is quick, while a database counts every message. So the two are separate calls.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
@@ -25,6 +26,7 @@ class QueueSummary(Struct, frozen=True):
     findings: list[Finding] = []
     workers: int | None = None
     """How many are alive. None if that is not known."""
+    dead_letter_queue: str = ""
 
     @property
     def status(self) -> str:
@@ -41,7 +43,10 @@ class Overview(Struct, frozen=True):
 
     def total(self, state: str) -> int | None:
         """None unless the broker can count that state on every queue."""
-        counts = [getattr(queue.stats, state) for queue in self.queues]
+        queues = self.queues
+        if state == "dead":  # Queues that share a dead-letter queue each report all of it.
+            queues = list({it.dead_letter_queue or it.name: it for it in queues}.values())
+        counts = [getattr(queue.stats, state) for queue in queues]
         return None if None in counts else sum(counts)
 
 
@@ -67,6 +72,13 @@ def app_for(app: BabelQueue, queue: str) -> BabelQueue:
     return app.with_dead_letter_queue(known_queues(app, [queue])[0].dead_letter_queue)
 
 
+def shared_dead_letter_queues(queues: Sequence[KnownQueue]) -> dict[str, str]:
+    """By work queue, each dead-letter queue that another of the queues uses too."""
+    names = {queue.name: queue.dead_letter_queue for queue in queues}
+    users = Counter(names.values())
+    return {queue: name for queue, name in names.items() if users[name] > 1}
+
+
 def dead_letter_owners(queues: Sequence[KnownQueue]) -> list[KnownQueue]:
     """Of queues that share a dead-letter queue, only the first."""
     owners = {queue.dead_letter_queue: queue for queue in reversed(queues)}
@@ -85,4 +97,6 @@ def _summary(
     stats, alive = stats_of(app, queue), sum(each.is_alive for each in workforce.of(queue.name))
     findings = judge(app, queue, stats, limits, workforce)
     workers = None if workforce.unknown else alive
-    return QueueSummary(queue.name, queue.is_paused, stats, findings, workers)
+    return QueueSummary(
+        queue.name, queue.is_paused, stats, findings, workers, queue.dead_letter_queue
+    )

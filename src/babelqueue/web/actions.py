@@ -105,7 +105,7 @@ def _carry_out(context: Context, operation: Operation, plan: Plan) -> None:
     try:
         on_progress = partial(context.operations.advance, operation)
         message = visible(ACTIONS[operation.action].run(context.app, plan, on_progress))
-    except BabelQueueError as error:
+    except Exception as error:
         log(f"failed {what} with {type(error).__name__}, after {operation.done:,}")
         raise
     finally:
@@ -187,8 +187,11 @@ def _plan_dead_letters(verb: str, context: Context, on_progress: OnProgress) -> 
     is_partial = not all(each.is_complete for each in counts)
     counts = [each for each in counts if each.total]
     total = sum(each.total for each in counts)
+    names = context.shared_dead_letter_queues(tuple(each.queue for each in counts))
+    shared = ", ".join(names[each.queue] for each in counts if each.queue in names)
     facts = _facts(
         queue=", ".join(f"{each.queue} ({each.total:,})" for each in counts),
+        shared=shared and f"{shared}, so these may have failed on any queue that uses it",
         urn=fields.get("urn"),
         reason=fields.get("reason"),
         error=fields.get("error"),

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, TypeVar
 
 from babelqueue.admin import browsing
 from babelqueue.admin.health import Limits
-from babelqueue.admin.overview import Overview, read_overview
+from babelqueue.admin.overview import Overview, read_overview, shared_dead_letter_queues
 from babelqueue.admin.queues import KnownQueue, existing_queues
 from babelqueue.admin.reading import STEP_SECONDS, Cost
 from babelqueue.app import BabelQueue
@@ -103,6 +103,11 @@ class Context:
 
     def known_queue(self, name: str) -> KnownQueue:
         return self.known_queues((self.check_queue(name),))[0]
+
+    def shared_dead_letter_queues(self, named: tuple[str, ...]) -> dict[str, str]:
+        """A queue that is not shown may share one too, and a broker may not list those named."""
+        known = [queue for names in {(), self.queues, named} for queue in self.known_queues(names)]
+        return shared_dead_letter_queues(known)
 
     def overview_of(self, queues: list[KnownQueue]) -> Read[Overview]:
         key = "overview", *((queue.name, queue.is_paused) for queue in queues)

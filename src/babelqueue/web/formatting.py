@@ -12,7 +12,10 @@ _MAX_INDENT = 24
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{\[]\s*+[}\]]|[{}\[\],:]|[^\s{}\[\],:"]++', re.S)
 _NOT_PLAIN = re.compile(r"[^ -~\n\t]+")
 _URL_PASSWORD = re.compile(r"(://[^\s:/]{0,200}:)(\S+)")
-_NAMED_PASSWORD = re.compile(r"((?:password|passphrase|secret|token)=)[^&\s]+", re.IGNORECASE)
+_NAMED_PASSWORD = re.compile(
+    r"""((?:password|passphrase|secret|token)(?:=|['"]: ?))(?:'[^'\n]*'|"[^"\n]*"|[^&\s]+)""",
+    re.IGNORECASE,
+)
 _SECRET_NAME = re.compile(r"authorization|cookie|passw|secret|token|api.?key", re.IGNORECASE)
 
 

@@ -70,6 +70,7 @@ def show(context: Context) -> View:
         sizes = _sizes(context, named).value(context.patience)
         owners = [queue for queue in owners if queue.name in sizes]
     values["cost"] = context.unasked_cost("dead") if owners else None
+    values["shared"] = context.shared_dead_letter_queues(named)
     view = View("failures.html", values)
     if not values["cost"]:
         stream = _group(context, owners, filters)
