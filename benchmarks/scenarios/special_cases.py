@@ -31,7 +31,8 @@ def failing(work: Workload) -> None:
         raise ValueError("out of stock")
 
     work.fill()
-    _dead_letter_all(work, ATTEMPTS * work.count, handler, max_attempts=ATTEMPTS)
+    # With no backoff, or the rate would only show how long retries wait.
+    _dead_letter_all(work, ATTEMPTS * work.count, handler, max_attempts=ATTEMPTS, retry_backoff=0)
     work.expect_all(work.arrivals.count(ATTEMPTS), f"ran {ATTEMPTS} times")
 
 

@@ -49,7 +49,8 @@ def later(url):
 @pytest.fixture
 def keys(redis_url, queue):
     with redis.Redis.from_url(redis_url) as client:
-        yield lambda: client.keys(f"*{queue}*")
+        # Without the state store's, in which each worker keeps its counts.
+        yield lambda: [it for it in client.keys(f"*{queue}*") if b"babelqueue:state:" not in it]
 
 
 def test_laravel_consumes_what_we_publish(laravel, url, queue, keys):

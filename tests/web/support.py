@@ -78,7 +78,10 @@ class Client:
     def get(self, address=""):
         """Follows redirects, and refreshes an unfinished page as the dashboard's script does."""
 
+        notice = {name: it for name, it in self.cookies.items() if name == "babelqueue_notice"}
+
         def finished():
+            self.cookies |= notice  # A browser keeps showing it through refreshes.
             page = self.send("GET", address)
             is_reading = re.search(r'data-read="\d|>Counting<', page.html)
             is_working = re.search('data-key="(counting|running|down)"', page.html)

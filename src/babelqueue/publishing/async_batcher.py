@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, copy_context
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -62,7 +63,7 @@ class AsyncBatcher:
         queue = messages[0].queue
         with self._lock:
             if queue not in self._waiting:
-                long_calls.submit(self._serve, queue)
+                long_calls.start(partial(self._serve, queue))
                 self._waiting[queue] = deque()
             self._waiting[queue].append(request)
         await request.done

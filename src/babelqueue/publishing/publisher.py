@@ -185,21 +185,23 @@ class Publisher:
 class Publication:
     """One call of `publish` or `publish_many`, with its options checked once."""
 
-    options: EnqueueOptions | None = None
-    job_options: JobOptions | None = None
-    identity: tuple[str, float] | None = None
+    # No defaults here, since Python reads an instance's own attributes much faster.
+    options: EnqueueOptions | None
+    job_options: JobOptions | None
+    identity: tuple[str, float] | None
     """An id and a time of creation, for a message that is to be the same if it is sent again."""
-    _trace_id: str | None = None
-    _meta: Mapping[str, Any] | None = None
-    _delay = 0.0
-    _envelope_ttl: float | None = None
+    _trace_id: str | None
+    _meta: Mapping[str, Any] | None
+    _envelope_ttl: float | None
     """The ttl, if the broker cannot keep it."""
-    _key: bytes | None = None
-    _headers = NO_HEADERS
+    _key: bytes | None
 
     def __init__(self, publisher: Publisher, urn: str, options: PublishOptions) -> None:
         self.publisher = publisher
         self.destination: Destination = publisher
+        self.options = self.job_options = self.identity = self._envelope_ttl = None
+        self._trace_id = self._meta = self._key = None
+        self._delay, self._headers = 0.0, NO_HEADERS
         self._urn = urn
         self.queue = publisher.queue_of(urn) if publisher.queues else publisher.queue
         if options or publisher.max_pending:
@@ -210,12 +212,9 @@ class Publication:
     def messages(self, data: Any) -> list[Outgoing]:
         """One message, or a copy for each subscriber."""
         draft = Draft(self._urn, data, self.queue, self._trace_id, self._meta, self._headers)
-        middlewares = self.publisher.middlewares
-        return (
-            middlewares.encode(draft, self._encode)
-            if middlewares.publishing
-            else self._encode(draft)
-        )
+        if self.publisher.middlewares.publishing:
+            return self.publisher.middlewares.encode(draft, self._encode)
+        return self._encode(draft)
 
     def messages_as_given(self, data: Any) -> list[Outgoing]:
         """Without the middleware, for a message that went through it before it was stored."""
