@@ -73,7 +73,10 @@ def behind_a_rate_limit(work: Workload) -> None:
     before, cpu = len(starts), time.process_time()
     time.sleep(_WATCHED_SECONDS)
     work.figures["load"] = (time.process_time() - cpu) / _WATCHED_SECONDS * 100
-    work.figures["unused"] = max(100 - (len(starts) - before) / _WATCHED_SECONDS / RATE * 100, 0)
+    # Over whole windows, since starts come in bursts and a fixed time would cut one.
+    windows = (len(starts) - before - 1) // RATE
+    seconds = starts[before + windows * RATE] - starts[before]
+    work.figures["unused"] = 100 - windows / seconds * 100
     assert all(later - earlier >= 1 for earlier, later in zip(starts, starts[RATE:], strict=False))
 
 

@@ -26,6 +26,8 @@ from babelqueue.transports.kafka.topics import TopicIds
 RETRY_SECONDS = 1.0
 _BATCH_RECORDS = 2_000
 _POLL_SECONDS = 0.1
+_IDENTIFY_SHARE = 0.1
+"""Of the time, at most this much goes on checking that topics have not been created again."""
 
 
 class Partition(NamedTuple):
@@ -59,7 +61,7 @@ class TierReader:
         self._states: dict[Partition, _PartitionState] = {}
         self._has_joined = False
         self._outage: KafkaError | None = None
-        self._checked_at = self._identified_at = 0.0
+        self._checked_at = self._identify_at = 0.0
         self._ids = TopicIds(settings)
         self._client = settings.consumer(settings.reinjector_group_id, error_cb=self._on_error)
         self._client.subscribe(list(delays), self._on_assign, self._on_revoke, self._on_revoke)
@@ -79,9 +81,10 @@ class TierReader:
             committed = [TopicPartition(*at) for at, p in self._states.items() if p.has_commit]
             require_commits(self._client, committed)
             self._checked_at = time.monotonic()
-        if time.monotonic() - self._identified_at > CHECK_COMMITS_EVERY:
-            self._identified_at = time.monotonic()
-            if replaced := self._rewind_replaced(self._states):
+        if (began := time.monotonic()) > self._identify_at:
+            replaced = self._rewind_replaced(self._states)
+            self._identify_later(began)
+            if replaced:
                 raise ConsumerLostError(
                     f"the topic {min(replaced)!r} was deleted and created again"
                 )
@@ -119,6 +122,11 @@ class TierReader:
         if (error := commit_offsets(self._client, starts)) is not None:
             raise KafkaException(error)
         return replaced
+
+    def _identify_later(self, began: float) -> None:
+        """A broker that cannot describe topics lets each look-up time out, so ask it less often."""
+        now = time.monotonic()
+        self._identify_at = now + max(CHECK_COMMITS_EVERY, (now - began) / _IDENTIFY_SHARE)
 
     def _poll(self) -> dict[Partition, list[Message]]:
         batches: defaultdict[Any, list[Message]] = defaultdict(list)
@@ -170,7 +178,9 @@ class TierReader:
             self._outage = error
 
     def _on_assign(self, client: Consumer, assigned: list[TopicPartition]) -> None:
+        began = time.monotonic()
         self._ids.remember({each.topic for each in assigned} - {at.topic for at in self._states})
+        self._identify_later(began)
         asked = [TopicPartition(each.topic, each.partition) for each in assigned]
         for commit in read_commits(client, asked):
             self._states[Partition(commit.topic, commit.partition)] = _PartitionState(

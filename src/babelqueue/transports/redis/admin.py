@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from statistics import median_low
 from typing import Any
 
 import redis
@@ -113,4 +112,5 @@ def _ready_since(first: list[bytes], is_busy: bool) -> float:
     times = [time for time, attempts in dated if not attempts] or [time for time, _ in dated]
     if not times:
         return math.inf
-    return (median_low(times) if is_busy else times[0]) / 1000
+    # Not `statistics`, whose imports would add to every worker's memory.
+    return (sorted(times)[(len(times) - 1) // 2] if is_busy else times[0]) / 1000
