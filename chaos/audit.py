@@ -1,4 +1,4 @@
-"""Checks the ledger and the dead letters against docs/guarantees.md."""
+"""Checks the ledger and the dead letters against docs/reference/guarantees.md."""
 
 import json
 import math

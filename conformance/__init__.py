@@ -1,1 +1,1 @@
-"""Runs a conformance suite against this SDK. See docs/conformance.md."""
+"""Runs a conformance suite against this SDK. See docs/evidence/conformance.md."""

@@ -166,6 +166,6 @@ def parameters_of(function):
     ids=["BabelQueue", "publish", "schedule", "handler", "run", "receive"],
 )
 def test_the_reference_has_a_row_for_each_option_and_no_other(heading, options):
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/reference/api.md").read_text()
     section = reference.split(f"\n## `{heading}`\n")[1].split("\n## ")[0]
     assert sorted(re.findall(r"^\| `(\w+)` \|", section, re.M)) == sorted(options)

@@ -12,7 +12,7 @@ from babelqueue.state.registry import store_for
 from tests.servers.redis_node import Node
 from tests.support import wait_until
 
-MANUAL = Path(__file__).parents[2] / "docs" / "state.md"
+MANUAL = Path(__file__).parents[2] / "docs/operating/state.md"
 KEYS = [Key("c", str(number)) for number in range(300)]
 
 

@@ -1,4 +1,4 @@
-"""Random histories of one worker's core, held against the bounds in docs/guarantees.md."""
+"""Random histories of one worker's core, held against docs/reference/guarantees.md."""
 
 import logging
 import random

@@ -48,7 +48,7 @@ _SWAP = Script((files(__package__) / "swap.lua").read_bytes())
 
 class RedisState(StateStore):
     prefix = "babelqueue:state:"
-    _commands = "the commands that docs/state.md lists"
+    _commands = "the commands that docs/operating/state.md lists"
 
     def __init__(self, pool: ConnectionPool, on_cluster: bool) -> None:
         self._pool = pool

@@ -101,7 +101,7 @@ def test_what_was_confirmed_survives_a_killed_broker_and_the_absence_of_its_queu
 
 
 def test_the_documented_permissions_are_enough(start_private):
-    page = Path(__file__).parents[3].joinpath("docs/rabbitmq.md").read_text()
+    page = Path(__file__).parents[3].joinpath("docs/brokers/rabbitmq.md").read_text()
     (pattern,) = re.findall(r"^\^\(orders.*", page, re.MULTILINE)
     rights = [f"default_permissions.{each} = {pattern}" for each in ("configure", "write", "read")]
     _, stage = start_private(*rights)

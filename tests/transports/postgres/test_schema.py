@@ -100,7 +100,7 @@ def test_a_role_that_may_not_create_or_use_it_is_told_what_to_do(app, role_url, 
     with pytest.raises(ConfigurationError, match=r"is not set up.*babelqueue setup"):
         open_app(role_url).publish("urn:x", {})
     app.stats()
-    with pytest.raises(TransportError, match=r"permission denied.*docs/postgresql\.md"):
+    with pytest.raises(TransportError, match=r"permission denied.*docs/brokers/postgresql\.md"):
         open_app(role_url).publish("urn:x", {})
 
 
@@ -118,7 +118,7 @@ def test_the_documented_grants_are_enough(app, role_url, open_app, start_worker,
                 worker.publish("urn:x", {"n": "second"}, key="k", delay=0.01)
 
     app.stats()
-    page = blocks_of((ROOT / "docs/postgresql.md").read_text())
+    page = blocks_of((ROOT / "docs/brokers/postgresql.md").read_text())
     (grants,) = [block.text for block in page if block.text.startswith("GRANT")]
     admin.execute(re.sub(r"\b(babelqueue|shop)\b", schema, grants))
 

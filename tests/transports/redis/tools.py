@@ -13,7 +13,7 @@ from babelqueue.idempotency import RedisStore
 from babelqueue.transports.redis.watchers import MAX_BLOCKING_QUEUES
 from tests.support import wait_until
 
-MANUAL = Path(__file__).parents[3] / "docs" / "redis.md"
+MANUAL = Path(__file__).parents[3] / "docs/brokers/redis.md"
 NOW = 1_767_225_600
 
 

@@ -151,7 +151,7 @@ def test_a_redis_user_without_the_store_works_quietly(restricted, running, caplo
 
 def test_the_documented_permissions_cover_all_that_uses_the_store(restricted, running):
     app, server = restricted
-    manual = (Path(__file__).parents[3] / "docs/state.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/operating/state.md").read_text()
     server.execute_command(*re.search(r"^ACL SETUSER .*?(?=\n```)", manual, re.M | re.S)[0].split())
     limits = [RateLimit("1000/s"), ConcurrencyLimit(1)]
     app.register("urn:x", lambda data: 7, track=True, limits=limits)

@@ -30,7 +30,7 @@ _NEEDS_NEW_CONNECTION = (
 _ATTEMPTS = 3
 _REMEDIES = {
     "25006": "this server is read-only; point the URL at the primary, or list every host in it",
-    "42501": "grant this role what docs/postgresql.md lists",
+    "42501": "grant this role what docs/brokers/postgresql.md lists",
     "53100": "free some disk space on the server",
 }
 _OUTAGES = ("08", "57P", "25006")

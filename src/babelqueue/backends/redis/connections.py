@@ -34,8 +34,8 @@ _CLUSTER_ERRORS: dict[str, Callable[[str], redis.RedisError]] = {
 _REMEDIES = {
     "WRONGTYPE": "another kind of data has one of the queue's keys; rename it or the queue",
     "maxmemory": "free some memory in Redis, or raise maxmemory",
-    "permission": "grant the Redis user the keys and commands that docs/redis.md lists",
-    "can't run this command": "grant the Redis user the commands that docs/redis.md lists",
+    "permission": "grant the Redis user the keys and commands that docs/brokers/redis.md lists",
+    "can't run this command": "grant the Redis user the commands that docs/brokers/redis.md lists",
     "read only": "point the URL at the primary",
     "replica-serve-stale-data": "point the URL at the primary",
     "rehashing of slot": "try again once the cluster has finished moving the queue's slot",
