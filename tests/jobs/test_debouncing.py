@@ -8,6 +8,8 @@ import pytest
 
 from babelqueue import JobCancelled
 from babelqueue.exceptions import ConfigurationError, TransportError
+from babelqueue.jobs import coordinator, state_thread
+from babelqueue.jobs.limits.limiter import Limiter
 from babelqueue.testing import drain
 from tests.support import wait_until
 
@@ -45,6 +47,27 @@ def test_an_update_during_the_run_runs_afterwards(site):
     gate.set()
     wait_until(lambda: ("end", 3) in events)
     assert events == [("start", 1), ("end", 1), ("start", 3), ("end", 3)]
+
+
+def test_an_older_message_does_not_run_after_a_newer_one_has(local, monkeypatch):
+    slow, other, ran = local.app(), local.app(), []
+    for app in (slow, other):
+        app.register(URN, lambda data: ran.append(data["n"]))
+    slow.publish(URN, {"n": 1}, debounce_key="k")
+    sync, has_stalled = Limiter.sync, []
+
+    def stall_before_taking_the_slot(limiter, asking, upcoming):
+        if asking and not has_stalled:
+            has_stalled.append(True)
+            other.publish(URN, {"n": 2}, debounce_key="k")
+            other.run(max_messages=1, timeout=None)
+        sync(limiter, asking, upcoming)
+
+    monkeypatch.setattr(Limiter, "sync", stall_before_taking_the_slot)
+    monkeypatch.setattr(coordinator, "READ_VALID_FOR", 60)
+    monkeypatch.setattr(state_thread, "PATIENCE", 60)
+    slow.run(max_messages=1, timeout=None)
+    assert ran == [2]
 
 
 def test_concurrent_async_publishes_leave_the_last(local):

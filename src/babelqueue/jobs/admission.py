@@ -151,6 +151,10 @@ class Admission(Middleware):
         while True:
             start_by = yield from self._take_share(run, call)
             try:
+                while run.superseded_key and run.superseded_read_at < limiter.free_since(run):
+                    # Its slot has just been another job's, which may have been a newer one.
+                    yield from self._request(self._coordinator.recheck, run)
+                    _refuse_if_told(run)
                 if not run.is_claimed and run.is_tracked and self._needs_claim_now(run):
                     if not call.is_settled:
                         run.held_until = call.session.held_until(call.delivery)

@@ -43,6 +43,7 @@ class Coordinator:
         self._tracker = Tracker(store, alive_for=min(max(lease, 4), 10))
         self._asking: deque[tuple[Run, LookAhead]] = deque()
         self._claiming: deque[Run] = deque()
+        self._rechecking: deque[Run] = deque()
         self._unfinished: list[Run] = []
         """Members whose batch's `then` could not be published."""
         self._asked_at = self._looked_at = self._retry_then_at = 0.0
@@ -50,6 +51,11 @@ class Coordinator:
     def ask(self, run: Run, look_ahead: LookAhead) -> NextTurn:
         """Find out whether it may start."""
         self._asking.append((run, look_ahead))
+        return self.thread.wake()
+
+    def recheck(self, run: Run) -> NextTurn:
+        """Find out again whether it has been superseded."""
+        self._rechecking.append(run)
         return self.thread.wake()
 
     def claim(self, run: Run) -> NextTurn:
@@ -61,6 +67,8 @@ class Coordinator:
         asking, claiming = _drain(self._asking), _drain(self._claiming)
         if has_failed:
             self._store.state.get([Key("job", "is the store back?")])
+        if self._rechecking:
+            debouncing.skip_superseded(self._store, _drain(self._rechecking))
         if claiming:
             self._tracker.claim(claiming)
         self._record_ended()
@@ -82,7 +90,10 @@ class Coordinator:
         if asked:
             self._asked_at = time.monotonic()
             self._read(asking + upcoming, is_backlog=bool(upcoming))
-        self.limiter.sync(_limited(asking), _limited(upcoming))
+        asking, upcoming = _limited(asking), _limited(upcoming)
+        self.limiter.sync(asking, upcoming)
+        # Again, since a newer job may have come, and even run, before its key's slot was ours.
+        debouncing.skip_superseded(self._store, _limited(asking + upcoming))
 
     def _read(self, runs: list[Run], is_backlog: bool) -> None:
         at = time.monotonic()

@@ -6,6 +6,7 @@ doubt about the order, leaves a message unmarked, so that it runs.
 """
 
 import logging
+import time
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -76,11 +77,13 @@ def supersede_earlier(store: JobStore, messages: Sequence[Outgoing]) -> None:
 
 
 def skip_superseded(store: JobStore, runs: Sequence[Run]) -> None:
-    keyed = [(run, run.superseded_key) for run in runs if run.superseded_key]
-    marks = store.state.get([key for _, key in keyed])
-    for (run, _), mark in zip(keyed, marks, strict=True):
+    if not (keyed := {run: run.superseded_key for run in runs if run.superseded_key}):
+        return
+    at = time.monotonic()
+    for run, mark in zip(keyed, store.state.get(list(keyed.values())), strict=True):
         if mark and not run.skip:
             run.skip = "cancelled", "a newer message has its debounce_key"
+        run.superseded_read_at = at
 
 
 def _name_of(message: Outgoing) -> str:

@@ -62,6 +62,7 @@ class Run(Struct, eq=False, gc=False):
 
     # Debouncing and batches
     superseded_key: Key | None = None
+    superseded_read_at: float = 0.0
     member: Member | None = None
     new_members: Any = None
     """The `MemberSender` for what its handler adds to its batch."""

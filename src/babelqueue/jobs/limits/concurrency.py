@@ -97,7 +97,7 @@ class ConcurrencyPool(Pool):
         self._busy -= 1
         if duration is not None:
             self._duration += (duration - self._duration) * (0.2 if self._duration else 1)
-            self._has_progressed = True
+            self._has_progressed, self.free_since = True, at
         if self._must_yield and self._owned > self._busy:
             self._owned, self._must_yield = self._owned - 1, False
         self.resume(min(self.free(at), 1))
@@ -150,6 +150,8 @@ class ConcurrencyPool(Pool):
 
     def apply(self, at: float) -> list[Run]:
         sync = self._sync
+        if not self._owned or at >= self._use_by:
+            self.free_since = at
         # A slot that was given up during the sync stays given up.
         self._owned = max(sync.usable - (sync.owned - self._owned), min(self._busy, sync.usable))
         self._synced_at, self._use_by = at, sync.at + sync.lease_left / 2

@@ -78,6 +78,10 @@ class Limiter:
                     is_urgent |= bool(pool.parked) and not pool.free(at)
             return is_urgent
 
+    def free_since(self, run: Run) -> float:
+        """Of the first limit of a job that has taken its share."""
+        return self._pools[run.limits[0][1]].free_since if run.limits else 0.0
+
     def note_late_start(self, late_by: float) -> None:
         """A grant ran out before its job could start, so later ones must last longer."""
         at = time.monotonic()

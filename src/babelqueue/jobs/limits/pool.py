@@ -42,6 +42,8 @@ class Pool(ABC):
         self.full_until = 0.0
         """Until when it is not worth asking the store for more."""
         self.keep_until = 0.0
+        self.free_since = 0.0
+        """For a limit of one: since when no job of any worker has been able to use its slot."""
         self.asking: list[Run] = []
         """The jobs that wait for this sync."""
         self.upcoming: list[Run] = []
