@@ -6,7 +6,9 @@ from collections import Counter
 import pytest
 
 from babelqueue import RateLimit, Snooze, current_job
+from babelqueue.transports.amqp.subscription import Subscription
 from babelqueue.transports.session import releases
+from babelqueue.worker import queue_order
 from tests.contract.stage import only_on
 from tests.support import wait_until
 
@@ -79,8 +81,9 @@ def test_pausing_gives_back_a_backlog_and_uses_no_attempt(stage, state, caplog):
 
 
 @pytest.fixture
-def two_backlogs(stage):
+def two_backlogs(stage, monkeypatch):
     """An app, its queues "paid" and "free" with 300 messages each, and which of them have run."""
+    monkeypatch.setattr(queue_order, "_LONGEST_SILENCE", 60)  # A broker here may be that slow.
     app, ran = stage.app(), []
     app.register(URN, lambda data: ran.append(data["from"]))
     queues = {name: f"{stage.queue}-{name}" for name in ("paid", "free")}
@@ -95,7 +98,24 @@ def test_strict_order_empties_the_first_queue_first(stage, two_backlogs):
     app, queues, ran = two_backlogs
     stage.run(app, queues, order="strict")
     wait_until(lambda: len(ran) == 600, 60)
-    assert ran == ["paid"] * 300 + ["free"] * 300
+    # SQS cannot tell of the messages that eight polls of ten may be bringing.
+    in_transit = 80 if stage.url.startswith("sqs") else 0
+    assert ran.index("free") >= 300 - in_transit
+
+
+@only_on(["rabbitmq"])
+def test_strict_order_waits_for_a_broker_that_is_slow_to_push(stage, two_backlogs, monkeypatch):
+    app, queues, ran = two_backlogs
+    resubscribe = Subscription._resubscribe
+
+    def slowly(subscription):
+        time.sleep(0.1)
+        resubscribe(subscription)
+
+    monkeypatch.setattr(Subscription, "_resubscribe", slowly)
+    stage.run(app, queues, order="strict")
+    wait_until(lambda: len(ran) == 600, 60)
+    assert ran.index("free") == 300
 
 
 @on_push_brokers

@@ -56,6 +56,13 @@ class Consumer(ABC):
         """Commit both, or raise and do neither. For `Feature.PUBLISH_WITH_ACK`."""
         raise UnsupportedError("this transport cannot commit new messages with an ack")
 
+    def has_backlog(self) -> bool:
+        """After an empty `reserve`: whether the broker has messages that are yet to arrive here.
+
+        For a consumer that receives in the background. Only a worker with ordered queues asks.
+        """
+        return False
+
     def wants_unstarted_back(self) -> bool:
         """True once for each time that the worker should release all that it has not started."""
         return False

@@ -84,6 +84,10 @@ class Session:
             self.held.update(zip(reserved, self._places, strict=False))
             return reserved
 
+    def has_backlog(self) -> bool:
+        with self._locked():
+            return self._open().has_backlog()
+
     def reserve_one(
         self, timeout: float, is_cancelled: Callable[[], bool] = lambda: False
     ) -> Delivery | None:

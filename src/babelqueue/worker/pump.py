@@ -215,8 +215,10 @@ class Pump:
                     suspect.lapses = 0  # No handler of ours will see it, so it cannot be the cause.
         finally:
             started = self._start(reserved, booked)
-        if self._shared.order:
-            self._shared.order.note_reserve(self._session.queue, len(reserved))
+        if order := self._shared.order:
+            queue = self._session.queue
+            if reserved or not (order.expects_messages(queue) and self._session.has_backlog()):
+                order.note_reserve(queue, len(reserved))
         self._is_empty, self._is_drained = not reserved, len(reserved) < limit
         if self._is_drained and self._shared.idle_timer:
             self._shared.idle_timer.note_empty(self._session.queue)

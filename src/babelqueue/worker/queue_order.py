@@ -10,15 +10,10 @@ from babelqueue.exceptions import ConfigurationError
 
 Order = Literal["strict"] | Mapping[str, int] | None
 
-EMPTY_AFTER = 0.03
-"""A broker that pushes messages may pause this long between two batches of a full queue."""
-_MOST_WAITED = 0.2
-_WAITED_SHARE = 0.1
-"""Such pauses may take this share of the time, so that a trickle does not starve other queues."""
 _EMPTY_FOR = 0.02
 """How long an empty queue counts as such after its pump last looked."""
 _LONGEST_SILENCE = 5.0
-"""A pump that has not looked for this long, while others were ready to, no longer holds them up."""
+"""A queue that has given no message, or has not been asked, for this long holds up no other."""
 _LEAD = 0.05
 """A weighted queue's batch is at most this share of all that it has had, so that the weights hold
 from the first messages, and batches still grow."""
@@ -58,7 +53,6 @@ class QueueOrder:
         self._empty_until = dict.fromkeys(queues, 0.0)
         self._had_message_at: dict[str, float] = {}
         self._asked_at = dict.fromkeys(queues, clock())
-        self._waited, self._noted_at = 0.0, clock()
         self._waiting: set[str] = set()
         self._lock = threading.Lock()
 
@@ -80,6 +74,13 @@ class QueueOrder:
         with self._lock:
             return self._clock() <= self._empty_until[queue]
 
+    def expects_messages(self, queue: str) -> bool:
+        """Whether an empty `reserve` may be only a pause in a backlog that the broker pushes."""
+        with self._lock:
+            now = self._clock()
+            silence = now - self._had_message_at.setdefault(queue, now)
+            return not self._empty_until[queue] and silence < _LONGEST_SILENCE
+
     def step_aside(self, queue: str) -> None:
         """For a pump that waits on an empty queue, or cannot reserve."""
         with self._lock:
@@ -89,8 +90,6 @@ class QueueOrder:
     def note_reserve(self, queue: str, count: int) -> None:
         with self._lock:
             now, ranks = self._clock(), self._ranks
-            passed, self._noted_at = now - self._noted_at, now
-            self._waited = max(self._waited - passed * _WAITED_SHARE, 0)
             if count:
                 if self._weights:
                     if self._empty_until[queue]:  # An idle queue saves up no turns.
@@ -98,10 +97,6 @@ class QueueOrder:
                     ranks[queue] += count / self._weights[queue]
                 self._taken[queue] += count
                 self._had_message_at[queue], self._empty_until[queue] = now, 0.0
-            elif self._waited < _MOST_WAITED and (
-                now - self._had_message_at.setdefault(queue, now) < EMPTY_AFTER
-            ):
-                self._waited += min(passed, EMPTY_AFTER)
             else:
                 self._empty_until[queue] = now + _EMPTY_FOR
             self._wake_waiting()

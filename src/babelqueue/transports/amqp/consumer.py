@@ -126,6 +126,14 @@ class AmqpConsumer(Consumer):
             failures += self._write_copies(copied)
         return failures
 
+    def has_backlog(self) -> bool:
+        with self._using_subscription() as subscription:
+            # On a single-active-consumer queue, what is ready may be another worker's.
+            if not subscription.is_single_active and self._topology.ready_count(self._queue):
+                return True
+            subscription.ping()  # Its answer comes behind the messages that are on their way.
+            return bool(subscription.arrivals or self._waiting)
+
     def close(self) -> None:
         self._closed.set()
         self._shares.forget(self._queue)

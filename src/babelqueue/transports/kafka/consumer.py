@@ -88,6 +88,10 @@ class KafkaConsumer(Consumer, CrashCounter):
             member.note_settled()
         return failures
 
+    def has_backlog(self) -> bool:
+        with self._member.changed:
+            return self._member.has_backlog()
+
     def wants_unstarted_back(self) -> bool:
         with self._member.changed:
             is_wanted, self._member.wants_unstarted_back = self._member.wants_unstarted_back, False

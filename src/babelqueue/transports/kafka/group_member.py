@@ -71,6 +71,8 @@ class GroupMember:
         self._partitions = self._committer.owned
         self._silent_partitions: set[int] = set()
         """Partitions that have given us neither a record nor their end."""
+        self._unfinished_partitions: set[int] = set()
+        """Partitions whose latest news was a record, and not their end."""
         self._unlisted: list[PendingRecord] = []
         """Fetched records. They go out only once a commit lists them, so that a crash counts."""
         self._has_joined = self._is_paused = self._is_stopping = False
@@ -87,6 +89,10 @@ class GroupMember:
         return (
             not (self._has_joined or self._is_unassigned()) or is_fetching or bool(self._unlisted)
         )
+
+    def has_backlog(self) -> bool:
+        is_fetching = bool(self._unfinished_partitions) and not self._is_paused
+        return is_fetching or self.is_starting() or self.buffer.has_ready()
 
     def allowance(self, limit: int) -> int:
         """How many of `limit` may go out now, so that a crash repeats at most `_MAX_REPEATS`."""
@@ -181,6 +187,7 @@ class GroupMember:
                 if (error := message.error()) is not None:
                     if error.code() == KafkaError._PARTITION_EOF:
                         self._silent_partitions.discard(number)
+                        self._unfinished_partitions.discard(number)
                         self.changed.notify_all()
                     elif error.code() != KafkaError._MAX_POLL_EXCEEDED:
                         self._fail(error)
@@ -194,6 +201,7 @@ class GroupMember:
                             del tracker.pending[record.offset]
                         else:
                             self._unlisted.append(record)
+                            self._unfinished_partitions.add(number)
                             self._silent_partitions.discard(number)
 
     def _is_not_ours(self, mark: str | bytes | None) -> bool:
@@ -301,6 +309,7 @@ class GroupMember:
             tracker.is_revoked = True
             tracker.pending.clear()
             self._silent_partitions.discard(number)
+            self._unfinished_partitions.discard(number)
         self._unlisted = [record for record in self._unlisted if not record.tracker.is_revoked]
         if numbers and not self._partitions:
             self._has_joined, self._joining_since = False, time.monotonic()

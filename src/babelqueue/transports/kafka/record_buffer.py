@@ -63,6 +63,9 @@ class RecordBuffer:
             return False
         return self.size < _MIN_BYTES or not self._budget.is_spent()
 
+    def has_ready(self) -> bool:
+        return bool(self._ready)
+
     def extend(self, records: Sequence[PendingRecord]) -> None:
         size = sum([record.size for record in records])
         self._ready += records

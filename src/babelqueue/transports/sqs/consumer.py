@@ -46,6 +46,9 @@ class SqsConsumer(Consumer):
             self._sender.note_origins(reserved)
         return reserved
 
+    def has_backlog(self) -> bool:
+        return not self._fifo_held and self._receiver.has_backlog()
+
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
         if errors := self._extend([*held, *self._kept.overdue()]):
             error = errors[min(errors)]

@@ -50,7 +50,8 @@ class Receiver:
         self._polls: list[Poll] = []
         self._error: Exception | None = None
         self._has_answered = False
-        self._has_backlog = False
+        self._has_backlog = self._has_found_any = False
+        """Whether the latest poll came back full, and whether it brought anything."""
         self._is_closing = self._is_closed = False
         self._found_at = time.monotonic()
 
@@ -75,6 +76,11 @@ class Receiver:
                 self._changed.wait(left if self._has_answered else None)
             self._start_polls(limit - len(taken), whole_only=True)
             return taken
+
+    def has_backlog(self) -> bool:
+        """SQS's count lags, so it is believed only until a poll comes back empty."""
+        has_more = self._has_found_any and self._service.count_visible(self._queue) > 0
+        return has_more or bool(self._ready)
 
     def close(self) -> None:
         with self._changed:
@@ -126,7 +132,7 @@ class Receiver:
         with self._changed:
             self._error = error
             self._has_answered |= error is None
-            self._has_backlog = len(found) == poll.size
+            self._has_backlog, self._has_found_any = len(found) == poll.size, bool(found)
             self._adapt(poll, found)
             self._polls.remove(poll)
             self._changed.notify_all()

@@ -12,7 +12,7 @@ from babelqueue.transports.sqs import batches, mapping
 from babelqueue.transports.sqs.leases import Leases, Receipt
 from babelqueue.transports.sqs.mapping import Message
 from babelqueue.transports.sqs.sender import Sender
-from babelqueue.transports.sqs.service import RefusedError, Service
+from babelqueue.transports.sqs.service import Service
 
 log = logging.getLogger("babelqueue.sqs")
 
@@ -45,7 +45,7 @@ class SqsScan(Scan):
                 quiet_until, empty_polls = time.monotonic() + self._wait, 0
             elif len(messages) < batches.MAX_ENTRIES and time.monotonic() >= quiet_until:
                 # A poll can come back empty from a queue that is not.
-                if not (unseen := self._count_visible()):
+                if not (unseen := self._service.count_visible(self._queue)):
                     return
                 empty_polls += 1
                 if empty_polls >= self._most_empty_polls():
@@ -79,17 +79,6 @@ class SqsScan(Scan):
         if is_seen or int(message["Attributes"]["SentTimestamp"]) > self._began_ms:
             return None
         return mapping.delivery_of(message, replace(receipt, message=message))
-
-    def _count_visible(self) -> int:
-        """0 if SQS will not say, since a scan needs no permission to count."""
-        name = "ApproximateNumberOfMessages"
-        try:
-            answer = self._service.call("get_queue_attributes", self._queue, AttributeNames=[name])
-        except RefusedError as error:
-            if error.code.startswith("AccessDenied"):
-                return 0
-            raise
-        return int(answer["Attributes"][name])
 
     def _most_empty_polls(self) -> int:
         is_blocking_a_group = self._service.settings.fifo and self._kept

@@ -53,6 +53,17 @@ class Service:
         name = self.settings.name_of(queue)
         return self._request(operation, name, QueueUrl=self._url_of(name), **parameters)
 
+    def count_visible(self, queue: str) -> int:
+        """0 if SQS will not say, since neither a worker nor a scan needs permission to count."""
+        name = "ApproximateNumberOfMessages"
+        try:
+            answer = self.call("get_queue_attributes", queue, AttributeNames=[name])
+        except RefusedError as error:
+            if error.code.startswith("AccessDenied"):
+                return 0
+            raise
+        return int(answer["Attributes"][name])
+
     def receive(self, queue: str, most: int, wait: int, lease: int) -> list[Any]:
         answer = self.call(
             "receive_message",
