@@ -8,8 +8,9 @@ import pytest
 
 from babelqueue import JobCancelled
 from babelqueue.exceptions import ConfigurationError, TransportError
-from babelqueue.jobs import coordinator, state_thread
+from babelqueue.jobs import coordinator
 from babelqueue.jobs.limits.limiter import Limiter
+from babelqueue.state import thread as state_thread
 from babelqueue.testing import drain
 from tests.support import wait_until
 

@@ -27,11 +27,11 @@ from babelqueue import (
 from babelqueue.core.middleware import Middleware
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
-from babelqueue.jobs import state_thread
 from babelqueue.jobs.admission import Admission
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, job_key
 from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.redrive import redrive
+from babelqueue.state import thread as state_thread
 from babelqueue.state.base import Put
 from babelqueue.testing import drain
 from tests.servers.base import free_port

@@ -24,11 +24,11 @@ from babelqueue.jobs import interrupts
 from babelqueue.jobs.coordinator import QUICK, Coordinator
 from babelqueue.jobs.run_factory import RunFactory, limits_of, may_park
 from babelqueue.jobs.runs import ENDED, Run, State
-from babelqueue.jobs.state_thread import NextTurn
 from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.results import encode_result
 from babelqueue.jobs.tracking.tracker import CANCELLED
 from babelqueue.publishing.publisher import Publisher
+from babelqueue.state.thread import NextTurn
 
 log = logging.getLogger("babelqueue.jobs")
 

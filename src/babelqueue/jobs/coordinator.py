@@ -9,11 +9,11 @@ from babelqueue.jobs import debouncing
 from babelqueue.jobs.batches import counting
 from babelqueue.jobs.limits.limiter import Limiter
 from babelqueue.jobs.runs import READ_VALID_FOR, Run
-from babelqueue.jobs.state_thread import NextTurn, StateThread
 from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.state.base import Key
+from babelqueue.state.thread import NextTurn, StateThread
 
 T = TypeVar("T")
 
