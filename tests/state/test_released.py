@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 import redis
 
@@ -86,6 +87,15 @@ def test_the_same_calls_still_write_the_same_keys(redis_url, queue):
     with redis.Redis.from_url(redis_url, decode_responses=True) as client:
         written = {key.removeprefix(queue): client.get(key) for key in client.keys(f"{queue}*")}
     assert written == {key: value for key, value in KEYS.items() if key != f"{PREFIX}queued"}
+
+
+@pytest.mark.parametrize("result", [None, 7, "a: ", {"a:b": [1]}])
+def test_it_can_decode_a_result_that_is_kept_now(tmp_path, result):
+    with SqliteStore(f"sqlite:///{tmp_path}/new.db") as store:
+        wrap(store, lambda data: result, keep_result=True)({}, {"id": "a", "queue": "first"})
+        assert (store.seen("a", queue="first"), store.seen("a", queue="second")) == (True, False)
+    ((written,),) = query(tmp_path / "new.db", "SELECT result FROM claims")
+    assert msgspec.json.decode(written) == result
 
 
 def test_its_file_gains_state_and_keeps_its_format_version(path):

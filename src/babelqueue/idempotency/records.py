@@ -1,34 +1,48 @@
-"""What a store keeps for a finished message."""
+"""What a store keeps for a finished message: its result as JSON, and then its scope.
+
+The scope is written in base 4, with JSON's white space for digits. So the whole is still the result
+to a worker of 0.1.0, which shares these records in a rolling deploy and decodes them as JSON.
+"""
 
 import os
 from contextlib import suppress
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import product
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from babelqueue.core.context import current_call
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import DecryptError
 from babelqueue.schema.cleartext import guards
 
-_MARK = b"#"
-"""No JSON starts with it. A record without it is a bare result, which holds for every queue."""
+_ENCRYPTED = b"#"
+"""No JSON starts with it."""
+_QUEUE_BYTES, _GENERATION_BYTES = 8, 4
+_BLANKS_A_BYTE = 4
+_AS_BLANKS = [bytes(blanks) for blanks in product(b" \t\r\n", repeat=_BLANKS_A_BYTE)]
+_QUEUE_END = _QUEUE_BYTES * _BLANKS_A_BYTE
+_SCOPE_SIZE = (_QUEUE_BYTES + _GENERATION_BYTES) * _BLANKS_A_BYTE
 
 
-class Record(Struct, array_like=True, gc=False):
-    result: Raw
+class Record(Struct, gc=False):
+    result: bytes
     is_encrypted: bool = False
-    queue: str | None = None
-    """For the record of an id: the first queue in which it finished."""
-    generation: str = ""
-    """Part of the keys of that id in other queues, so that `forget` voids those too."""
+    scope: bytes = b""
+    """For the record of an id: a hash of the first queue in which it finished, and a generation.
+
+    The generation is part of that id's keys in other queues, so that `forget` voids those too.
+    A record without a scope holds for every queue.
+    """
 
     def key_in(self, queue: str | None, key: str) -> str | None:
         """The key for the same id in `queue`, unless this record speaks for that queue."""
-        if self.queue is None or queue is None or self.queue == well_formed(queue):
+        if not self.scope or queue is None or self.scope.startswith(_hash_of(queue)):
             return None
-        return f"{key}@{queue}#{self.generation}"
+        return f"{key}@{queue}#{self.scope[_QUEUE_END:].hex()}"
 
     def value(self) -> Any:
         value = msgspec.json.decode(self.result)
@@ -44,18 +58,24 @@ class Record(Struct, array_like=True, gc=False):
 
 def write_record(result: bytes, queue: str | None) -> bytes:
     """`result` is JSON. It is encrypted if the app that is handling the message encrypts."""
-    call = current_call.get()
-    record = Record(Raw(result))
+    call, result = current_call.get(), result.rstrip()
     if call and call.encrypt and result != b"null":
-        record = Record(Raw(msgspec.json.encode(call.encrypt(result))), is_encrypted=True)
-    if queue is not None:
-        record.queue, record.generation = well_formed(queue), os.urandom(4).hex()
-    elif not record.is_encrypted:
+        result = _ENCRYPTED + msgspec.json.encode(call.encrypt(result))
+    if queue is None:
         return result
-    return _MARK + msgspec.json.encode(record)
+    return result + _hash_of(queue) + _blanks(os.urandom(_GENERATION_BYTES))
 
 
 def read_record(written: bytes) -> Record:
-    if written.startswith(_MARK):
-        return msgspec.json.decode(written[len(_MARK) :], type=Record)
-    return Record(Raw(written))
+    result = written.rstrip()
+    scope = written[len(result) :] if len(written) - len(result) == _SCOPE_SIZE else b""
+    return Record(result.removeprefix(_ENCRYPTED), result.startswith(_ENCRYPTED), scope)
+
+
+@lru_cache(maxsize=1024)
+def _hash_of(queue: str) -> bytes:
+    return _blanks(blake2b(well_formed(queue).encode(), digest_size=_QUEUE_BYTES).digest())
+
+
+def _blanks(value: bytes) -> bytes:
+    return b"".join([_AS_BLANKS[byte] for byte in value])
