@@ -24,6 +24,10 @@ class Proxy:
         self._is_silent = False
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def connections(self):
+        """How many it has made to the server since the last cut."""
+        return len(self._sockets) // 2
+
     def cut(self):
         """Close every connection. New ones work."""
         with self._lock:

@@ -267,3 +267,25 @@ def test_a_healthy_start_logs_no_warning(stage, caplog):
     stage.broker.replace_queue(stage.queue, QUORUM)
     stage.rig.assert_empty()
     assert [each.message for each in caplog.records if each.levelno >= logging.WARNING] == []
+
+
+@pytest.mark.parametrize("by_setup", [True, False])
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_new_dead_letter_queue_has_the_type_of_its_work_queue(stage, channel, kind, by_setup):
+    rig, arguments = stage.rig, {"x-queue-type": kind}
+    stage.broker.replace_queue(stage.queue, arguments)
+    if by_setup:
+        stage.transport.admin.setup(stage.queue, stage.dead.queue)
+    rig.settle(*(rig.settlement(Action.DEAD_LETTER, held) for held in rig.hold(1)))
+    # RabbitMQ refuses this if the queue has another type.
+    channel.queue_declare(stage.dead.queue, durable=True, arguments=arguments)
+    assert len(stage.dead.take(1)) == 1
+
+
+def test_an_existing_classic_dead_letter_queue_serves_a_quorum_queue(stage):
+    rig = stage.rig
+    stage.broker.replace_queue(stage.queue, QUORUM)
+    stage.broker.replace_queue(stage.dead.queue, {})
+    stage.transport.admin.setup(stage.queue, stage.dead.queue)
+    rig.settle(*(rig.settlement(Action.DEAD_LETTER, held) for held in rig.hold(1)))
+    assert len(stage.dead.take(1)) == 1

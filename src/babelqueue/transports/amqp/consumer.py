@@ -12,21 +12,19 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import pika
-
 from babelqueue.core.batching import take_batch
 from babelqueue.core.messages import Action, Delivery, Failure, Settlement
 from babelqueue.exceptions import ConsumerLostError, LeaseLostError, TransportError
-from babelqueue.transports.amqp.connections import Connection
 from babelqueue.transports.amqp.crash_counter import AmqpCrashCounter
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.forwarding import Forwarder
+from babelqueue.transports.amqp.hosts import Hosts
 from babelqueue.transports.amqp.mapping import AmqpMessage, clear_mark, copy_of, updated_copy
 from babelqueue.transports.amqp.peeks import Peeks
 from babelqueue.transports.amqp.prefetch import PrefetchShares
 from babelqueue.transports.amqp.publisher import Problems, Publisher
 from babelqueue.transports.amqp.subscription import Subscription
-from babelqueue.transports.amqp.topology import Topology
+from babelqueue.transports.amqp.topology import Topology, is_quorum
 from babelqueue.transports.consumer import Consumer
 
 IDLE_SECONDS = 0.25
@@ -45,7 +43,7 @@ _UNCOUNTED_LAPSES = 1_000
 class AmqpConsumer(Consumer):
     def __init__(
         self,
-        parameters: pika.URLParameters,
+        hosts: Hosts,
         publisher: Publisher,
         shares: PrefetchShares,
         queue: str,
@@ -58,11 +56,13 @@ class AmqpConsumer(Consumer):
         """Prefetched or released, and next to be reserved."""
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._connection = Connection(parameters, listens=True)
+        self._connection = hosts.connect(listens=True)
         try:
             self._topology = Topology(self._connection)
             self._topology.ensure_queue(queue)
-            is_single_active = self._topology.arguments_of(queue).get("x-single-active-consumer")
+            arguments = self._topology.arguments_of(queue)
+            self._is_quorum = is_quorum(arguments)
+            is_single_active = arguments.get("x-single-active-consumer")
             self._subscription = Subscription(
                 self._connection, queue, is_single_active=bool(is_single_active)
             )
@@ -192,6 +192,8 @@ class AmqpConsumer(Consumer):
             else copy_of(each.delivery, self._queue, each.delay)
             for each in batch
         ]
+        for message in messages:
+            message.needs_quorum = self._is_quorum and message.queue != self._queue
         failures = []
         for at, why in self._replace([each.delivery for each in batch], messages).items():
             self._held.add(batch[at].delivery)

@@ -11,7 +11,8 @@ Only headers steer a message, because a policy can replace its routing key at ev
 import hashlib
 import math
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from babelqueue.transports.amqp.connections import Channel, Connection
@@ -75,6 +76,8 @@ class Router(Topology):
     def route(self, message: AmqpMessage) -> str:
         """Declare the queues on its way, add the headers that steer it, and name its exchange."""
         queue = message.queue
+        if message.needs_quorum:
+            self._once(self.declare_quorum_queue, queue)
         if not message.delay:
             self.ensure_queue(queue)
             return ""
@@ -93,8 +96,14 @@ class Router(Topology):
         message.properties.expiration = None  # Its own expiry could end the delay early.
         return _name(levels[-1])
 
+    def declare_quorum_queue(self, name: str) -> None:
+        """A queue that exists is left as it is, whatever its type."""
+        with self._noting_if_unsaved(name) as is_missing:
+            if is_missing:
+                self.call("queue_declare", name, durable=True, arguments={"x-queue-type": "quorum"})
+
     def wait_until_saved(self) -> None:
-        """Call this between `route` and publishing. It waits only for a new delay queue.
+        """Call this between `route` and publishing. It waits only for a new quorum queue.
 
         RabbitMQ does not tell a queue's age, so whoever has waited declares a marker exchange.
         """
@@ -174,10 +183,16 @@ class Router(Topology):
             "x-dead-letter-strategy": "at-least-once",
             "x-overflow": "reject-publish",
         }
+        with self._noting_if_unsaved(name):
+            self.call("queue_declare", name, durable=True, arguments=arguments)
+
+    @contextmanager
+    def _noting_if_unsaved(self, name: str) -> Iterator[bool]:
+        """Goes around a quorum queue's declaration, and gives whether the queue is missing."""
         marker = f"babelqueue.saved.{_digest(name)}"
-        if self.ready_count(name) is None:
+        if is_missing := self.ready_count(name) is None:
             self.call("exchange_delete", marker)
-        self.call("queue_declare", name, durable=True, arguments=arguments)
+        yield is_missing
         if not self.has_exchange(marker):
             self._unsaved.setdefault(marker, time.monotonic() + _SAVING_SECONDS)
 

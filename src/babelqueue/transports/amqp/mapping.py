@@ -39,6 +39,8 @@ class AmqpMessage(Struct, gc=False):
     body: bytes
     properties: BasicProperties
     delay: float = 0.0
+    needs_quorum: bool = False
+    """Whether its queue is made a quorum queue, if it is missing. A classic one is on one node."""
 
 
 class Receipt(Struct, gc=False):

@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
-import pika
 from pika.spec import Basic
 
 from babelqueue.core.batching import BATCH_BYTES, batches_within
@@ -15,6 +14,7 @@ from babelqueue.exceptions import PublishError
 from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.delays import Router
 from babelqueue.transports.amqp.errors import BrokerError, DisconnectedError, UnroutableError
+from babelqueue.transports.amqp.hosts import Hosts
 from babelqueue.transports.amqp.mapping import AmqpMessage
 
 Problems = dict[int, BrokerError]
@@ -109,8 +109,8 @@ class Publisher:
     _session: tuple[_ConfirmingChannel, Router] | None
     _failure: BrokerError | None
 
-    def __init__(self, parameters: pika.URLParameters) -> None:
-        self._parameters = parameters
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
         self._forget()
         reset_after_fork(self._forget)
 
@@ -177,7 +177,7 @@ class Publisher:
                 raise self._failure  # Threads in line share one timeout.
             try:
                 if self._session is None or self._session[0].connection.error:
-                    connection = Connection(self._parameters)
+                    connection = self._hosts.connect()
                     self._session = _ConfirmingChannel(connection), Router(connection)
                 elif self._session[0].error:
                     self._session = (

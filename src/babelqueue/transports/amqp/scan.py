@@ -10,8 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import pika
-
 from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.exceptions import TransportError
@@ -19,8 +17,10 @@ from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.amqp import mapping
 from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.errors import BrokerError, working_on
+from babelqueue.transports.amqp.hosts import Hosts
 from babelqueue.transports.amqp.peeks import MAX_PEEKED, Peeks, digest_of
 from babelqueue.transports.amqp.publisher import Publisher
+from babelqueue.transports.amqp.topology import is_quorum
 
 _BATCH_MESSAGES = 250
 _BATCH_SECONDS = 0.5
@@ -86,19 +86,19 @@ class _Reader(Channel):
 
 
 class AmqpScan(Scan):
-    def __init__(self, parameters: pika.URLParameters, publisher: Publisher, queue: str) -> None:
+    def __init__(self, hosts: Hosts, publisher: Publisher, queue: str) -> None:
         self._publisher = publisher
         self._queue = queue
         topology = publisher.topology()
         self._exists = topology.ready_count(queue) is not None
-        self._is_quorum = self._exists and topology.arguments_of(queue)["x-queue-type"] == "quorum"
+        self._is_quorum = self._exists and is_quorum(topology.arguments_of(queue))
         self._readers: list[_Reader] = []
         self._unread = 0
         self._has_copied = False
         self._kept: dict[Delivery, None] = {}
         """What has not been removed from the latest batch, in order."""
         self._peeked: list[bytes] = []
-        self._connection = Connection(parameters)
+        self._connection = hosts.connect()
 
     def __iter__(self) -> Iterator[list[Delivery]]:
         # Counted by the first get. A plain count overtakes messages that are being given back.

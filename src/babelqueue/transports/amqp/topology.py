@@ -131,6 +131,10 @@ class Topology:
             return action(self._channel)
 
 
+def is_quorum(arguments: dict[str, Any]) -> bool:
+    return bool(arguments["x-queue-type"] == "quorum")
+
+
 def _value_in(mismatch: re.Match[str]) -> object:
     text = mismatch["value"]
     if mismatch["type"] == "longstr":

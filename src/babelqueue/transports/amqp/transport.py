@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import pika
-
 from babelqueue.core.features import Traits
 from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import ConfigurationError
@@ -12,10 +10,11 @@ from babelqueue.transports.amqp import mapping
 from babelqueue.transports.amqp.consumer import AmqpConsumer
 from babelqueue.transports.amqp.delays import MAX_DELAY
 from babelqueue.transports.amqp.errors import working_on
-from babelqueue.transports.amqp.options import parameters_of
+from babelqueue.transports.amqp.hosts import Hosts
 from babelqueue.transports.amqp.prefetch import PrefetchShares
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.scan import AmqpScan
+from babelqueue.transports.amqp.topology import is_quorum
 from babelqueue.transports.base import Transport
 from babelqueue.transports.consumer import Consumer
 
@@ -28,10 +27,10 @@ class PikaTransport(Transport):
 
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._parameters = parameters_of(url)
-        self._publisher = Publisher(self._parameters)
+        self._hosts = Hosts(url)
+        self._publisher = Publisher(self._hosts)
         self._shares = PrefetchShares()
-        self.admin = AmqpAdmin(self._parameters, self._publisher)
+        self.admin = AmqpAdmin(self._hosts, self._publisher)
         self.traits = Traits(
             name="RabbitMQ", system="rabbitmq", renew_every=None, max_delay=MAX_DELAY
         )
@@ -48,15 +47,15 @@ class PikaTransport(Transport):
     def open(self, queue: str) -> Consumer:
         with working_on("consume", queue):
             _check_name(queue)
-            return AmqpConsumer(self._parameters, self._publisher, self._shares, queue)
+            return AmqpConsumer(self._hosts, self._publisher, self._shares, queue)
 
     def disconnect(self) -> None:
         self._publisher.close()
 
 
 class AmqpAdmin(Admin):
-    def __init__(self, parameters: pika.URLParameters, publisher: Publisher) -> None:
-        self._parameters = parameters
+    def __init__(self, hosts: Hosts, publisher: Publisher) -> None:
+        self._hosts = hosts
         self._publisher = publisher
 
     def count(self, queue: str) -> Counts:
@@ -65,7 +64,7 @@ class AmqpAdmin(Admin):
 
     def scan(self, queue: str, wait: float = 1.0) -> AmqpScan:
         with working_on("scan", queue):
-            return AmqpScan(self._parameters, self._publisher, queue)
+            return AmqpScan(self._hosts, self._publisher, queue)
 
     def purge(self, queue: str) -> int:
         with self.scan(queue) as scan:
@@ -77,7 +76,12 @@ class AmqpAdmin(Admin):
             with working_on("set up", name):
                 topology = self._publisher.topology()
                 resources.append(Resource("queue", name, topology.ready_count(name) is not None))
-                if not dry_run:
+                if dry_run or resources[-1].existed:
+                    continue
+                if name != queue and is_quorum(topology.arguments_of(queue)):
+                    topology.declare_quorum_queue(name)
+                    topology.wait_until_saved()
+                else:
                     topology.declare_queue(name)
         return resources
 
