@@ -517,6 +517,7 @@ class BabelQueue(Registry):
             idle_timeout,
             order,
             alongside=partial(self.features.scheduling, burst or (is_finite and not policies)),
+            upkeep=partial(self.features.recover_batches, names),
         )
         log.info(
             "consuming %s from %s%s, %d at a time; handling %s",

@@ -5,8 +5,9 @@ from contextvars import ContextVar
 import pytest
 
 from babelqueue import BabelQueueError, Reject, current_job
+from babelqueue.admin import browsing, queues, receipts
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, TransportError
-from babelqueue.jobs.batches import records
+from babelqueue.jobs.batches import records, recovery
 from babelqueue.jobs.runs import Member
 from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.redrive import redrive
@@ -268,3 +269,64 @@ def test_what_an_uncounted_member_adds_is_not_counted(site, is_parent_slow):
         records.apply(store, [records.Change(batch, [(Member(batch, part, 0), ok, sent)])])
     status = app.batch_handle(batch).status()
     assert (status.state, status.succeeded, status.pending) == ("running", 3, 1)
+
+
+@pytest.mark.parametrize("step", ["records.apply", "finishing.Publisher.send"])
+def test_a_worker_publishes_then_for_a_producer_that_died_as_its_block_ended(
+    site, monkeypatch, step
+):
+    seen = with_then(app := site.app())
+    monkeypatch.setattr(recovery, "TAKE_OVER_AFTER", 0)
+    with monkeypatch.context() as dying, pytest.raises(TransportError):
+        dying.setattr(f"babelqueue.jobs.batches.{step}", refuse)
+        with app.batch(then=DONE) as batch:
+            pass
+    monkeypatch.undo()
+    app.features.recover_batches(["a queue of another app"])
+    assert not app.stats().ready
+    site.work(app)
+    wait_until(lambda: seen and batch.status().state == "finished")
+    assert seen == [({}, (0, 0, 0))]
+
+
+def test_a_worker_leaves_then_to_a_producer_that_is_publishing_it(local, monkeypatch):
+    app, worker = local.app(), local.app()
+    send = app.transport.send
+    monkeypatch.setattr(recovery, "TAKE_OVER_AFTER", 3600)
+    monkeypatch.setattr(
+        app.transport, "send", lambda it: worker.features.recover_batches([app.queue]) or send(it)
+    )
+    with app.batch(then=DONE):
+        pass
+    assert app.stats().ready == 1
+    assert not list(app.features.state("a test").scan_all(*recovery.HANDOVERS_IN))
+
+
+def test_members_that_an_operator_removes_count_as_cancelled(site):
+    seen = with_then(app := site.app())
+    with app.batch(then=DONE) as batch:
+        for delay in (0, 0, 0, 0, 0, 3600):
+            batch.add(MEMBER, {}, delay=delay)
+    app.publish(MEMBER, {})
+    operator, queue = site.app(), app.queue
+    browsing.delete(operator, queue, browsing.page(operator, queue, "ready").messages[0].ref)
+    with receipts.pop(operator, queue, then_ack=True):
+        pass
+    with receipts.pop(operator, queue) as (_, receipt):
+        pass
+    receipts.ack(operator, queue, receipt)
+    assert (batch.status().cancelled, queues.purge(operator, queue)) == (3, 4)
+    site.work(app)
+    assert wait_until(lambda: seen) == [({}, (0, 0, 6))]
+
+
+def test_a_member_that_survives_its_deletion_does_not_run_after_then(local, monkeypatch):
+    ran = []
+    with_then(app := local.app(), ran.append)
+    with app.batch() as batch:
+        batch.add(MEMBER, {})
+    monkeypatch.setattr(app.transport.browser, "delete", refuse)
+    with pytest.raises(TransportError):
+        browsing.delete(app, app.queue, browsing.page(app, app.queue, "ready").messages[0].ref)
+    drain(app)
+    assert (ran, batch.status().state, batch.status().cancelled) == ([], "finished", 1)

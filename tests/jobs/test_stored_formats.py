@@ -15,6 +15,7 @@ from babelqueue.core.messages import JobOptions, Outgoing
 from babelqueue.envelope.summary import Summary
 from babelqueue.jobs import debouncing
 from babelqueue.jobs.batches import records as batches
+from babelqueue.jobs.batches import recovery
 from babelqueue.jobs.batches.finishing import THENS, Then
 from babelqueue.jobs.limits.concurrency import SLOTS, Slots
 from babelqueue.jobs.limits.limiter import keys_of
@@ -86,6 +87,7 @@ def records():
         counts=[1, 2, 3, 4],
         is_cancelled=True,
         finished_at=NOW + 2,
+        queues=["exports"],
     )
     then = Then(urn=URN, queue="exports", trace_id="t", headers={"a": "b"}, body=b"{}")
     slots = Slots(
@@ -104,11 +106,16 @@ def records():
             jobs.RECORDS,
             job_record(store_of(None, cipher)),
         ),
-        "batch head": (batches.head_key("b"), batches.HEADS, head),
+        "batch head with queues": (batches.head_key("b"), batches.HEADS, head),
         "batch part": (
             batches.part_key("b", "p"),
             batches.PARTS,
             batches.Part(outcomes=bytearray([0, 1, 2, 3]), is_declared=True, added={"q": 5}),
+        ),
+        "batch handover": (
+            recovery._key("h"),
+            recovery.HANDOVERS,
+            recovery.Handover(batch="b", due_at=NOW, sent={"p": 4}, queues=["exports"]),
         ),
         "batch then": (batches.then_key("b"), THENS, then),
         "concurrency limit": (limit_key(by_customer), SLOTS, slots),
@@ -127,13 +134,13 @@ def debounce(state):
     debouncing.supersede_earlier(store_of(state), messages)
 
 
-def batch(state):
+def batch_with_queues(state):
     batches.create(store_of(state), "b", URN, b"", 60)
     found = {write.key: Record(write.value, b"1") for write in state}
     state.get = lambda keys: [found.get(key) for key in keys]
     outcomes = "succeeded", "failed", "cancelled"
     ends = [(Member("b", "p", index), outcome, {}) for index, outcome in enumerate(outcomes)]
-    batches.apply(store_of(state), [batches.Change("b", ends, {"p": 4}, "running")])
+    batches.apply(store_of(state), [batches.Change("b", ends, {"p": 4}, {"exports"}, "running")])
 
 
 def as_stored(key, value):
@@ -147,10 +154,17 @@ def test_a_record_is_written_and_read_as_it_always_was(name):
     assert codec.decode(Record(bytes.fromhex(STORED[name]["value"]), b"1")) == value
 
 
-@pytest.mark.parametrize("act", [pause, debounce, batch])
+@pytest.mark.parametrize("act", [pause, debounce, batch_with_queues])
 def test_a_feature_writes_what_it_always_did(act):
     act(written := Writes())
     assert [as_stored(each.key, each.value) for each in written] == STORED[act.__name__]
+
+
+def test_batch_records_without_queues_are_still_read():
+    head = batches.HEADS.decode(Record(bytes.fromhex(STORED["batch head"]["value"]), b"1"))
+    assert (head.counts, head.finished_at, head.queues) == ([1, 2, 3, 4], NOW + 2, [])
+    head = batches.HEADS.decode(Record(bytes.fromhex(STORED["batch"][-1]["value"]), b"1"))
+    assert (head.state, head.counts) == ("running", [1, 1, 1, 1])
 
 
 def test_upcoming_jobs_are_listed_where_cancel_has_always_looked():

@@ -13,6 +13,7 @@ from contextlib import closing
 from msgspec import Struct
 
 from babelqueue.admin import failures, messages
+from babelqueue.admin.deleting import before_deleting
 from babelqueue.admin.reading import (
     STEP_SECONDS,
     Cost,
@@ -192,7 +193,9 @@ def delete(app: BabelQueue, queue: str, ref: str) -> None:
         is_deleted = bool(failures.delete(app, failures.count_chosen(app, queue, [ref])))
     else:
         browser = _browser(app, "deleting one waiting message")
-        is_deleted = browser.delete(check_queue_name(queue), own_ref)
+        if message := browser.get(check_queue_name(queue), own_ref):
+            before_deleting(app, [message.body])
+        is_deleted = bool(message) and browser.delete(queue, own_ref)
     if not is_deleted:
         raise _gone(queue)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from babelqueue.admin.deleting import delete_waiting
 from babelqueue.app import BabelQueue
 from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import BabelQueueError, TransportError, UnsupportedError
@@ -173,4 +174,4 @@ def purge(app: BabelQueue, queue: str, *, at_most: int | None = None) -> int:
     waiting = count_waiting(app, queue)
     if at_most is not None and waiting > at_most:
         raise QueueGrewError(f"{queue!r} has {waiting:,} messages by now, so nothing was deleted")
-    return app.transport.admin.purge(queue)
+    return delete_waiting(app, queue, waiting)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
+from babelqueue.admin.deleting import before_deleting
 from babelqueue.admin.queues import require_queue
 from babelqueue.app import BabelQueue
 from babelqueue.core.messages import Action, Delivery, Settlement
@@ -50,6 +51,7 @@ def pop(
                 session.settle_now(Settlement(Action.RELEASE, delivery))
             raise
         if then_ack:
+            before_deleting(app, [delivery.body])
             session.settle_now(Settlement(Action.ACK, delivery))
 
 
@@ -77,10 +79,13 @@ def _reserve_unexpired(session: Session, wait: float) -> Delivery | None:
 def _settle(app: BabelQueue, queue: str, receipt: str, action: Action, delay: float = 0) -> None:
     with _session(app, queue, needs_receipts=True) as session:
         try:
-            session.settle_now(Settlement(action, session.adopt_receipt(receipt), delay=delay))
+            delivery = session.adopt_receipt(receipt)
         except ValueError:
             broker = app.transport.traits.name
             raise InvalidReceiptError(f"that is not a receipt from a pop on {broker}") from None
+        if action is Action.ACK:
+            before_deleting(app, [delivery.body])
+        session.settle_now(Settlement(action, delivery, delay=delay))
 
 
 @contextmanager

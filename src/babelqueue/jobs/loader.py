@@ -14,6 +14,7 @@ from babelqueue.core.middleware import Middleware
 from babelqueue.core.routes import Routes
 from babelqueue.core.validation import check_duration, check_id
 from babelqueue.exceptions import ConfigurationError
+from babelqueue.jobs.batches import HANDOVERS_IN
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.state.base import StateStore
@@ -116,6 +117,13 @@ class FeatureLoader:
         from babelqueue.jobs.schedules.thread import scheduling
 
         return scheduling(self.scheduler(), is_burst)
+
+    def recover_batches(self, queues: Sequence[str]) -> None:
+        """For a worker of these queues, every few seconds."""
+        if found := list(self.state("a batch").scan_all(*HANDOVERS_IN)):
+            from babelqueue.jobs.batches.recovery import take_over
+
+            take_over(self.require("a batch").store, self._publisher, found, queues)
 
     def job_handle(self, message_id: str, subscriber: str | None) -> "JobHandle[Any]":
         from babelqueue.jobs.tracking.handle import JobHandle

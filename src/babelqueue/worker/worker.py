@@ -57,6 +57,7 @@ class Worker:
         order: Order = None,
         clock: Callable[[], float] = time.monotonic,
         alongside: Callable[[], AbstractContextManager[object]] = nullcontext,
+        upkeep: Callable[[], None] = lambda: None,
     ) -> None:
         _refuse_green_threads()
         self.pumps: list[Pump] = []
@@ -117,6 +118,7 @@ class Worker:
             {queue: buffer.counts for queue, buffer in self._buffers.items()},
             concurrency,
             is_finite=idle_timer is not None,
+            upkeep=upkeep,
         )
         self._slots = self._heartbeat.slots
 

@@ -13,9 +13,12 @@ from babelqueue.exceptions import LeaseLostError, MessageNotFoundError
 
 @click.command()
 @options.one_queue
+@options.state_option
 @click.option("--ack", "then_ack", is_flag=True, help="Remove it for good, once it is printed.")
 @options.duration_option("--wait", help="For a message to arrive.")
-def pop(url: str, queue: str, then_ack: bool, wait: float | None, as_json: bool) -> None:
+def pop(
+    url: str, state: str | None, queue: str, then_ack: bool, wait: float | None, as_json: bool
+) -> None:
     """Reserve one message, and print it with a receipt.
 
     Unless you ack or release it, it returns when its lease expires. The embedded queue,
@@ -30,7 +33,7 @@ def pop(url: str, queue: str, then_ack: bool, wait: float | None, as_json: bool)
     from babelqueue.cli.message_output import message_fields, show_message
 
     with (
-        connect(url, queue=queue) as app,
+        connect(url, queue=queue, state=state) as app,
         with_remedy(MessageNotFoundError, "--wait waits for one"),
         pop(app, queue, wait=wait, then_ack=then_ack) as (message, receipt),
     ):
@@ -40,7 +43,8 @@ def pop(url: str, queue: str, then_ack: bool, wait: float | None, as_json: bool)
 @click.command()
 @click.argument("receipt")
 @options.one_queue
-def ack(receipt: str, url: str, queue: str, as_json: bool) -> None:
+@options.state_option
+def ack(receipt: str, url: str, state: str | None, queue: str, as_json: bool) -> None:
     """Remove a message that pop reserved.
 
     \b
@@ -49,7 +53,7 @@ def ack(receipt: str, url: str, queue: str, as_json: bool) -> None:
     """
     from babelqueue.admin.receipts import ack
 
-    with connect(url, queue=queue) as app, _explaining_bad_receipts(queue):
+    with connect(url, queue=queue, state=state) as app, _explaining_bad_receipts(queue):
         ack(app, queue, receipt)
     output.report(as_json, {"queue": queue, "action": "ack"}, f"Removed it from {queue}")
 

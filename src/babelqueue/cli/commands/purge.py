@@ -10,9 +10,10 @@ from babelqueue.cli.errors import with_remedy
 
 @click.command()
 @options.one_queue
+@options.state_option
 @options.dry_run_option
 @options.yes_option
-def purge(url: str, queue: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+def purge(url: str, state: str | None, queue: str, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Delete a queue's waiting messages for good.
 
     In-flight messages and dead letters stay. So do delayed ones, on a broker that cannot reach
@@ -24,7 +25,7 @@ def purge(url: str, queue: str, dry_run: bool, yes: bool, as_json: bool) -> None
     """
     from babelqueue.admin.queues import QueueGrewError, count_waiting, purge
 
-    with connect(url, queue=queue) as app:
+    with connect(url, queue=queue, state=state) as app:
         total = count_waiting(app, queue)
         if not dry_run and (total or yes):
             if not yes:

@@ -10,9 +10,10 @@ from babelqueue.core.threads import in_thread, long_calls, short_calls
 from babelqueue.envelope.ids import new_id
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
 from babelqueue.jobs.batches import records
-from babelqueue.jobs.batches.finishing import THENS, Then, finish
+from babelqueue.jobs.batches.finishing import THENS, Then
 from babelqueue.jobs.batches.members import MemberSender
 from babelqueue.jobs.batches.records import HEADS, BatchState, BatchStatus, Change, head_key
+from babelqueue.jobs.batches.recovery import end_block
 from babelqueue.jobs.job import Target, urn_of
 from babelqueue.jobs.runs import READ_VALID_FOR, Run
 from babelqueue.jobs.store import JobStore
@@ -109,8 +110,8 @@ class Batch(BatchHandle):
         if self._members:
             raise ConfigurationError("a batch's block can be entered only once")
         then = self._then
-        urn, message = (then.urn, THENS.encode(then)) if then else ("", b"")
-        records.create(self._store, self.id, urn, message, self._ttl)
+        urn, message, queue = (then.urn, THENS.encode(then), then.queue) if then else ("", b"", "")
+        records.create(self._store, self.id, urn, message, self._ttl, queue)
         self._members = MemberSender(self.id, self._publisher)
         return self
 
@@ -123,8 +124,9 @@ class Batch(BatchHandle):
             raise
         if kind is not None:
             self._abandon()
-        elif (change := self._declare("running")).head and change.head.state == "finishing":
-            finish(self._store, self._publisher, change)
+        else:
+            end_block(self._store, self._publisher, change := self._change("running"))
+            self._note_declared(change)
 
     async def __aenter__(self) -> Self:
         return await in_thread(long_calls, self.__enter__)
@@ -145,17 +147,23 @@ class Batch(BatchHandle):
         if sender is self._members:
             self._declare(None)
 
-    def _declare(self, state: BatchState | None) -> Change:
+    def _change(self, state: BatchState | None) -> Change:
         assert self._members
-        change = Change(self.id, sent=self._members.sent.copy(), state=state)
-        records.apply(self._store, [change])
+        sent = self._members.sent.copy()
+        return Change(self.id, sent=sent, queues=set(self._members.queues), state=state)
+
+    def _declare(self, state: BatchState | None) -> None:
+        records.apply(self._store, [change := self._change(state)])
+        self._note_declared(change)
+
+    def _note_declared(self, change: Change) -> None:
+        assert self._members
         if change.head is None:
             raise BabelQueueError(
                 f"batch {self.id!r} expired before its block ended; raise its ttl"
             )
         for part in change.sent:
             self._members.sent.pop(part, None)
-        return change
 
     def _abandon(self) -> None:
         try:

@@ -15,7 +15,7 @@ log = logging.getLogger("babelqueue.jobs")
 
 
 def skip_ended_members(store: JobStore, runs: Sequence[Run]) -> None:
-    """Also those whose batch has been cancelled."""
+    """Marks the members that have ended before, or whose batch has been cancelled."""
     members = [(run, run.member) for run in runs if run.member and not run.skip]
     heads = _heads(store, {member.batch for _, member in members})
     names = list({(member.batch, member.part) for _, member in members})
@@ -24,10 +24,12 @@ def skip_ended_members(store: JobStore, runs: Sequence[Run]) -> None:
     for run, member in members:
         part = parts[member.batch, member.part]
         # A tracked job's own record decides, so that it never stays unfinished.
-        if part and not run.is_tracked and part.has_succeeded(member.index):
+        if part and not run.is_tracked and part.has_outcome(member.index, "succeeded"):
             run.skip = "succeeded", "it has succeeded already"
         elif _is_cancelled(heads[member.batch]):
             run.skip = "cancelled", "its batch was cancelled"
+        elif part and part.has_outcome(member.index, "cancelled"):
+            run.skip = "cancelled", "its batch has counted it as cancelled"
 
 
 def cancel_running_members(store: JobStore, runs: Sequence[Run]) -> None:
@@ -43,10 +45,12 @@ def count_ended(store: JobStore, publisher: Publisher, runs: Sequence[Run]) -> l
     for run in runs:
         if (member := run.member) and run.state in ENDED:
             assert run.state
-            sent = run.new_members.sent if run.new_members and run.state == "succeeded" else {}
-            if member.batch not in changes:
-                changes[member.batch] = Change(member.batch)
-            changes[member.batch].ends.append((member, run.state, sent))
+            added = run.new_members if run.state == "succeeded" else None
+            if not (change := changes.get(member.batch)):
+                change = changes[member.batch] = Change(member.batch)
+            change.ends.append((member, run.state, added.sent if added else {}))
+            if added:
+                change.queues |= added.queues
     records.apply(store, list(changes.values()))
     unfinished = set()
     for batch, change in changes.items():

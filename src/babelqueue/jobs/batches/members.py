@@ -23,6 +23,7 @@ class MemberSender:
     def __init__(self, batch: str, publisher: Publisher) -> None:
         self.sent: dict[str, int] = {}
         """The size of each part that the broker has confirmed."""
+        self.queues: frozenset[str] = frozenset()
         self._batch = batch
         self._publisher = publisher
         self._lock = threading.Lock()
@@ -74,4 +75,5 @@ class MemberSender:
             except BaseException:
                 self._closed_because = "some of its members could not be published"
                 raise
+            self.queues |= {message.queue for message in messages}
             self.sent[part] = len(messages)

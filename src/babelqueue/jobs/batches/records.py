@@ -34,6 +34,8 @@ class Head(Struct, array_like=True):
     """Of the declared members: those that wait, and then those with each of `_OUTCOMES`."""
     is_cancelled: bool = False
     finished_at: float = 0.0
+    queues: list[str] = []
+    """Those of its members and of `then`, sorted."""
 
 
 class Part(Struct, array_like=True):
@@ -42,8 +44,8 @@ class Part(Struct, array_like=True):
     added: dict[str, int] = {}
     """Until it is declared: the parts that its members have sent, which are declared with it."""
 
-    def has_succeeded(self, index: int) -> bool:
-        return self.outcomes[index : index + 1] == bytes([_OUTCOMES["succeeded"]])
+    def has_outcome(self, index: int, state: State) -> bool:
+        return self.outcomes[index : index + 1] == bytes([_OUTCOMES[state]])
 
 
 HEADS, PARTS = Codec(Head), Codec(Part)
@@ -61,6 +63,8 @@ class BatchStatus(Struct, frozen=True):
     is_cancelled: bool = False
     created_at: datetime | None = None
     finished_at: datetime | None = None
+    queues: tuple[str, ...] = ()
+    """Those of its members and of `then`."""
 
 
 class Change(Struct):
@@ -71,6 +75,8 @@ class Change(Struct):
     """Members that have ended, each with the size of each part that its handler sent."""
     sent: Mapping[str, int] = {}
     """The same for the producer."""
+    queues: set[str] = set()
+    """Those that members were sent to."""
     state: BatchState | None = None
     cancel: bool = False
     head: Head | None = None
@@ -96,9 +102,12 @@ def member_in(extensions: Mapping[str, Any]) -> Member | None:
     return None
 
 
-def create(store: JobStore, batch: str, then: str, then_message: bytes, ttl: float) -> None:
+def create(
+    store: JobStore, batch: str, then: str, then_message: bytes, ttl: float, then_queue: str = ""
+) -> None:
     now = store.now()
     head = Head("open", then, now, now + ttl, [0] * (1 + len(_OUTCOMES)))
+    head.queues = [then_queue] if then_queue else []
     records = Put(head_key(batch), HEADS.encode(head), ttl), Put(then_key(batch), then_message, ttl)
     store.state.commit([records, [Put(_index_key(batch, head), b"", ttl)]])
 
@@ -128,7 +137,8 @@ def status_of(batch: str, head: Head | None) -> BatchStatus:
     pending, succeeded, failed, cancelled = head.counts
     counts = sum(head.counts), pending, succeeded, failed, cancelled
     times = time_of(head.created_at), time_of(head.finished_at)
-    return BatchStatus(batch, head.state, head.then, *counts, head.is_cancelled, *times)
+    queues = tuple(head.queues)
+    return BatchStatus(batch, head.state, head.then, *counts, head.is_cancelled, *times, queues)
 
 
 def page(store: JobStore, cursor: str, limit: int) -> tuple[list[BatchStatus], str | None]:
@@ -195,6 +205,7 @@ def _writes_of(store: JobStore, change: Change, records: Mapping[Key, Record | N
                     head.counts[outcome] += part.outcomes.count(outcome)
 
     declare(change.sent)
+    head.queues = sorted(change.queues.union(head.queues))
     for member, state, sent in change.ends:
         part, outcome = part_of(member.part, member.index + 1), _OUTCOMES[state]
         before = part.outcomes[member.index] if member.index < len(part.outcomes) else None

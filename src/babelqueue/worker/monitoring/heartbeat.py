@@ -9,7 +9,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from babelqueue import __version__
@@ -38,8 +38,10 @@ class Heartbeat:
         counts: Mapping[str, QueueCounts],
         concurrency: int,
         is_finite: bool,
+        upkeep: Callable[[], None],
     ) -> None:
-        """Both mappings are by queue."""
+        """Both mappings are by queue. `upkeep` is called after each beat but the last."""
+        self._upkeep = upkeep
         self.slots: set[Slot] = set()
         """The executor keeps one here for each of its threads or tasks."""
         self._dead_letter_queues = dead_letter_queues
@@ -80,6 +82,8 @@ class Heartbeat:
             return
         try:
             self._write(store, is_last)
+            if not is_last:
+                self._upkeep()
         except StoreRefusedError as error:
             # A Redis user that is restricted to its queues is a supported way to run.
             self._refused_until = time.monotonic() + _RETRY_REFUSED_AFTER
