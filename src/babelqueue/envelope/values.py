@@ -6,23 +6,22 @@ integers, nesting or size.
 
 import json
 import sys
-from collections.abc import Callable
-from datetime import date, datetime
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from math import isfinite
-from types import NoneType
 from typing import Any
-from uuid import UUID
 
 import msgspec
 from msgspec import UNSET, Raw, Struct
 from msgspec.structs import astuple
 
 from babelqueue.envelope.rules import MAX_DEPTH
+from babelqueue.envelope.screening import HARMLESS, room_after
 from babelqueue.envelope.subclasses import as_base
 from babelqueue.envelope.text import bounded, pointer_to, well_formed
 
-_HARMLESS = frozenset({bool, NoneType, date, datetime, UUID})
+_SCREENED_FROM = 12
+"""With fewer records than this, screening costs more than it saves."""
 _SURROGATE = "has a lone surrogate, which UTF-8 cannot hold"
 
 
@@ -58,7 +57,9 @@ def first_fault(envelope: dict[str, Any], room: int) -> str | None:
     return None
 
 
-def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) -> int:
+def inspect(
+    container: Any, room: int, depth: int = 0, closely: bool = False, screens: bool = True
+) -> int:
     """Raises one of `UNWRITABLE`, or returns the bytes of `room` that are left, at most.
 
     It runs on every publish. So it leaves to the encoder what that refuses by itself, unless it
@@ -66,7 +67,8 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
     """
     if depth > MAX_DEPTH:  # The envelope is level 0, so that the payload gets all of it.
         raise RecursionError
-    room -= 2 * len(container)
+    size = len(container)
+    room -= 2 * size
     if room < 0:
         raise PayloadTooLargeError
     if is_object := isinstance(container, dict):
@@ -77,8 +79,13 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
     if is_object and closely:
         for name in filter(_is_ill_formed, container):
             raise _BadValueError(_SURROGATE, name)
+    values = container.values() if is_object else container
+    if size >= _SCREENED_FROM and screens and not closely and _are_records(values):
+        if (left := room_after(values, room, depth)) is not None:
+            return left
+        screens = False  # Or a doubtful value would be screened again at each depth above it.
     try:
-        for value in container.values() if is_object else container:
+        for value in values:
             kind = type(value)
             if kind is str:
                 room -= len(value)
@@ -91,8 +98,8 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
                 if not isfinite(value):
                     raise _BadValueError(f"is {value}, which JSON cannot hold")
             elif kind is dict or kind is list or kind is tuple:
-                room = inspect(value, room, depth + 1, closely)
-            elif kind not in _HARMLESS:
+                room = inspect(value, room, depth + 1, closely, screens)
+            elif kind not in HARMLESS:
                 room = _inspect_other(value, room, depth, closely)
     except _BadValueError as bad:
         members = container.items() if is_object else enumerate(container)
@@ -101,6 +108,10 @@ def inspect(container: Any, room: int, depth: int = 0, closely: bool = False) ->
     if room < 0:
         raise PayloadTooLargeError
     return room
+
+
+def _are_records(values: Iterable[object]) -> bool:
+    return type(next(iter(values))) in (dict, list, tuple)
 
 
 def to_builtins(value: object) -> Any:
