@@ -21,7 +21,8 @@ Connect = Callable[[], "Connection"]
 FAILOVER_TIMEOUT = 5.0
 """Seconds for which a command waits for a failover or a slot's migration to end."""
 _CLOCK_TRUSTED_FOR = 1.0
-_LARGE = 32 * 1024
+_SMALL_ARGUMENT = 800
+_LARGE_COMMAND = 64 * 1024
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Windows has no poll.
 
 # A connection of redis-py 5 raises these as plain errors.
@@ -240,7 +241,8 @@ def next_pause(pause: float) -> float:
 
 def _pack(command: tuple[Argument, ...]) -> bytes:
     """hiredis is quicker for many small arguments, and six times slower for large ones."""
-    if not isinstance(last := command[-1], bytes) or len(last) < _LARGE:
+    size = len(last) if isinstance(last := command[-1], bytes) else 0
+    if size < _SMALL_ARGUMENT or size * len(command) < _LARGE_COMMAND:
         return hiredis.pack_command(command)  # type: ignore[arg-type, no-any-return]
     pieces = [b"*%d\r\n" % len(command)]
     for argument in command:
