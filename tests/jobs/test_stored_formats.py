@@ -25,7 +25,7 @@ from babelqueue.jobs.runs import Member, Run
 from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking import records as jobs
 from babelqueue.jobs.tracking.tracker import Tracker
-from babelqueue.state.base import Outcome, Record
+from babelqueue.state.base import Outcome, Record, StateStore
 from babelqueue.worker.pauses import set_paused
 
 STORED = json.loads(Path(__file__).with_name("stored_formats.json").read_text())
@@ -34,6 +34,8 @@ URN, NOW = "urn:shop:export", 1_800_000_000.5
 
 class Writes(list):
     """An empty store that notes what is written."""
+
+    read, update_all = StateStore.read, StateStore.update_all
 
     def now(self):
         return NOW
@@ -100,11 +102,11 @@ def records():
     window = Window(buckets={1_800_000_001_000: 5}, line_ends_at=NOW + 1, busy_at=NOW + 2)
     by_customer = ConcurrencyLimit(1, key=lambda data: data["customer"])
     return {
-        "job": (jobs.job_key("id"), jobs.RECORDS, job_record(store_of(None))),
+        "job": (jobs.job_key("id"), jobs.RECORDS, job_record(store_of(Writes()))),
         "encrypted job of a subscriber": (
             jobs.job_key("id", "billing"),
             jobs.RECORDS,
-            job_record(store_of(None, cipher)),
+            job_record(store_of(Writes(), cipher)),
         ),
         "batch head with queues": (batches.head_key("b"), batches.HEADS, head),
         "batch part": (

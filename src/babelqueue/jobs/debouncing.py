@@ -16,8 +16,9 @@ from babelqueue.core.limits import ConcurrencyLimit
 from babelqueue.core.messages import Outgoing
 from babelqueue.exceptions import BabelQueueError
 from babelqueue.jobs.runs import Run
-from babelqueue.jobs.store import Codec, Entry, JobStore, version_of
-from babelqueue.state.base import MAX_TTL, Key, Put
+from babelqueue.jobs.store import JobStore
+from babelqueue.state.base import MAX_TTL, Entry, Key, Put, version_of
+from babelqueue.state.codec import Codec
 
 log = logging.getLogger("babelqueue.jobs")
 

@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -90,6 +90,27 @@ class Page(Struct, frozen=True):
     """Where the next page starts; None after the last page."""
 
 
+class Stored(Protocol):
+    """Something that has one record, and remembers it as it was last seen."""
+
+    record: Record | None
+
+    @property
+    def key(self) -> Key: ...
+
+
+S = TypeVar("S", bound=Stored)
+T = TypeVar("T")
+
+
+class Entry(Struct, Generic[T], gc=False):
+    """A `Stored` for any value."""
+
+    key: Key
+    value: T
+    record: Record | None = None
+
+
 Sql = tuple[str, Sequence[object]]
 """A statement and its values."""
 
@@ -156,6 +177,26 @@ class StateStore(ABC):
             yield from page.records.items()
             cursor = page.cursor
 
+    def read(self, items: Sequence[Stored]) -> None:
+        for item, record in zip(items, self.get([each.key for each in items]), strict=True):
+            item.record = record
+
+    def update_all(
+        self, items: Sequence[S], decide: Callable[[S], Write | None], *, durable: bool
+    ) -> None:
+        """Apply each item's write, and decide again for those whose records had changed.
+
+        `decide` must make its write conditional on `version_of(item.record)`.
+        """
+        while writes := [(item, write) for item in items if (write := decide(item))]:
+            outcomes = self.commit([(write,) for _, write in writes], durable=durable)
+            conflicts = []
+            for (item, _), outcome in zip(writes, outcomes, strict=True):
+                item.record = outcome.records[0]
+                if not outcome.applied:
+                    conflicts.append(item)
+            items = conflicts
+
     def update(
         self,
         key: Key,
@@ -169,16 +210,18 @@ class StateStore(ABC):
         `decide` is first given `guess`, which saves a read if it is right, and is called again
         after each conflict. It returns None to leave the record as it is.
         """
-        found, is_guess = guess, True
-        while (write := decide(found)) or is_guess:
-            if write:
-                write = replace(write, if_version=found.version if found else ABSENT)
-                (outcome,) = self.commit([[write]], durable=durable)
-                if outcome.applied:
-                    return outcome
-            (found,) = outcome.records if write else self.get([key])
-            is_guess = False
-        return Outcome(False, [found])
+        entry = Entry(key, None, guess)
+        chosen: list[Write | None] = []
+
+        def conditional(entry: Stored) -> Write | None:
+            chosen.append(write := decide(entry.record))
+            return write and replace(write, if_version=version_of(entry.record))
+
+        self.update_all([entry], conditional, durable=durable)
+        if chosen == [None]:  # Nothing has tested the guess.
+            self.read([entry])
+            self.update_all([entry], conditional, durable=durable)
+        return Outcome(chosen[-1] is not None, [entry.record])
 
     def __enter__(self) -> Self:
         return self
@@ -198,11 +241,15 @@ def new_version() -> bytes:
     return os.urandom(VERSION_BYTES)
 
 
+def version_of(record: Record | None) -> bytes:
+    return record.version if record else ABSENT
+
+
 def is_allowed(write: Write, found: Record | None) -> bool:
     """Whether the write's conditions hold for the key's present record."""
     if found and isinstance(write, Add) and not _COUNTER.fullmatch(found.value):
         return False
-    return write.if_version in (None, found.version if found else ABSENT)
+    return write.if_version in (None, version_of(found))
 
 
 def value_after(write: Put | Add, found: Record | None) -> bytes:

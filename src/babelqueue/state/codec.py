@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from babelqueue.state.base import ABSENT, Record
+from babelqueue.state.base import Record
 
 log = logging.getLogger("babelqueue.state")
 
@@ -26,7 +26,3 @@ class Codec(Generic[T]):
         except msgspec.DecodeError as error:
             log.error("a stored record cannot be read, and counts as missing: %s", error)
             return None
-
-
-def version_of(record: Record | None) -> bytes:
-    return record.version if record else ABSENT

@@ -2,15 +2,16 @@
 
 import hashlib
 import selectors
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import hiredis
 import redis
 
+from babelqueue.backends.clock import ServerClock
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.exceptions import TransportError
 
@@ -56,9 +57,6 @@ class Script:
 class Connection(ABC):
     """For one thread at a time. It connects on first use, and again after any break."""
 
-    _skew = 0.0
-    _skew_found_at = 0.0
-
     @abstractmethod
     def call(self, *command: Argument) -> Any:
         """Run the command at most once. A second try could repeat a write whose reply was lost."""
@@ -99,15 +97,15 @@ class Connection(ABC):
 
     def now(self, key: str) -> float:
         """The time on the key's server. A host whose clock is ahead would expire others' leases."""
-        asked_at = time.time()
-        if not 0 <= asked_at - self._skew_found_at < _CLOCK_TRUSTED_FOR:
-            seconds, microseconds = self.call("EVAL", "return redis.call('TIME')", 1, key)
-            theirs = int(seconds) + int(microseconds) / 1e6
-            # Redis read its clock at some moment during the call, which bounds the skew from both
-            # sides. Keep the old estimate if it is within those bounds.
-            self._skew = min(max(self._skew, theirs - time.time()), theirs - asked_at)
-            self._skew_found_at = asked_at
-        return time.time() + self._skew
+        return self._clock.now(lambda: self._time_of(key))
+
+    @cached_property
+    def _clock(self) -> ServerClock:
+        return ServerClock(_CLOCK_TRUSTED_FOR)
+
+    def _time_of(self, key: str) -> float:
+        seconds, microseconds = self.call("EVAL", "return redis.call('TIME')", 1, key)
+        return int(seconds) + int(microseconds) / 1e6
 
 
 class DirectConnection(Connection):

@@ -9,9 +9,10 @@ from msgspec import Struct
 from babelqueue.envelope.extensions import with_extensions
 from babelqueue.jobs.batches import records
 from babelqueue.jobs.batches.records import Change
-from babelqueue.jobs.store import Codec, JobStore
+from babelqueue.jobs.store import JobStore
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.publisher import Publication, Publisher
+from babelqueue.state.codec import Codec
 
 
 class _Body(Struct):

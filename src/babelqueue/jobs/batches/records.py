@@ -11,9 +11,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from babelqueue.jobs.runs import Member, State
-from babelqueue.jobs.store import Codec, JobStore, version_of
+from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.records import time_of
-from babelqueue.state.base import Delete, Group, Key, Put, Record
+from babelqueue.state.base import Delete, Group, Key, Put, Record, version_of
+from babelqueue.state.codec import Codec
 
 PART_SIZE = 1_000
 BatchState = Literal["open", "running", "finishing", "finished", "abandoned", "unknown"]

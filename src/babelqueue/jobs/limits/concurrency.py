@@ -12,8 +12,8 @@ from msgspec import Struct
 from babelqueue.core.limits import Limit
 from babelqueue.jobs.limits.pool import PARK_FOR, SOONEST_SYNC, Pool
 from babelqueue.jobs.runs import READ_VALID_FOR, Run
-from babelqueue.jobs.store import Codec, version_of
-from babelqueue.state.base import Delete, Key, Put, Write
+from babelqueue.state.base import Delete, Key, Put, Write, version_of
+from babelqueue.state.codec import Codec
 
 _SYNC_EVERY = 0.5
 _TURN = 1.0

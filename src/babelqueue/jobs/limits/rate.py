@@ -7,8 +7,8 @@ from msgspec import Struct
 from babelqueue.core.limits import Limit
 from babelqueue.jobs.limits.pool import PARK_FOR, Pool
 from babelqueue.jobs.runs import Run
-from babelqueue.jobs.store import Codec, version_of
-from babelqueue.state.base import MAX_TTL, Delete, Key, Put, Write
+from babelqueue.state.base import MAX_TTL, Delete, Key, Put, Write, version_of
+from babelqueue.state.codec import Codec
 
 # A grant must be used within a short time, and counts from the end of that time, so the limit holds
 # however late in it the job starts. Each of these is a share of the window.

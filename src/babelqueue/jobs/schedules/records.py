@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from babelqueue.jobs.schedules.declaration import Rules
-from babelqueue.jobs.store import Codec
 from babelqueue.state.base import Key
+from babelqueue.state.codec import Codec
 
 PARTITION = "schedules"
 CURSORS_IN, DEFINITIONS_IN = "schedule", "schedule_definition"

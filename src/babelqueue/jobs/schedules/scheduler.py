@@ -22,9 +22,9 @@ from babelqueue.jobs.schedules.due import due_ticks
 from babelqueue.jobs.schedules.messages import id_of, messages_of
 from babelqueue.jobs.schedules.overlap import PreviousRuns
 from babelqueue.jobs.schedules.records import CURSORS, DEFINITIONS, TTL, Claim, Cursor, Definition
-from babelqueue.jobs.store import JobStore, version_of
+from babelqueue.jobs.store import JobStore
 from babelqueue.publishing.publisher import Publisher
-from babelqueue.state.base import Key, Put, Record, StateStore
+from babelqueue.state.base import Key, Put, Record, StateStore, version_of
 
 log = logging.getLogger("babelqueue.schedules")
 

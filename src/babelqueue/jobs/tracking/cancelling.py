@@ -3,10 +3,10 @@
 import time
 
 from babelqueue.jobs.runs import ENDED
-from babelqueue.jobs.store import Entry, JobStore, version_of
+from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, effective_state, ttl_of
 from babelqueue.jobs.tracking.tracker import UNCLAIMED_FOR, is_upcoming
-from babelqueue.state.base import Key, Put
+from babelqueue.state.base import Entry, Key, Put, version_of
 
 
 def cancel(store: JobStore, key: Key) -> bool:

@@ -7,9 +7,9 @@ from functools import partial
 from babelqueue.core.messages import Outgoing
 from babelqueue.envelope.reading import Envelope, read
 from babelqueue.exceptions import BabelQueueError
-from babelqueue.jobs.store import Entry, JobStore, version_of
+from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, job_key, ttl_of, warn_unrecorded
-from babelqueue.state.base import Key, Put, Record, SqlWriting
+from babelqueue.state.base import Entry, Key, Put, Record, SqlWriting, version_of
 from babelqueue.transports.direct import Statement, Work
 
 

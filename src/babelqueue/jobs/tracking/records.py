@@ -10,8 +10,9 @@ from msgspec import Struct
 from babelqueue.envelope.text import well_formed
 from babelqueue.exceptions import BabelQueueError
 from babelqueue.jobs.runs import ENDED, State
-from babelqueue.jobs.store import Codec, JobStore
+from babelqueue.jobs.store import JobStore
 from babelqueue.state.base import MAX_TTL, Key
+from babelqueue.state.codec import Codec
 
 log = logging.getLogger("babelqueue.jobs")
 

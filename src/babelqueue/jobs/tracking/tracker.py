@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 
 from babelqueue.jobs.runs import ENDED, READ_VALID_FOR, Run, new_holder
-from babelqueue.jobs.store import JobStore, version_of
+from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking.records import (
     RECORDS,
     JobRecord,
@@ -18,7 +18,7 @@ from babelqueue.jobs.tracking.records import (
     sealed_text,
     ttl_of,
 )
-from babelqueue.state.base import Key, Put
+from babelqueue.state.base import Key, Put, version_of
 
 CANCELLED = "it was cancelled"
 _UPCOMING = "upcoming", "jobs"

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from babelqueue.state.base import Group, Key, Put, Record, StateStore
-from babelqueue.state.codec import version_of
+from babelqueue.state.base import Group, Key, Put, Record, StateStore, version_of
 from babelqueue.worker.monitoring.records import (
     COUNTS,
     OTHER_URNS,
