@@ -17,9 +17,10 @@ from babelqueue.jobs.batches import HANDOVERS_IN, records
 from babelqueue.jobs.batches.finishing import finish
 from babelqueue.jobs.batches.records import HEADS, Change, head_key
 from babelqueue.jobs.runs import Member
-from babelqueue.jobs.store import Codec, JobStore
+from babelqueue.jobs.store import JobStore
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.state.base import Delete, Key, Put, Record
+from babelqueue.state.codec import Codec
 
 log = logging.getLogger("babelqueue.jobs")
 
