@@ -75,7 +75,7 @@ async def request_report(request: ReportRequest) -> dict[str, str]:
 async def report(job_id: str) -> Report:
     """Waits for it, without holding a thread or a connection."""
     handle = sales_report.handle(job_id)
-    if (await handle.astatus()).urn != sales_report.urn:
+    if (await handle.astatus()).state == "unknown":
         raise HTTPException(404, "there is no such report")
     try:
         return await handle.aresult(timeout=30)
@@ -95,5 +95,5 @@ async def job_status(job_id: str) -> Any:
 
 @api.delete("/jobs/{job_id}")
 async def cancel_job(job_id: str) -> dict[str, bool]:
-    await job_status(job_id)  # A cancellation is stored even for an unknown id.
+    await job_status(job_id)  # An unknown id gets a 404.
     return {"cancelled": await app.job_handle(job_id).acancel()}

@@ -277,7 +277,9 @@ class BabelQueue(Registry):
         """For a tracked job's status, result and cancellation, from any process."""
         return self.features.job_handle(message_id, subscriber)
 
-    def handles_for(self, urn: str, options: PublishOptions) -> "Callable[[str], JobHandle[Any]]":
+    def handles_for(
+        self, urn: str, options: PublishOptions | None
+    ) -> "Callable[[str], JobHandle[Any]]":
         return self.features.handles_for(urn, options)
 
     def batch(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -14,6 +15,7 @@ import pytest
 
 from babelqueue import (
     BabelQueue,
+    BabelQueueError,
     EnvelopeCodec,
     JobCancelled,
     JobFailed,
@@ -25,12 +27,12 @@ from babelqueue import (
     idempotency,
 )
 from babelqueue.core.middleware import Middleware
-from babelqueue.exceptions import ConfigurationError, TransportError
+from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.jobs.admission import Admission
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, job_key
 from babelqueue.jobs.tracking.tracker import Tracker
-from babelqueue.redrive import redrive
+from babelqueue.redrive import describe, redrive
 from babelqueue.state import thread as state_thread
 from babelqueue.state.base import Put
 from babelqueue.testing import drain
@@ -294,7 +296,7 @@ def test_a_plain_job_decides_how_it_ends_once_cancelled(local, ending, state):
 
 def test_a_cancellation_does_not_hit_a_later_job_with_the_same_id(local):
     job = tracked(app := local.app(), lambda data: data["n"])
-    assert app.job_handle("own").cancel()
+    assert app.job_handle("own").cancel(even_if_unknown=True)
     for n in range(2):
         time.sleep(0.005)
         handle = job.enqueue({"n": n}, id="own", on_conflict="replace")
@@ -543,6 +545,61 @@ def test_a_job_that_is_received_and_released_can_be_received_again(local):
     assert handle.status().state == "retrying"
     with app.receive(timeout=0) as message:
         assert message
+
+
+def test_a_worker_that_lost_its_rabbitmq_channel_does_not_revive_a_failed_job(local, server_url):
+    def reject(data):
+        raise Reject("no")
+
+    ran = []
+    stale, successor = (local.app(url=server_url("rabbitmq"), state=local.url) for _ in range(2))
+    tracked(stale, ran.append)
+    handle = tracked(successor, reject).enqueue({})
+
+    class Freeze(Middleware):
+        def handling(self, call, data, proceed):
+            call.session.consumer._connection.close()
+            wait_until(lambda: drain(successor, raise_errors=False, max_messages=1))
+            return proceed(data)
+
+    stale.middlewares.add(Freeze())
+    with suppress(BabelQueueError):
+        drain(stale, raise_errors=False, max_messages=1, timeout=30)
+    assert (ran, handle.status().state) == ([], "failed")
+
+
+def test_a_failed_job_that_another_sdk_redrives_on_rabbitmq_runs(local, server_url):
+    mended = []
+    app = local.app(url=server_url("rabbitmq"), state=local.url, max_attempts=1)
+    handle = tracked(app, lambda data: mended[0]).enqueue({})
+    drain(app, raise_errors=False, max_messages=1, timeout=30)
+    assert handle.status().state == "failed"
+    mended.append(7)
+    with app.transport.admin.scan(app.dead_letter_queue_of(app.queue)) as scan:
+        (letter,) = next(iter(scan))
+    app.transport.publish(app.queue, describe(letter).body)
+    local.work(app)
+    wait_until(lambda: handle.status().state == "succeeded")
+
+
+def test_the_handle_of_one_job_does_not_reach_another(local):
+    app = local.app()
+    mine = app.job("urn:test:mine", track=True)(lambda data: 1)
+    theirs = tracked(app, lambda data: "private")
+    recorded, unrecorded = theirs.enqueue({}), theirs.enqueue({}, track=False)
+    wrong = mine.handle(recorded.id)
+    assert (wrong.status().state, wrong.status().urn, wrong.cancel()) == ("unknown", "", False)
+    mine.handle(unrecorded.id).cancel(even_if_unknown=True)
+    drain(app)
+    assert recorded.result(0) == unrecorded.result(0) == "private"
+    with pytest.raises(MessageNotFoundError):
+        wrong.result()
+
+
+def test_cancelling_an_unknown_id_stores_nothing(local):
+    job = tracked(app := local.app(), lambda data: 1)
+    assert not (job.handle("any").cancel() or app.job_handle("any").cancel())
+    assert app.features.state("a test").get([job_key("any")]) == [None]
 
 
 def test_a_worker_that_wakes_without_its_lease_does_not_revive_a_failed_job(local):

@@ -41,7 +41,7 @@ def cancel_job(app: BabelQueue, id: str, subscriber: str | None = None) -> bool:
     For an unknown job the request is kept, but it has an effect only if the handler is tracked.
     """
     app.features.require("cancelling a job")
-    return app.job_handle(id, subscriber=subscriber).cancel()
+    return app.job_handle(id, subscriber=subscriber).cancel(even_if_unknown=True)
 
 
 def list_batches(

@@ -156,13 +156,14 @@ class Admission(Middleware):
                     yield from self._request(self._coordinator.recheck, run)
                     _refuse_if_told(run)
                 if not run.is_claimed and run.is_tracked and self._needs_claim_now(run):
-                    if not call.is_settled:
-                        run.held_until = call.session.held_until(call.delivery)
+                    run.is_leased = partial(_is_leased, call)
                     yield from self._request(self._coordinator.claim, run)
                     _refuse_if_told(run)
             except BaseException:
                 limiter.give_back(run, None)
                 raise
+            finally:
+                run.is_leased = None
             if (late_by := time.monotonic() - start_by) <= 0:
                 return
             limiter.give_back(run, None)
@@ -228,6 +229,10 @@ class Admission(Middleware):
         state, why = _outcome_of(run, settlement)
         run.error, run.state = bounded(why, _LONGEST_ERROR), state
         return run
+
+
+def _is_leased(call: Call) -> bool:
+    return call.is_settled or call.session.is_surely_leased(call.delivery)
 
 
 def _delay_in(outage: float) -> float:

@@ -16,6 +16,7 @@ from typing import (
 
 from babelqueue.core.routes import HandlerOptions
 from babelqueue.core.signatures import Handler, name_of
+from babelqueue.core.validation import check_id
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.publishing.options import PublishOptions
 
@@ -40,7 +41,7 @@ class App(Protocol):
         self, urn: str, payloads: Any, **options: Unpack[PublishOptions]
     ) -> list[str]: ...
     def handles_for(
-        self, urn: str, options: PublishOptions
+        self, urn: str, options: PublishOptions | None
     ) -> "Callable[[str], JobHandle[Any]]": ...
 
 
@@ -86,8 +87,8 @@ class Job(Generic[Payload, Rest, Returned, Result]):
         return [*map(handle, await app.apublish_many(self.urn, payloads, **options))]
 
     def handle(self, message_id: str) -> "JobHandle[Result]":
-        """As `app.job_handle`, with the result's type."""
-        return self.app().handles_for(self.urn, {"track": True})(message_id)
+        """As `app.job_handle`, with the result's type. Another job's id is unknown to it."""
+        return self.app().handles_for(self.urn, None)(check_id("a job's id", message_id))
 
     def __repr__(self) -> str:
         return f"<Job {self.urn!r}>"

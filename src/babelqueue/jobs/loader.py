@@ -131,11 +131,14 @@ class FeatureLoader:
         features = self.require("job_handle")
         return JobHandle(check_id("a job's id", message_id), lambda: features, subscriber)
 
-    def handles_for(self, urn: str, options: PublishOptions) -> "Callable[[str], JobHandle[Any]]":
-        """Makes the handles of messages that are published with these options."""
+    def handles_for(
+        self, urn: str, options: PublishOptions | None
+    ) -> "Callable[[str], JobHandle[Any]]":
+        """For messages that are published with these options. With None, for ids from anywhere."""
         from babelqueue.jobs.tracking.handle import JobHandle
 
-        route, queue = self._routes.get(urn), options.get("queue") or self._publisher.queue_of(urn)
+        route = self._routes.get(urn)
+        queue = (options or {}).get("queue") or self._publisher.queue_of(urn)
         tracking: Callable[[], Features] = partial(self.require, "track=True")
         if not (route and route.is_tracked):
             tracking = partial(_refuse, f"job {urn!r} has no status; give it track=True")
@@ -144,7 +147,8 @@ class FeatureLoader:
             tracking = partial(
                 _refuse, f"each subscriber of {queue!r} has its own status; {advice}"
             )
-        return lambda message_id: JobHandle(message_id, tracking)
+        is_published = options is not None
+        return lambda message_id: JobHandle(message_id, tracking, None, urn, is_published)
 
     def _prepare_for(self, extensions: Mapping[str, Any]) -> None:
         """Any producer may send members of a batch, debounced messages or a schedule's runs."""

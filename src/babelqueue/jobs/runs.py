@@ -1,7 +1,6 @@
 """What a worker knows about one delivery of a job that uses the state store."""
 
 import itertools
-import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -52,8 +51,8 @@ class Run(Struct, eq=False, gc=False):
     must_claim: bool = True
     """Whether the record must say "running" before the handler starts."""
     is_claimed: bool = False
-    held_until: float = math.inf
-    """Until when its lease surely lasts, as of its request for a claim."""
+    is_leased: Callable[[], bool] | None = None
+    """Set only while it waits for a claim, since it refers to the delivery."""
     progress: tuple[float, float | None, str] | None = None
     progress_written: object = None
     written_at: float = 0.0

@@ -63,6 +63,10 @@ class Consumer(ABC):
         """
         return False
 
+    def is_connected(self) -> bool:
+        """For leases that end with their connection: ask the broker. Any thread may call it."""
+        return True
+
     def wants_unstarted_back(self) -> bool:
         """True once for each time that the worker should release all that it has not started."""
         return False

@@ -70,9 +70,10 @@ class Session:
     def holds(self, delivery: Delivery) -> bool:
         return delivery in self.held
 
-    def held_until(self, delivery: Delivery) -> float:
-        """Until when its lease surely lasts, even if this process has just been frozen."""
-        return self._renew_at + self.renew_every if delivery in self.held else 0.0
+    def is_surely_leased(self, delivery: Delivery) -> bool:
+        """Right even if this process has just been frozen. It may ask the broker."""
+        consumer, is_in_time = self.consumer, self._clock() <= self._renew_at + self.renew_every
+        return bool(is_in_time and delivery in self.held and consumer and consumer.is_connected())
 
     def reserve(self, limit: int, wait: float) -> list[Delivery]:
         with self._locked():
@@ -180,8 +181,8 @@ class Session:
             now = self._clock()
             if now >= self._renew_at and self.held and self.consumer:
                 lost = self.consumer.renew(list(self.held))
-                self._renew_at = now + self.renew_every
                 self._forget_lost(lost)
+                self._renew_at = now + self.renew_every
                 self._has_lost_leases |= bool(lost)
             has_lost, self._has_lost_leases = self._has_lost_leases, False
             return not (has_lost or (self.consumer and self.consumer.wants_unstarted_back()))

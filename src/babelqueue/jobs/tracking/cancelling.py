@@ -9,13 +9,13 @@ from babelqueue.jobs.tracking.tracker import UNCLAIMED_FOR, is_upcoming
 from babelqueue.state.base import Entry, Key, Put, version_of
 
 
-def cancel(store: JobStore, key: Key) -> bool:
-    """False if it had ended otherwise. Once this returns, a job that has not started never will."""
+def cancel(store: JobStore, key: Key, urn: str, even_if_unknown: bool) -> bool:
+    """After it returns True, a job that has not started never will. An empty `urn` matches any."""
 
     def request(entry: Entry[None]) -> Put | None:
         # The time keeps the flag from applying to a later message that is given this id.
         latest = int(max(store.now(), time.time()) * 1000)
-        job = RECORDS.decode(entry.record) or JobRecord("unknown", latest, "", "")
+        job = RECORDS.decode(entry.record) or JobRecord("unknown", latest, urn, "")
         if job.is_cancel_requested or effective_state(store, job)[0] in ENDED:
             return None
         job.is_cancel_requested = True
@@ -34,6 +34,9 @@ def cancel(store: JobStore, key: Key) -> bool:
 
     entry = Entry(key, None)
     store.read([entry])
+    job = RECORDS.decode(entry.record)
+    if not (job.is_of(urn) if job else even_if_unknown):
+        return False
     store.update([entry], request, durable=True)
     job = RECORDS.decode(entry.record)
     if job and job.state in ("queued", "unknown") and is_upcoming(store, key):

@@ -7,7 +7,13 @@ from datetime import timedelta
 from typing import Generic, Protocol, TypeVar, cast
 
 from babelqueue.core.threads import in_thread, short_calls
-from babelqueue.exceptions import JobCancelled, JobFailed, ResultUnavailable, seconds
+from babelqueue.exceptions import (
+    JobCancelled,
+    JobFailed,
+    MessageNotFoundError,
+    ResultUnavailable,
+    seconds,
+)
 from babelqueue.jobs.store import JobStore
 from babelqueue.jobs.tracking import cancelling
 from babelqueue.jobs.tracking.records import (
@@ -39,17 +45,27 @@ class Tracking(Protocol):
 
 
 class JobHandle(Generic[R_co]):
-    __slots__ = ("_subscriber", "_tracking", "id")
+    __slots__ = ("_is_published", "_subscriber", "_tracking", "_urn", "id")
 
     def __init__(
-        self, message_id: str, tracking: Callable[[], Tracking], subscriber: str | None = None
+        self,
+        message_id: str,
+        tracking: Callable[[], Tracking],
+        subscriber: str | None = None,
+        urn: str = "",
+        is_published: bool = False,
     ) -> None:
+        """With `urn`, other jobs are unknown to it. `is_published` means that the id is genuine."""
+        self._urn = urn
+        self._is_published = is_published
         self.id = message_id
         self._tracking = tracking
         self._subscriber = subscriber
 
     def status(self) -> JobStatus:
-        return status_of(self._tracking().store, self.id, self._read())
+        job = self._read()
+        own = job if job and job.is_of(self._urn) else None
+        return status_of(self._tracking().store, self.id, own)
 
     def result(self, timeout: Timeout = None) -> R_co:
         """What the handler returned. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
@@ -63,9 +79,13 @@ class JobHandle(Generic[R_co]):
             raise self._store_is_away()
         return self._outcome_by(limit, job)
 
-    def cancel(self) -> bool:
-        """False if it has already succeeded or failed. A running job is asked to stop."""
-        return cancelling.cancel(self._tracking().store, job_key(self.id, self._subscriber))
+    def cancel(self, *, even_if_unknown: bool = False) -> bool:
+        """False if it has succeeded or failed, or is unknown. A running job is asked to stop.
+
+        With `even_if_unknown`, or for a handle from `enqueue`, the request waits for the message.
+        """
+        store, key = self._tracking().store, job_key(self.id, self._subscriber)
+        return cancelling.cancel(store, key, self._urn, even_if_unknown or self._is_published)
 
     async def astatus(self) -> JobStatus:
         return await in_thread(short_calls, self.status)
@@ -83,8 +103,8 @@ class JobHandle(Generic[R_co]):
             raise self._store_is_away()
         return self._outcome_by(limit, job)
 
-    async def acancel(self) -> bool:
-        return await in_thread(short_calls, self.cancel)
+    async def acancel(self, *, even_if_unknown: bool = False) -> bool:
+        return await in_thread(short_calls, lambda: self.cancel(even_if_unknown=even_if_unknown))
 
     def __repr__(self) -> str:
         return f"<JobHandle {self.id!r}>"
@@ -101,6 +121,8 @@ class JobHandle(Generic[R_co]):
         return TimeoutError(f"the state store cannot say whether job {self.id!r} has ended: {why}")
 
     def _outcome_by(self, limit: float | None, job: JobRecord | None) -> R_co:
+        if job and not job.is_of(self._urn):
+            raise MessageNotFoundError(f"{self._urn!r} has no job with the id {self.id!r}")
         if job and self._tracking().waiters.has_ended(job):
             return self._outcome(job)
         state = effective_state(self._tracking().store, job)[0] if job else "unknown"

@@ -49,6 +49,10 @@ class JobRecord(Struct, array_like=True, omit_defaults=True, gc=False):
     due_at: float = 0.0
     expires_at: float = 0.0
 
+    def is_of(self, urn: str) -> bool:
+        """An empty URN, on either side, matches any."""
+        return urn == self.urn or not (urn and self.urn)
+
 
 RECORDS = Codec(JobRecord)
 

@@ -62,9 +62,9 @@ class Tracker:
         """Afterwards each run is claimed, is no longer tracked, or has a reason not to start."""
 
         def decide(run: Run) -> Put | None:
-            job = self._admit(run)
+            job, is_leased = self._admit(run), run.is_leased
             # A redrive revives a failed job, but a delivery that another worker took over must not.
-            if job and job.state == "failed" and time.monotonic() > run.held_until:
+            if job and job.state == "failed" and not (is_leased and is_leased()):
                 run.due_at = time.monotonic() + _WAIT_FOR_OTHER_RUN
             run.is_claimed = bool(job) and not (run.skip or run.due_at)
             return self._as_running(run, job) if job and run.is_claimed else None
@@ -175,5 +175,6 @@ def _record_of(run: Run) -> JobRecord | None:
     if job is None or job.created_at < run.created_at:
         return JobRecord("queued", run.created_at, run.urn, run.queue)
     if job.state == "unknown":  # It was cancelled before anyone had recorded it.
-        return JobRecord("queued", run.created_at, run.urn, run.queue, is_cancel_requested=True)
+        is_meant = job.is_of(run.urn)
+        return JobRecord("queued", run.created_at, run.urn, run.queue, is_cancel_requested=is_meant)
     return job if job.created_at == run.created_at else None

@@ -102,6 +102,13 @@ class AmqpConsumer(Consumer):
     def renew(self, held: Sequence[Delivery]) -> list[Delivery]:
         return [delivery for delivery in held if delivery not in self._held]
 
+    def is_connected(self) -> bool:
+        try:
+            self._subscription.ping()
+        except BrokerError:
+            return False
+        return True
+
     def settle(self, batch: Sequence[Settlement]) -> list[Failure]:
         failures: list[Failure] = []
         acked: list[Delivery] = []
