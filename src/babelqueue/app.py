@@ -1,6 +1,5 @@
 """`BabelQueue`: register handlers, publish messages and run a worker."""
 
-import copy
 import logging
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -408,12 +407,6 @@ class BabelQueue(Registry):
         if self._dead_letter_queue is not None:
             return check_queue_name(self._dead_letter_queue)
         return check_queue_name(self.transport.dead_letter_queue(queue, self._dead_letter_suffix))
-
-    def with_dead_letter_queue(self, name: str) -> Self:
-        """For `admin`: this app, on the same connections, but with its dead letters in `name`."""
-        view = copy.copy(self)
-        view._dead_letter_queue, view._state = name, self._store()
-        return view
 
     def queues_to_consume(self, queues: Queues) -> list[str]:
         """By default the app's own, and those that its handlers name."""

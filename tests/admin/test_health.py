@@ -15,6 +15,7 @@ from babelqueue.admin.health import (
 )
 from babelqueue.admin.queues import known_queues
 from babelqueue.admin.stats import queue_stats
+from babelqueue.exceptions import TransportError
 from babelqueue.worker.monitoring import records
 from tests.support import wait_until
 
@@ -139,3 +140,32 @@ def test_a_store_that_is_down_is_degraded_and_the_queue_is_still_checked():
             ready, workers = check_health(app, [], LIMITS).findings["default"]
     assert ready == Finding("degraded", "2 ready (limit 1)")
     assert workers.status == "degraded" and "workers are not known" in workers.reason
+
+
+@pytest.mark.parametrize("queue", ["orders", "of another language"])
+def test_a_schedule_that_cannot_be_published_is_degraded(app, monkeypatch, queue):
+    def refuse(messages):
+        raise TransportError("it is full")
+
+    app.schedule("sales", "urn:x", every=3600, queue=queue)
+    now = [app.features.state("a test").now() - 7200]
+    scheduler = app.features.scheduler(lambda: now[0])
+    scheduler.turn()
+    monkeypatch.setattr(app.transport, "send", refuse)
+    monkeypatch.setattr("babelqueue.jobs.schedules.records.HELD_FOR", 10**9)
+    now[0] += 3600
+    scheduler.turn()
+    (finding,) = [
+        it for it in check_health(app, [], LIMITS).findings[queue] if "sales" in it.reason
+    ]
+    assert finding.status == "degraded" and "cannot publish" in finding.reason
+
+
+@pytest.mark.parametrize(("has_stopped", "status"), [(True, "degraded"), (False, "healthy")])
+def test_a_late_schedule_is_a_fault_unless_workers_run_without_it(app, report, has_stopped, status):
+    app.schedule("sales", "urn:x", every=60)
+    then = app.features.state("a test").now() - 7200
+    app.features.scheduler(lambda: then).turn()
+    report("orders", 0, has_stopped=has_stopped)
+    (finding,) = check_health(app, [], LIMITS).findings["orders"]
+    assert finding.status == status and finding.reason.endswith("late: no worker has it")

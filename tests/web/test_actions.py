@@ -36,7 +36,7 @@ def test_an_empty_selection_touches_nothing(client, app):
 def test_another_server_confirms_and_a_third_shows_the_progress(mount, tmp_path, monkeypatch):
     may_end, delete = threading.Event(), failures.delete
 
-    def slow_delete(app, counted, on_progress):
+    def slow_delete(app, counted, on_progress, on_removed):
         on_progress(2)
         may_end.wait(30)
         return delete(app, counted)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -41,10 +42,23 @@ def test_the_command_prints_an_address_that_works_and_logs_no_token(url):
         client = Client(f"http://{LOOPBACK}:{printed['port']}/")
         assert client.get().status == 401
         assert "2 dead letters" in client.get(printed["url"]).text
-        client.act("pause?queue=orders")
+        client.act("pause?queue=orders", headers={"X-Forwarded-For": "forged"})
+        proxied = client.send("GET", printed["url"], headers={"X-Forwarded-Proto": "https"})
+        assert "Secure" in proxied.headers["set-cookie"]
         process.terminate()
         log = process.communicate()[1]
     assert "token holder at 127.0.0.1" in log and printed["token"] not in log
+
+
+def test_the_command_starts_while_postgresql_is_down():
+    with socket.socket() as unanswered:
+        unanswered.bind((LOOPBACK, 0))
+        url = f"postgresql://{LOOPBACK}:{unanswered.getsockname()[1]}/jobs"
+        with python("-m", "babelqueue", "dashboard", "--url", url, "--port=0", "--json") as process:
+            printed = json.loads(process.stdout.readline())
+            client = Client(f"http://{LOOPBACK}:{printed['port']}/")
+            client.send("GET", printed["url"])
+            assert client.send("GET", "").status == 503
 
 
 @pytest.mark.parametrize("kind", ["wsgi", "asgi"])

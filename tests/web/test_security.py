@@ -1,13 +1,17 @@
 import logging
+import time
 
 import pytest
 from starlette.responses import RedirectResponse
 
+from babelqueue import BabelQueue
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.web import Access, Dashboard
 from babelqueue.web.actions import ACTIONS
 from babelqueue.web.pages import PAGES
 from babelqueue.web.standalone import TokenDashboard
+from babelqueue.worker.monitoring.history import HistoryWriter
+from babelqueue.worker.monitoring.records import Totals
 from tests.web.support import URN, Client, add_dead, serving
 
 TOKEN = "a-token-of-enough-length"
@@ -164,3 +168,74 @@ def test_a_ref_from_a_queue_that_is_not_shown_reaches_nothing(mount, client, app
         for confirmation in limited.act(f"{action}?{query}").addresses("confirm"):
             limited.act(confirmation)
     assert (app.stats("payroll").ready, app.stats("payroll").dead) == (1, 1)
+
+
+@pytest.mark.parametrize("can_browse", [True, False])
+def test_a_shared_dead_letter_queue_shows_only_the_dashboards_own_queues(mount, can_browse):
+    with BabelQueue("memory://", queue="orders", dead_letter_queue="failed") as app:
+        add_dead(app, "salary too low", queue="payroll")
+        app.transport.publish("failed", "a salary from anywhere")
+        add_dead(app, "out of stock")
+        if not can_browse:
+            app.transport.browser = None
+        everything, limited = mount(app), mount(app, queues=["orders"])
+
+        def look(client, address):
+            return client.get(address) if can_browse else client.post(address)
+
+        for address in ("failures", "queue?name=orders&state=dead"):
+            text = look(limited, address).text
+            assert "out of stock" in text and "salary" not in text
+        for address in look(everything, "queue?name=orders&state=dead").addresses("message")[:2]:
+            assert "salary" in look(everything, address).text
+            assert "salary" not in look(limited, address).text
+            for confirmation in limited.act(address.replace("message", "delete-dead")).addresses(
+                "confirm"
+            ):
+                limited.act(confirmation)
+        assert "Deleted 1 dead letter." in limited.confirm(limited.act("delete-dead?all=1")).text
+        assert app.stats().dead == 2
+
+
+def test_a_dashboard_for_some_queues_has_only_their_batches_and_charts(mount, app):
+    batches = {}
+    for queue in ("orders", "payroll"):
+        app.register(f"urn:{queue}:run", lambda data: None, queue=queue)
+        with app.batch() as batches[queue]:
+            batches[queue].add(f"urn:{queue}:run", {}, delay=3600)
+        history = HistoryWriter()
+        history.add(queue, {f"urn:{queue}:run": Totals(handled=1)}, time.time())
+        history.write(app.features.state("a test"), time.time(), [])
+    limited = mount(queues=["orders"])
+    text = limited.get().text + limited.get("batches").text
+    assert "urn:orders:run" in text and batches["orders"].id in text
+    assert "payroll" not in text and batches["payroll"].id not in text
+    assert "no such batch" in limited.act(f"cancel-batch?id={batches['payroll'].id}").text
+
+
+@pytest.mark.parametrize(
+    ("hide_payloads", "error"), [(True, "no user {}"), (False, "no login with password={}")]
+)
+def test_what_an_error_hides_cannot_be_guessed_from_its_group(mount, app, hide_payloads, error):
+    for secret in ("ada", "bob"):
+        add_dead(app, error.format(secret))
+    assert "2 dead letters, in 1 group" in mount(hide_payloads=hide_payloads).get("failures").text
+
+
+def test_a_masked_password_cannot_be_found_by_a_search(client, app):
+    add_dead(app, "no login with password=swordfish")
+    for field in ("q", "error"):
+        listing = f"queue?name=orders&state=dead&{field}="
+        assert client.get(listing + "no%20login").addresses("message")
+        assert not client.get(listing + "swordf").addresses("message")
+
+
+def test_the_audit_log_names_each_message_that_was_changed(client, app, caplog):
+    add_dead(app, "redrive me", id="dead-1")
+    add_dead(app, "delete me", id="dead-2")
+    client.confirm(client.act("redrive?all=1&error=redrive"))
+    client.confirm(client.act("delete-dead?all=1"))
+    (address,) = client.get("queue?name=orders").addresses("message")
+    client.confirm(client.act(address.replace("message", "delete")))
+    ends = [it.message for it in caplog.records if "' finished " in it.message]
+    assert [it.partition("; ids ")[2] for it in ends] == ["['dead-1']", "['dead-2']", "['dead-1']"]

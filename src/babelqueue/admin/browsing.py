@@ -26,6 +26,7 @@ from babelqueue.admin.reading import (
     split_ref,
     states,
 )
+from babelqueue.admin.views import is_hidden, redacted, redacted_letter
 from babelqueue.app import BabelQueue
 from babelqueue.core.features import Feature
 from babelqueue.core.messages import Delivery
@@ -123,7 +124,7 @@ def search(
 ) -> Listing:
     """One step of a search for `text`, in any case. It ends at `limit` matches or `seconds`."""
     check_count("limit", limit)
-    matches = _matcher(text, fields)
+    matches = _matcher(app, text, fields)
     return _step(app, queue, state, cursor, limit, PAGE_SIZE, seconds, use_attempts, matches)
 
 
@@ -139,7 +140,7 @@ def select(
     """As `search`, for the dead letters that `failures.count` would count."""
 
     def matches(message: Message) -> bool:
-        return selection.matches(describe(Delivery(message.body, None, message.headers)))
+        return selection.matches(redacted_letter(app, message))
 
     check_count("limit", limit)
     return _step(app, queue, "dead", cursor, limit, PAGE_SIZE, seconds, False, matches)
@@ -160,7 +161,8 @@ def get(app: BabelQueue, queue: str, ref: str, *, use_attempts: bool = False) ->
     is_dead, own_ref = split_ref(ref)
     if browser := app.transport.browser:
         name = dead_letter_queue(app, queue) if is_dead else check_queue_name(queue)
-        if message := browser.get(name, own_ref):
+        message = browser.get(name, own_ref)
+        if message and not (is_dead and is_hidden(app, queue, message.body)):
             return _details(message, is_dead)
     else:
         wanted = parse_scan_ref(own_ref)[1]
@@ -232,7 +234,7 @@ def _step(
     return Listing(found, None, looked_at)
 
 
-def _matcher(text: str, fields: Collection[str]) -> Callable[[Message], bool]:
+def _matcher(app: BabelQueue, text: str, fields: Collection[str]) -> Callable[[Message], bool]:
     for field in fields:
         check_choice("field", field, FIELDS)
     if not (text := text.strip()):
@@ -245,14 +247,18 @@ def _matcher(text: str, fields: Collection[str]) -> Callable[[Message], bool]:
         each.lower() for each in (text, *escaped, *(it.replace("/", r"\/") for it in escaped))
     }
 
+    def is_in(body: bytes) -> bool:
+        written = body.decode(errors="replace").lower()
+        return any(spelling in written for spelling in spellings)
+
     def matches(message: Message) -> bool:
-        written = message.body.decode(errors="replace").lower()
-        if not any(spelling in written for spelling in spellings):
+        if not is_in(message.body):
             return False
-        if "payload" in fields:
-            return True
         letter = describe(Delivery(message.body, None))
-        return any(wanted in getattr(letter, field).lower() for field in fields)
+        if "payload" not in fields:
+            return any(wanted in getattr(letter, field).lower() for field in fields)
+        failure = letter.reason, letter.exception, letter.error, letter.traceback
+        return is_in(letter.body) or any(wanted in redacted(app, it).lower() for it in failure)
 
     return matches
 

@@ -3,15 +3,17 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 
 from babelqueue.admin.grouping import Group, Groups, group_key, id_of
-from babelqueue.admin.progress import OnProgress, ignore_progress
+from babelqueue.admin.progress import OnProgress, OnRemoved, ignore_progress
 from babelqueue.admin.queues import exists, require_queue
 from babelqueue.admin.reading import dead_letter_queue, fingerprint, scan_ready
+from babelqueue.admin.views import is_hidden
 from babelqueue.app import BabelQueue
 from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
@@ -105,6 +107,8 @@ class DeadLetters:
         self.none_match = f"{self.queue} has no matching dead letters"
         self._counted: bytes | None = None
         self._refs: Sequence[str] | None = None
+        self._on_removed: OnRemoved | None = None
+        self._is_hidden = partial(is_hidden, app, queue)
         if exists(app, self.queue) is False:
             require_queue(app, queue)
 
@@ -146,9 +150,14 @@ class DeadLetters:
         self.restrict_to(b"".join(counted))
         return len(counted)
 
-    def restrict_to(self, fingerprints: bytes, refs: Sequence[str] | None = None) -> None:
+    def restrict_to(
+        self,
+        fingerprints: bytes,
+        refs: Sequence[str] | None = None,
+        on_removed: OnRemoved | None = None,
+    ) -> None:
         """Act only on these. A browser's `refs` for them save reading the whole queue."""
-        self._counted, self._refs = fingerprints, refs
+        self._counted, self._refs, self._on_removed = fingerprints, refs, on_removed
 
     def delete(self, at_most: int | None = None, on_progress: OnProgress = ignore_progress) -> int:
         """`at_most` is the number that the operator agreed to. Returns how many were deleted."""
@@ -201,14 +210,24 @@ class DeadLetters:
             scan = transport.browser.scan_of(self.queue, self._refs)
         else:
             scan = transport.admin.scan(self.queue)
-        return scan if self._counted is None else _Counted(scan, self._counted)
+        if self._counted is None:
+            return scan
+        return _Counted(scan, self._counted, self._is_hidden, self._on_removed)
 
 
 class _Counted(Scan):
     """Of another scan, only the messages that were counted, and each no more often than it was."""
 
-    def __init__(self, scan: Scan, fingerprints: bytes) -> None:
+    def __init__(
+        self,
+        scan: Scan,
+        fingerprints: bytes,
+        is_hidden: Callable[[bytes], bool],
+        on_removed: OnRemoved | None,
+    ) -> None:
         self._scan = scan
+        self._is_hidden = is_hidden
+        self._on_removed = on_removed
         self._wanted = Counter(memoryview(fingerprints).cast("Q"))
 
     def __iter__(self) -> Iterator[list[Delivery]]:
@@ -221,6 +240,8 @@ class _Counted(Scan):
 
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         self._scan.remove(deliveries)
+        if self._on_removed:
+            self._on_removed([delivery.body for delivery in deliveries])
 
     def forward(
         self, copies: Mapping[Delivery, Outgoing], transport: Destination
@@ -235,4 +256,4 @@ class _Counted(Scan):
         left = self._wanted.pop(key, 0)
         if left > 1:
             self._wanted[key] = left - 1
-        return left > 0
+        return left > 0 and not self._is_hidden(delivery.body)

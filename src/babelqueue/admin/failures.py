@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from babelqueue.admin.dead_letters import DeadLetters, Redriven, Selection
 from babelqueue.admin.grouping import Group, Groups
-from babelqueue.admin.progress import OnProgress, ignore_progress
+from babelqueue.admin.progress import OnProgress, OnRemoved, ignore_progress
 from babelqueue.admin.reading import (
     STEP_SECONDS,
     dead_letter_queue,
@@ -23,10 +23,9 @@ from babelqueue.admin.reading import (
     read,
     split_ref,
 )
+from babelqueue.admin.views import is_hidden, redacted_letter
 from babelqueue.app import BabelQueue
-from babelqueue.core.messages import Delivery
 from babelqueue.exceptions import ConfigurationError
-from babelqueue.redrive import DeadLetter, describe
 from babelqueue.transports.browser import PAGE_SIZE, Message, bad_ref
 
 __all__ = [
@@ -87,7 +86,7 @@ def group(
     groups = Groups(previous.groups if previous and app.transport.browser else ())
 
     def add(message: Message) -> None:
-        letter = _letter(message)
+        letter = redacted_letter(app, message)
         if selection is None or selection.matches(letter):
             groups.add(letter, join_ref(True, message.ref))
 
@@ -110,7 +109,7 @@ def count(
     matches = None if selection is None or selection.is_everything() else selection.matches
 
     def add(message: Message) -> None:
-        if matches is None or matches(_letter(message)):
+        if matches is None or matches(redacted_letter(app, message)):
             found.extend(fingerprint(message.body))
 
     looked_at, cursor = _step(app, queue, previous, seconds, add)
@@ -141,7 +140,8 @@ def count_chosen(app: BabelQueue, queue: str, refs: Sequence[str]) -> Count:
         own_refs.append(own_ref)
     if browser := app.transport.browser:
         with browser.scan_of(dead_letter_queue(app, queue), own_refs) as scan:
-            found = b"".join(fingerprint(each.body) for batch in scan for each in batch)
+            bodies = (each.body for batch in scan for each in batch)
+            found = b"".join(fingerprint(it) for it in bodies if not is_hidden(app, queue, it))
         return Count(queue=queue, fingerprints=found, refs=own_refs, looked_at=len(own_refs))
     return Count(queue=queue, fingerprints=b"".join(map(_fingerprint_in, own_refs)))
 
@@ -153,20 +153,27 @@ def redrive(
     to_queue: str | None = None,
     bypass: bool = False,
     on_progress: OnProgress = ignore_progress,
+    on_removed: OnRemoved | None = None,
 ) -> Redriven:
     """Send back those of the counted that are still there. It can be long, and reports progress."""
-    letters = _only(app, counted)
+    letters = _only(app, counted, on_removed)
     return letters.redrive(to_queue=to_queue, bypass=bypass, on_progress=on_progress)
 
 
-def delete(app: BabelQueue, counted: Count, *, on_progress: OnProgress = ignore_progress) -> int:
+def delete(
+    app: BabelQueue,
+    counted: Count,
+    *,
+    on_progress: OnProgress = ignore_progress,
+    on_removed: OnRemoved | None = None,
+) -> int:
     """Delete those of the counted that are still there, and return how many that was."""
-    return _only(app, counted).delete(on_progress=on_progress)
+    return _only(app, counted, on_removed).delete(on_progress=on_progress)
 
 
-def _only(app: BabelQueue, counted: Count) -> DeadLetters:
+def _only(app: BabelQueue, counted: Count, on_removed: OnRemoved | None) -> DeadLetters:
     letters = DeadLetters(app, counted.queue)
-    letters.restrict_to(counted.fingerprints, counted.refs)
+    letters.restrict_to(counted.fingerprints, counted.refs, on_removed)
     return letters
 
 
@@ -190,10 +197,6 @@ def _step(
             if looked_at >= at_least and time.monotonic() > deadline:
                 return looked_at, cursor
     return looked_at, None
-
-
-def _letter(message: Message) -> DeadLetter:
-    return describe(Delivery(message.body, None, message.headers))
 
 
 def _fingerprint_in(ref: str) -> bytes:

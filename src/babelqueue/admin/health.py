@@ -13,6 +13,7 @@ from babelqueue.admin.queues import (
     may_be_others,
     require_queue,
 )
+from babelqueue.admin.schedules import ScheduleInfo, list_schedules
 from babelqueue.admin.stats import OVERDUE_ADVICE, stats_of
 from babelqueue.admin.text import duration, plural
 from babelqueue.admin.workers import Worker, list_workers
@@ -25,6 +26,8 @@ STATUSES = ("healthy", "degraded", "unhealthy")
 DEFAULT_READY, DEFAULT_AGE, DEFAULT_DEAD = 10_000, 900.0, 0
 WORKER_GRACE = 60.0
 """For how many seconds work may wait with no worker, as it does during a restart."""
+SCHEDULE_GRACE = 60.0
+"""How many seconds late a schedule's message may be."""
 
 
 class Limits(NamedTuple):
@@ -68,20 +71,21 @@ def worst_status(findings: Iterable[Finding]) -> str:
 
 
 class Workforce(Struct, frozen=True):
-    """All the workers, read once for all the queues."""
+    """All the workers and their schedules, read once for all the queues."""
 
     workers: list[Worker] = []
     now: float = 0.0
     """By the store's clock."""
     unknown: Finding | None = None
     """Why the workers cannot be listed, if they cannot."""
+    schedules: list[ScheduleInfo] = []
 
     @classmethod
     def read(cls, app: BabelQueue) -> Self:
         if not (store := app.features.optional_state()):
             return cls(unknown=Finding("healthy", "without a state store, workers are not known"))
         try:
-            return cls(list_workers(app), store.now())
+            return cls(list_workers(app), store.now(), schedules=list_schedules(app))
         except StoreRefusedError:
             why = "this user may not read the state store, so workers are not known"
             return cls(unknown=Finding("healthy", why))
@@ -103,6 +107,11 @@ def check_health(app: BabelQueue, queues: Sequence[str], limits: Limits) -> Heal
             found[known[0].name].append(Finding("healthy", reason))
         # If the broker is not answering, asking for its risks would cost another timeout.
         is_up = any(worst_status(findings) != "unhealthy" for findings in found.values())
+        if is_up and not queues:
+            # A queue that its schedule has never reached is known by nothing else.
+            for name in {it.queue for it in workforce().schedules}.difference(found):
+                if late := list(_check_schedules(KnownQueue(name, "", None), workforce())):
+                    found[name] = late
         return HealthReport(found, app.transport.admin.risks() if is_up else [])
     except TransportError as error:
         return HealthReport.unreachable(queues or [app.queue], error)
@@ -117,6 +126,7 @@ def judge(
         *_check_delays(queue, stats),
         *_unchecked_limits(stats, limits, app.transport.traits.name),
         *_check_workers(queue, stats, workforce),
+        *_check_schedules(queue, workforce),
     ]
     if queue.is_paused:
         findings.append(PAUSED)
@@ -199,6 +209,21 @@ def _check_workers(queue: KnownQueue, stats: Stats, workforce: Workforce) -> Ite
     elif stats.in_flight and not workers and queue.report and queue.report.expects_worker:
         # What a killed worker held stays in flight until another worker recovers it.
         yield Finding("degraded", f"{stats.in_flight:,} in flight and no worker")
+
+
+def _check_schedules(queue: KnownQueue, workforce: Workforce) -> Iterator[Finding]:
+    for schedule in workforce.schedules:
+        late_by = workforce.now - schedule.next_at / 1000 if schedule.next_at else 0
+        if schedule.queue != queue.name or late_by <= SCHEDULE_GRACE:
+            continue
+        reason = f"schedule {schedule.name!r} is {duration(late_by)} late"
+        if schedule.is_active:
+            yield Finding("degraded", f"{reason}: its workers cannot publish it; see their log")
+            continue
+        # Workers that run without it may have had it removed from their code.
+        has_worker = any(worker.is_alive for worker in workforce.of(queue.name))
+        is_abandoned = queue.report and queue.report.expects_worker and not has_worker
+        yield Finding("degraded" if is_abandoned else "healthy", f"{reason}: no worker has it")
 
 
 def _without_a_worker(queue: KnownQueue, stats: Stats, now: float) -> Finding:

@@ -1,5 +1,7 @@
 """What workers have handled in the last hour or day. Each reading is two calls to the store."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from babelqueue.app import BabelQueue
@@ -26,9 +28,13 @@ class History(Struct, frozen=True):
 
 
 def read_history(
-    app: BabelQueue, queue: str | None = None, span: str = "hour", *, urn: str | None = None
+    app: BabelQueue,
+    queue: str | Sequence[str] | None = None,
+    span: str = "hour",
+    *,
+    urn: str | None = None,
 ) -> History:
-    """For one queue and one URN, or for all. `span` is "hour" or "day".
+    """For the given queues and URN, or for all. `span` is "hour" or "day".
 
     Raises `ConfigurationError` if the app has no state store.
     """
@@ -36,14 +42,16 @@ def read_history(
     store, chosen = app.features.state("history"), SPANS[span]
     last = chosen.start_of(store.now())
     starts = [last - chosen.step * ago for ago in reversed(range(chosen.periods))]
-    records = store.get([chosen.key(queue, start) for start in starts])
+    queues = [queue] if isinstance(queue, str) else list(dict.fromkeys(queue or [""]))
+    records = store.get([chosen.key(name, start) for name in queues for start in starts])
     periods, overall = [Period(start, Totals()) for start in starts], Totals()
     by_urn: dict[str, Totals] = {}
-    for period, counts in zip(periods, map(COUNTS.decode, records), strict=True):
+    for period, counts in zip(periods * len(queues), map(COUNTS.decode, records), strict=True):
         for name, totals in counts.by_urn.items() if counts else ():
             if urn in (None, name):
                 period.totals.add(totals)
                 by_urn.setdefault(name, Totals()).add(totals)
+    for period in periods:
         overall.add(period.totals)
     busiest = dict(sorted(by_urn.items(), key=lambda each: -each[1].runs))
     return History(chosen.step, periods, busiest, overall)

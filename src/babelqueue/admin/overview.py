@@ -10,7 +10,7 @@ from typing import Self
 from msgspec import Struct
 
 from babelqueue.admin.health import Finding, Limits, Workforce, judge, worst_status
-from babelqueue.admin.queues import KnownQueue, existing_queues, known_queues
+from babelqueue.admin.queues import KnownQueue, existing_queues
 from babelqueue.admin.stats import stats_of
 from babelqueue.app import BabelQueue, Stats
 from babelqueue.exceptions import TransportError
@@ -65,11 +65,6 @@ def read_overview(app: BabelQueue, queues: Sequence[KnownQueue], limits: Limits)
             summaries.append(QueueSummary(queue.name, queue.is_paused, findings=findings))
     alive = {each.id for queue in queues for each in workforce.of(queue.name) if each.is_alive}
     return Overview(summaries, None if workforce.unknown else len(alive))
-
-
-def app_for(app: BabelQueue, queue: str) -> BabelQueue:
-    """`app`, but looking for dead letters where that queue's workers put them."""
-    return app.with_dead_letter_queue(known_queues(app, [queue])[0].dead_letter_queue)
 
 
 def shared_dead_letter_queues(queues: Sequence[KnownQueue]) -> dict[str, str]:

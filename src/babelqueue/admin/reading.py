@@ -7,6 +7,7 @@ from enum import StrEnum
 from itertools import islice
 
 from babelqueue.admin.queues import exists, require_queue
+from babelqueue.admin.views import is_hidden
 from babelqueue.app import BabelQueue
 from babelqueue.core.messages import Delivery
 from babelqueue.core.validation import check_choice, check_queue_name
@@ -80,7 +81,8 @@ def read(
     if cost is Cost.USES_ATTEMPTS and not use_attempts:
         raise UsesAttemptsError(USES_ATTEMPTS)
     if state == "dead":
-        return _read(app, queue, dead_letter_queue(app, queue), "ready", after, page_size)
+        letters = _read(app, queue, dead_letter_queue(app, queue), "ready", after, page_size)
+        return _without_hidden(app, queue, letters)
     return _read(app, queue, check_queue_name(queue), state, after, page_size)
 
 
@@ -98,6 +100,14 @@ def fingerprint(body: bytes) -> bytes:
 def parse_scan_ref(ref: str) -> tuple[int, str]:
     """Without a browser, a ref is how many messages were read up to it, and its fingerprint."""
     return parse_ref(ref, tuple[Index, str])
+
+
+def _without_hidden(
+    app: BabelQueue, queue: str, letters: Generator[tuple[Message | None, str], None, None]
+) -> Generator[tuple[Message | None, str], None, None]:
+    with closing(letters):
+        for message, cursor in letters:
+            yield None if message and is_hidden(app, queue, message.body) else message, cursor
 
 
 def _read(

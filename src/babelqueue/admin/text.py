@@ -23,5 +23,11 @@ def brief_duration(seconds: float | None) -> str | None:
     return f"{value:.{0 if value >= 10 else 1 if value >= 1 else 2}f}{unit}"
 
 
+def period(seconds: float) -> str:
+    """Exact, in the largest unit that divides it: "90s", "5m", "1d"."""
+    unit = next((unit for unit, size in UNITS.items() if seconds % size == 0), "s")
+    return f"{seconds / UNITS[unit]:.12g}{unit}"
+
+
 def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"

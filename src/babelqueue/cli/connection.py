@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from babelqueue.cli import output
-from babelqueue.cli.errors import with_remedy
+from babelqueue.cli.errors import one_line, with_remedy
 from babelqueue.cli.project import current_project
 from babelqueue.exceptions import TransportError
 
@@ -18,14 +18,21 @@ if TYPE_CHECKING:
 
 
 def connect(
-    url: str, *, create: bool = False, needs_state: str = "", **app_options: Any
+    url: str,
+    *,
+    create: bool = False,
+    needs_state: str = "",
+    may_be_down: bool = False,
+    **app_options: Any,
 ) -> "BabelQueue":
     """Without `create`, a mistyped path or schema is an error and not a new, empty queue.
 
     `app_options` are those of `BabelQueue`, such as `state` from `options.state_option`.
-    `needs_state` names what cannot be done without a state store.
+    `needs_state` names what cannot be done without a state store. `may_be_down` is for a command
+    that outlasts an outage.
     """
     from babelqueue import BabelQueue
+    from babelqueue.transports.storage import NoQueueError
 
     if project := current_project():
         app_options = project.app_options(url, app_options)
@@ -35,7 +42,12 @@ def connect(
             raise click.UsageError("memory:// would lose its messages on exit; use sqlite:///FILE")
         if not create:
             with with_remedy(TransportError, "name the broker with --url"):
-                app.storage.check_exists()
+                try:
+                    app.storage.check_exists()
+                except TransportError as error:
+                    if isinstance(error, NoQueueError) or not may_be_down:
+                        raise
+                    output.note(f"Warning: {one_line(str(error))}")
     if needs_state and not app.features.optional_state():
         raise click.UsageError(
             f"{needs_state} needs the workers' state store, and {app.transport.traits.name} cannot "

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from msgspec import Struct
 
-from babelqueue.exceptions import UnsupportedError
+from babelqueue.exceptions import TransportError, UnsupportedError
 
 KEEP_EXPIRED = timedelta(days=7)
 
@@ -71,6 +71,10 @@ class Durability(Struct, frozen=True):
     @property
     def survives_power_loss(self) -> bool:
         return self.journal_mode == "wal" and self.synchronous in ("full", "extra")
+
+
+class NoQueueError(TransportError):
+    """The file or the schema does not exist, as opposed to a server that does not answer."""
 
 
 class Storage(ABC):

@@ -5,7 +5,7 @@ shows the plan as a question, and carries it out only once it is confirmed.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,11 +13,13 @@ import msgspec
 from msgspec import Struct
 
 from babelqueue.admin import browsing, failures, jobs, schedules
-from babelqueue.admin.overview import app_for, queues_with_dead_letters
+from babelqueue.admin.overview import queues_with_dead_letters
 from babelqueue.admin.progress import OnProgress
+from babelqueue.admin.queues import known_queues
 from babelqueue.admin.reading import split_ref
 from babelqueue.admin.text import clipped, plural
 from babelqueue.app import BabelQueue
+from babelqueue.envelope.summary import summarize
 from babelqueue.exceptions import BabelQueueError, MessageNotFoundError
 from babelqueue.web.context import Context
 from babelqueue.web.formatting import visible
@@ -28,6 +30,7 @@ audit_log = logging.getLogger("babelqueue.web.audit")
 
 MAX_PLANNED = 1_000_000
 """A count ends with the step that passes this many dead letters."""
+MAX_LOGGED_IDS = 1_000
 _WAIT_FOR_END = 1.5
 
 
@@ -41,12 +44,18 @@ class Plan(Struct, kw_only=True):
     subscriber: str = ""
     refs: list[str] = []
     counts: list[failures.Count] = []
+    changed_ids: list[str] = []
+    """Filled in as it is carried out, up to `MAX_LOGGED_IDS`."""
+
+    def note_changed(self, bodies: Sequence[bytes]) -> None:
+        room = MAX_LOGGED_IDS - len(self.changed_ids)
+        self.changed_ids += [clipped(summarize(body).id, 100) for body in bodies[:room]]
 
 
 @dataclass(frozen=True)
 class Action:
     plan: Callable[[Context, OnProgress], Plan]
-    run: Callable[[BabelQueue, Plan, OnProgress], str]
+    run: Callable[[Context, Plan, OnProgress], str]
     """Returns what happened."""
     warning: str = ""
     """What follows from it. An action that has one asks first."""
@@ -104,14 +113,26 @@ def _carry_out(context: Context, operation: Operation, plan: Plan) -> None:
     log(f"started {what}")
     try:
         on_progress = partial(context.operations.advance, operation)
-        message = visible(ACTIONS[operation.action].run(context.app, plan, on_progress))
+        message = visible(ACTIONS[operation.action].run(context, plan, on_progress))
     except Exception as error:
-        log(f"failed {what} with {type(error).__name__}, after {operation.done:,}")
+        log(f"failed {what} with {type(error).__name__}, after {operation.done:,}{_ids_of(plan)}")
         raise
     finally:
         context.cache.clear()
-    log(f"finished {plan.title!r}: {message!r}")
+    log(f"finished {plan.title!r}: {message!r}{_ids_of(plan)}")
     operation.message, operation.state = message, "done"
+
+
+def _ids_of(plan: Plan) -> str:
+    which = (
+        f"the first {MAX_LOGGED_IDS:,} ids" if len(plan.changed_ids) == MAX_LOGGED_IDS else "ids"
+    )
+    return f"; {which} {plan.changed_ids!r}" if plan.changed_ids else ""
+
+
+def _app_for(context: Context, queue: str) -> BabelQueue:
+    """Read afresh, since an action has no page that could wait for the cache."""
+    return context.app_for(known_queues(context.app, [queue])[0])
 
 
 def _facts(**facts: str | None) -> list[tuple[str, str]]:
@@ -128,13 +149,13 @@ def _plan_queue(verb: str, context: Context, _: OnProgress) -> Plan:
     return Plan(title=f"{verb} a queue", facts=_facts(queue=queue), queue=queue)
 
 
-def _pause(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
-    app.pause(plan.queue)
+def _pause(context: Context, plan: Plan, _: OnProgress) -> str:
+    context.app.pause(plan.queue)
     return f"Paused {clipped(plan.queue, 80)}. Jobs that are running will finish."
 
 
-def _resume(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
-    app.resume(plan.queue)
+def _resume(context: Context, plan: Plan, _: OnProgress) -> str:
+    context.app.resume(plan.queue)
     return f"Resumed {clipped(plan.queue, 80)}."
 
 
@@ -151,14 +172,16 @@ def _plan_chosen(title: str, context: Context, _: OnProgress) -> Plan:
 def _for_each(
     act: Callable[[BabelQueue, str, str], None],
     outcome: str,
-    app: BabelQueue,
+    context: Context,
     plan: Plan,
     on_progress: OnProgress,
 ) -> str:
     gone = 0
     for ref in plan.refs:
         try:
-            act(app, plan.queue, ref)
+            message = browsing.get(context.app, plan.queue, ref)
+            act(context.app, plan.queue, ref)
+            plan.note_changed([message.body])
         except MessageNotFoundError:
             gone += 1
         on_progress(1)
@@ -177,11 +200,11 @@ def _plan_dead_letters(verb: str, context: Context, on_progress: OnProgress) -> 
         for queue in queues_with_dead_letters(app, named):
             room = MAX_PLANNED - sum(each.total for each in counts)
             if room > 0:
-                selection, its_app = selection_in(context, fields), app_for(app, queue)
+                selection, its_app = selection_in(context, fields), _app_for(context, queue)
                 counts.append(failures.count_up_to(its_app, queue, selection, room, on_progress))
     elif refs := fields.all("ref"):
         queue = _queue_in(context)
-        counts.append(failures.count_chosen(app_for(app, queue), queue, refs))
+        counts.append(failures.count_chosen(_app_for(context, queue), queue, refs))
     else:
         raise BabelQueueError("no message was selected")
     is_partial = not all(each.is_complete for each in counts)
@@ -189,9 +212,10 @@ def _plan_dead_letters(verb: str, context: Context, on_progress: OnProgress) -> 
     total = sum(each.total for each in counts)
     names = context.shared_dead_letter_queues(tuple(each.queue for each in counts))
     shared = ", ".join(names[each.queue] for each in counts if each.queue in names)
+    which = "queue shown here" if context.queues else "queue"
     facts = _facts(
         queue=", ".join(f"{each.queue} ({each.total:,})" for each in counts),
-        shared=shared and f"{shared}, so these may have failed on any queue that uses it",
+        shared=shared and f"{shared}, so these may have failed on any {which} that uses it",
         urn=fields.get("urn"),
         reason=fields.get("reason"),
         error=fields.get("error"),
@@ -202,10 +226,11 @@ def _plan_dead_letters(verb: str, context: Context, on_progress: OnProgress) -> 
     return Plan(title=title, facts=facts, total=total, counts=counts)
 
 
-def _redrive(app: BabelQueue, plan: Plan, on_progress: OnProgress) -> str:
+def _redrive(context: Context, plan: Plan, on_progress: OnProgress) -> str:
     outcome = failures.Redriven()
     for count in plan.counts:
-        result = failures.redrive(app_for(app, count.queue), count, on_progress=on_progress)
+        app = _app_for(context, count.queue)
+        result = failures.redrive(app, count, on_progress=on_progress, on_removed=plan.note_changed)
         outcome.moved.update(result.moved)
         outcome.left.update(result.left)
     moved = outcome.moved.total()
@@ -214,11 +239,13 @@ def _redrive(app: BabelQueue, plan: Plan, on_progress: OnProgress) -> str:
     return f"Redrove {plural(moved, 'dead letter')}.{left}{gone}"
 
 
-def _delete_dead_letters(app: BabelQueue, plan: Plan, on_progress: OnProgress) -> str:
-    deleted = sum(
-        failures.delete(app_for(app, count.queue), count, on_progress=on_progress)
-        for count in plan.counts
-    )
+def _delete_dead_letters(context: Context, plan: Plan, on_progress: OnProgress) -> str:
+    deleted = 0
+    for count in plan.counts:
+        app = _app_for(context, count.queue)
+        deleted += failures.delete(
+            app, count, on_progress=on_progress, on_removed=plan.note_changed
+        )
     return f"Deleted {plural(deleted, 'dead letter')}.{_gone(plan.total - deleted)}"
 
 
@@ -228,8 +255,8 @@ def _plan_schedule(context: Context, _: OnProgress) -> Plan:
     return Plan(title="Run a schedule now", facts=facts, queue=queue, name=name)
 
 
-def _run_schedule(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
-    schedules.run_schedule(app, plan.name, plan.queue)
+def _run_schedule(context: Context, plan: Plan, _: OnProgress) -> str:
+    plan.changed_ids = [schedules.run_schedule(context.app, plan.name, plan.queue)]
     return f"Published a run of {clipped(plan.name, 80)}."
 
 
@@ -244,22 +271,22 @@ def _plan_job(context: Context, _: OnProgress) -> Plan:
     )
 
 
-def _cancel_job(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
-    if jobs.cancel_job(app, plan.name, plan.subscriber):
+def _cancel_job(context: Context, plan: Plan, _: OnProgress) -> str:
+    if jobs.cancel_job(context.app, plan.name, plan.subscriber):
         return "Cancelled the job. If it was running, it has been asked to stop."
     return "The job had already ended."
 
 
 def _plan_batch(context: Context, _: OnProgress) -> Plan:
     status = jobs.batch_status(context.app, context.request.fields.require("id"))
-    if status.state == "unknown":
+    if status.state == "unknown" or not context.shows_batch(status):
         raise BabelQueueError("there is no such batch, or it has expired")
     title = f"Cancel a batch with {plural(status.pending, 'unfinished job')}"
     return Plan(title=title, facts=_facts(id=status.id, then=status.then), name=status.id)
 
 
-def _cancel_batch(app: BabelQueue, plan: Plan, _: OnProgress) -> str:
-    is_cancelled = jobs.cancel_batch(app, plan.name)
+def _cancel_batch(context: Context, plan: Plan, _: OnProgress) -> str:
+    is_cancelled = jobs.cancel_batch(context.app, plan.name)
     return "Cancelled the batch." if is_cancelled else "The batch had already ended."
 
 

@@ -6,15 +6,18 @@ from typing import Any, TypedDict, TypeVar
 
 from babelqueue.admin import browsing
 from babelqueue.admin.health import Limits
+from babelqueue.admin.jobs import BatchStatus
 from babelqueue.admin.overview import Overview, read_overview, shared_dead_letter_queues
 from babelqueue.admin.queues import KnownQueue, existing_queues
 from babelqueue.admin.reading import STEP_SECONDS, Cost
+from babelqueue.admin.views import DeadLetterView
 from babelqueue.app import BabelQueue
 from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import BabelQueueError
 from babelqueue.state.base import StoreRefusedError
 from babelqueue.web.access import Access
 from babelqueue.web.cache import FRESH_FOR, PATIENCE, Cache, Read
+from babelqueue.web.formatting import without_passwords
 from babelqueue.web.operations import Operations
 from babelqueue.web.requests import HttpError, Request
 
@@ -104,6 +107,12 @@ class Context:
     def known_queue(self, name: str) -> KnownQueue:
         return self.known_queues((self.check_queue(name),))[0]
 
+    def app_for(self, queue: KnownQueue) -> BabelQueue:
+        """For reading and changing the queue's messages, as far as this dashboard may."""
+        # An error's text often quotes the payload.
+        redact = (lambda error: "") if self.hide_payloads else without_passwords
+        return DeadLetterView(self.app, queue.dead_letter_queue, self.queues, redact)
+
     def shared_dead_letter_queues(self, named: tuple[str, ...]) -> dict[str, str]:
         """A queue that is not shown may share one too, and a broker may not list those named."""
         known = [queue for names in {(), self.queues, named} for queue in self.known_queues(names)]
@@ -115,6 +124,9 @@ class Context:
 
     def shows(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
+
+    def shows_batch(self, batch: BatchStatus) -> bool:
+        return not self.queues or bool(batch.queues and all(map(self.shows, batch.queues)))
 
     def check_queue(self, queue: str) -> str:
         if not self.shows(check_queue_name(queue)):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from babelqueue.admin.text import UNITS, duration
+from babelqueue.admin.text import duration
 
 MAX_SHOWN_CHARACTERS = 100_000
 _MAX_INDENT = 24
@@ -58,12 +58,6 @@ def compact(number: float) -> str:
         if number >= size:
             return f"{number / size:.3g}{suffix}"
     return f"{number:.3g}" if number < 100 else f"{number:.0f}"
-
-
-def period(seconds: float) -> str:
-    """Exact, in the largest unit that divides it: "90s", "5m", "1d"."""
-    unit = next((unit for unit, size in UNITS.items() if seconds % size == 0), "s")
-    return f"{seconds / UNITS[unit]:.12g}{unit}"
 
 
 def bytes_text(size: int) -> str:

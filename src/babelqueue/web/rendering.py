@@ -40,7 +40,7 @@ _templates.filters.update(
     duration=text.duration,
     header_value=formatting.header_value,
     moment=formatting.moment,
-    period=formatting.period,
+    period=text.period,
     plural=text.plural,
     relative=formatting.relative,
     without_passwords=formatting.without_passwords,

@@ -42,6 +42,10 @@ class TokenDashboard(Dashboard):
         self._read_only = read_only
 
     def _check(self, incoming: AsgiRequest) -> Access | Response | None:
+        if incoming.headers.get("x-forwarded-proto") == "https":
+            incoming.scope["scheme"] = (
+                "https"  # It only makes cookies Secure, so anyone may say so.
+            )
         request = request_from(incoming)
         try:
             # Another site can point its own name at this address, but cannot change the name.
@@ -75,6 +79,7 @@ def serve(dashboard: Dashboard, listener: socket.socket) -> None:
     """Until SIGINT or SIGTERM."""
     config = uvicorn.Config(
         dashboard,
+        proxy_headers=False,  # Any local client could choose the address that is logged for it.
         access_log=False,  # It would hold the token.
         log_config=None,
         log_level="warning",

@@ -71,7 +71,7 @@ def dashboard(
     token = chosen or secrets.token_urlsafe(24)
     log_to_stderr("json" if as_json else "text")
     with (
-        connect(url, state=state, dead_letter_queue=dead_letter_queue) as app,
+        connect(url, state=state, dead_letter_queue=dead_letter_queue, may_be_down=True) as app,
         _listen(host, port) as listener,
     ):
         bound, port = listener.getsockname()[:2]

@@ -33,9 +33,9 @@ def health(
     """Say healthy (status 0), degraded (3) or unhealthy (1), and why.
 
     Degraded is past a limit, with a limit of yours that cannot be checked, with overdue delays,
-    or with a stale worker. Unhealthy is a broker that does not answer, a queue that does not
-    exist, or waiting messages whose workers have all gone. Pauses, and broker settings that can
-    lose messages, are named and do not change the status.
+    a stalled schedule or a stale worker. Unhealthy is a broker that does not answer, a queue that
+    does not exist, or waiting messages whose workers have all gone. Pauses, and broker settings
+    that can lose messages, are named and do not change the status.
 
     \b
     Example:

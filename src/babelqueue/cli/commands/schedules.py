@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from babelqueue.admin.text import UNITS
+from babelqueue.admin.text import period
 from babelqueue.cli import options, output
 from babelqueue.cli.connection import connect
 
@@ -63,12 +63,7 @@ def run(name: str, queue: str | None, url: str, state: str | None, as_json: bool
 
 
 def _row(info: "ScheduleInfo") -> list[output.Cell]:
-    when = f"{info.cron} {info.tz}" if info.every is None else f"every {_exactly(info.every)}"
+    when = f"{info.cron} {info.tz}" if info.every is None else f"every {period(info.every)}"
     idle = f"no worker for {output.age(info.seen_at)}", "yellow"
     upcoming = output.moment(info.next_at) if info.is_active else idle
     return [info.name, info.queue, info.urn, when, output.moment(info.last_at), upcoming]
-
-
-def _exactly(seconds: float) -> str:
-    unit = next((unit for unit, size in UNITS.items() if seconds % size == 0), "s")
-    return f"{seconds / UNITS[unit]:.12g}{unit}"

@@ -14,7 +14,6 @@ from babelqueue.backends.postgres.schema import (
     STEP,
 )
 from babelqueue.envelope.text import well_formed
-from babelqueue.exceptions import TransportError
 from babelqueue.transports.postgres.admin import CLOCK, DURABILITY, STATE_NAME
 from babelqueue.transports.postgres.columns import microseconds
 from babelqueue.transports.postgres.scan import delete_where
@@ -25,6 +24,7 @@ from babelqueue.transports.sql.storage import Retention, SqlStorage, check_page,
 from babelqueue.transports.storage import (
     Durability,
     Maintenance,
+    NoQueueError,
     StoredMessage,
     WorkerInfo,
 )
@@ -87,7 +87,7 @@ class PostgresStorage(SqlStorage):
     def check_exists(self) -> None:
         database = self._database
         if not database.installed_version():
-            raise TransportError(
+            raise NoQueueError(
                 f"{database.name} has no queue in the schema {database.schema.name!r}; "
                 "check the URL, or create one with 'babelqueue setup'"
             )

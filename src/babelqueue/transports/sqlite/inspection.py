@@ -9,14 +9,13 @@ from typing import Any
 from babelqueue.backends.sqlite.database import Database
 from babelqueue.backends.sqlite.schema import DELAYED
 from babelqueue.envelope.text import well_formed
-from babelqueue.exceptions import TransportError
 from babelqueue.transports.sql.columns import to_json
 from babelqueue.transports.sql.holder import HOLDER_SHIFT
 from babelqueue.transports.sql.refusals import not_found
 from babelqueue.transports.sql.storage import SqlStorage, check_page, stored_message
 from babelqueue.transports.sqlite import timers
 from babelqueue.transports.sqlite.admin import STATE_NAME
-from babelqueue.transports.storage import StoredMessage, WorkerInfo
+from babelqueue.transports.storage import NoQueueError, StoredMessage, WorkerInfo
 
 STATE = f"iif({timers.PAST_ITS_TTL}, 'expired', {STATE_NAME})"
 HOLDER = f"(SELECT name FROM workers WHERE id = lease >> {HOLDER_SHIFT})"
@@ -39,7 +38,7 @@ class Inspection(SqlStorage):
 
     def check_exists(self) -> None:
         if (path := self._database.path) and not os.path.exists(path):
-            raise TransportError(f"there is no queue file {path}")
+            raise NoQueueError(f"there is no queue file {path}")
 
     def queues(self) -> list[str]:
         def names(connection: Connection) -> Iterator[str]:

@@ -21,11 +21,12 @@ class Activity:
     waited: Chart
 
 
-def start_reading(context: Context, queue: str | None) -> Callable[[], Activity | None]:
+def start_reading(context: Context, queues: tuple[str, ...]) -> Callable[[], Activity | None]:
+    """For all queues if none is named."""
     span = context.request.query.choice("span", ("hour", "day"))
 
     def load() -> Activity:
-        history = read_history(context.app, queue, span)
+        history = read_history(context.app, queues, span)
         periods = [(period.start, period.totals) for period in history.periods]
         return Activity(
             span,
@@ -35,7 +36,7 @@ def start_reading(context: Context, queue: str | None) -> Callable[[], Activity 
             bar_chart([(at, it.mean_wait) for at, it in periods], _seconds, _scale, least_top=0.01),
         )
 
-    return context.from_store(("activity", queue, span), load, FRESH_FOR)
+    return context.from_store(("activity", queues, span), load, FRESH_FOR)
 
 
 def _seconds(seconds: float) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from babelqueue.admin import failures
@@ -76,8 +76,6 @@ def show(context: Context) -> View:
         stream = _group(context, owners, filters)
         grouped = stream.shown
         rows = [(queue, group) for queue, it in grouped.by_queue.items() for group in it.groups]
-        if context.hide_payloads:  # An error's text often quotes the payload.
-            rows = [(at, replace(it, error=it.exception) if it.key else it) for at, it in rows]
         rows.sort(key=lambda row: -row[1].count)
         values |= {
             "grouped": grouped,
@@ -114,7 +112,7 @@ def _group(
         by_queue, deadline = dict(earlier.by_queue), time.monotonic() + context.step_seconds
         for queue in earlier.unfinished:
             if (seconds := deadline - time.monotonic()) > 0:
-                app, name = context.app.with_dead_letter_queue(queue.dead_letter_queue), queue.name
+                app, name = context.app_for(queue), queue.name
                 by_queue[name] = failures.group(
                     app, name, selection, by_queue.get(name), seconds=seconds
                 )

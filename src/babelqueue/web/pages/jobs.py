@@ -21,8 +21,8 @@ def show_workers(context: Context) -> View:
     shown = [
         worker
         for worker in workers
-        if any(map(context.shows, worker.queues))
-        and any(text.lower() in name.lower() for name in (worker.name, *worker.queues))
+        if (queues := list(filter(context.shows, worker.queues)))
+        and any(text.lower() in name.lower() for name in (worker.name, *queues))
     ]
     shown.sort(key=lambda worker: worker.is_alive)
     return View("workers.html", {"workers": shown, "limit": 2 * PAGE_SIZE, "q": text})
@@ -46,7 +46,8 @@ def show_batches(context: Context) -> View:
     page = _read(context, ("batches", after), lambda: list_batches(context.app, after, PAGE_SIZE))
     if page is None:
         return _needs_store("Batches")
-    return View("batches.html", {"batches": page[0], "cursor": page[1], "after": after})
+    shown = list(filter(context.shows_batch, page[0]))
+    return View("batches.html", {"batches": shown, "cursor": page[1], "after": after})
 
 
 def _read(context: Context, key: Hashable, load: Callable[[], T]) -> T | None:

@@ -39,7 +39,7 @@ class Code:
 def show(context: Context) -> View:
     query = context.request.query
     name, ref, id = query.require("queue"), query.get("ref"), query.get("id")
-    app = context.app.with_dead_letter_queue(context.known_queue(name).dead_letter_queue)
+    app = context.app_for(context.known_queue(name))
     cost = context.unasked_cost("dead" if ref and split_ref(ref)[0] else "ready")
 
     def load() -> dict[str, Any]:

@@ -13,7 +13,7 @@ _SPARKLINE_MINUTES = 24
 
 def show(context: Context) -> View:
     app, name = context.app, context.request.query.get("q")
-    charts = activity.start_reading(context, None)
+    charts = activity.start_reading(context, context.queues)
     known = context.known_queues(context.queues)
     matching = [queue for queue in known if name.lower() in queue.name.lower()]
     shown = matching[:MAX_QUEUES]

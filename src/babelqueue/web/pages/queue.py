@@ -35,7 +35,8 @@ class Found:
 def show(context: Context) -> View:
     query, listed = context.request.query, browsing.states(context.app)
     name, state = query.require("name"), query.choice("state", STATES)
-    charts, queue = activity.start_reading(context, name), context.known_queue(name)
+    charts = activity.start_reading(context, (context.check_queue(name),))
+    queue = context.known_queue(name)
     counts = context.overview_of([queue])
     fields = tuple(it for it in browsing.FIELDS if it != "payload" or not context.hide_payloads)
     field = query.choice("in", ("any", *fields))
@@ -75,7 +76,7 @@ def _find(
     fields: tuple[str, ...],
     filters: dict[str, str],
 ) -> streams.Stream[Found]:
-    query, app = context.request.query, context.app.with_dead_letter_queue(queue.dead_letter_queue)
+    query, app = context.request.query, context.app_for(queue)
     text, after = query.get("q").strip(), query.get("after") or None
     selection = selection_in(context, query) if filters else None
 
