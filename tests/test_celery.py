@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 from celery import Celery
+from celery.worker import state
 
 from babelqueue import BabelQueue
 from babelqueue.celery import _broker_url, from_celery, install_worker
@@ -93,6 +94,8 @@ def test_celerys_spellings_of_the_default_virtual_host_work(server_url, queue, p
         ({"broker_url": "amqp://u:secret@localhost", "broker_use_ssl": True}, "broker_use_ssl"),
         ({"broker_url": "memory://", "task_default_queue": "default"}, "keeps its tasks"),
         ({"broker_url": "memory://", "task_queues": {"default": {}}}, "keeps its tasks"),
+        ({"broker_url": "memory://", "task_routes": {"a.*": "default"}}, "keeps its tasks"),
+        ({"broker_url": "memory://", "task_routes": {"a": {"queue": "default"}}}, "its tasks"),
     ],
 )
 @pytest.mark.parametrize("use", [from_celery, install_worker])
@@ -102,6 +105,19 @@ def test_what_cannot_be_shared_is_refused(settings, complaint, use):
     with pytest.raises(ConfigurationError, match=complaint) as caught:
         use(celery)
     assert "secret" not in str(caught.value)
+
+
+def test_a_job_that_names_celerys_queue_stops_the_worker(monkeypatch, caplog):
+    monkeypatch.setattr(state, "should_stop", None)
+    with BabelQueue("memory://") as app:
+        step = install_worker(Celery(), app)(None)
+        app.register("urn:a", print, queue="celery")
+        step.start(None)
+        try:
+            wait_until(lambda: state.should_stop)
+        finally:
+            step.stop(None)
+    assert "keeps its tasks in 'celery'" in caplog.text
 
 
 def test_options_beside_a_finished_app_are_refused():

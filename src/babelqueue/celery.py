@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -49,13 +50,15 @@ def install_worker(
     _refuse_task_queues(celery_app, queue or app.queue)
     # Celery tells steps apart by name, so each installation needs its own.
     name = f"babelqueue.{len(celery_app.steps['worker'])}"
-    step = type("BabelQueueStep", (_WorkerStep,), {"name": name, "app": app, "queues": queue})
+    members = {"name": name, "celery_app": celery_app, "app": app, "queues": queue}
+    step = type("BabelQueueStep", (_WorkerStep,), members)
     celery_app.steps["worker"].add(step)
     return step
 
 
 class _WorkerStep(bootsteps.StartStopStep):
     requires = ("celery.worker.components:Pool",)  # so that the pool forks before our threads run
+    celery_app: Celery
     app: BabelQueue
     queues: Queues
     _thread: threading.Thread | None = None
@@ -78,6 +81,8 @@ class _WorkerStep(bootsteps.StartStopStep):
 
     def _run(self) -> None:
         try:
+            # Jobs can name queues too, and only by now have all been declared.
+            _refuse_task_queues(self.celery_app, self.app.queues_to_consume(self.queues))
             self.app.run(self.queues, handle_signals=False)
         except Exception:
             # A worker that lived on would look healthy while its queue grew.
@@ -108,6 +113,10 @@ def _broker_url(celery_app: Celery) -> str:
 def _refuse_task_queues(celery_app: Celery, queues: Queues) -> None:
     conf = celery_app.conf
     theirs = [getattr(each, "name", each) for each in conf.task_queues or [conf.task_default_queue]]
+    if isinstance(conf.task_routes, Mapping):
+        for route in conf.task_routes.values():
+            queue = route.get("queue") if isinstance(route, Mapping) else route
+            theirs.append(getattr(queue, "name", queue))
     for name in [queues] if isinstance(queues, str) else queues or ():
         if name in theirs:
             raise ConfigurationError(
