@@ -5,7 +5,7 @@ PYTEST_ARGS ?= -n 10 --dist worksteal
 # Tests start thousands of processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo dashboard servers test test-quick test-lowest lint conformance bench chaos
+.PHONY: demo dashboard servers test test-quick test-lowest test-upgrade lint conformance bench chaos
 
 demo: .venv/installed
 	$(BIN)/python examples/orders/demo.py
@@ -27,6 +27,10 @@ test-quick: .venv/installed-dev
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/python -m tests.servers
 	.venv-lowest/bin/pytest $(PYTEST_ARGS)
+
+test-upgrade: PYTEST_ARGS = -n 4 --dist worksteal
+test-upgrade: servers
+	$(BIN)/pytest tests/upgrade/live $(PYTEST_ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
