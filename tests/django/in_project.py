@@ -69,6 +69,25 @@ class PublishingOnCommit(TransactionTestCase):
             assert [message.urn for message in self.sent] == ["urn:before", "urn:kept"]
             assert self.sent[1].id == kept
 
+    def test_so_does_a_block_in_a_manual_transaction(self):
+        transaction.set_autocommit(False)
+        try:
+            with get_app().transaction():
+                with transaction.atomic():
+                    publish("urn:kept", {})
+                    with suppress(KeyError), transaction.atomic():
+                        publish("urn:undone", {})
+                        raise KeyError
+                with suppress(KeyError), transaction.atomic():
+                    with transaction.atomic():
+                        publish("urn:undone", {})
+                    raise KeyError
+                transaction.commit()
+                transaction.rollback()  # It undoes nothing, but Django drops every callback.
+        finally:
+            transaction.set_autocommit(True)
+        assert [message.urn for message in self.sent] == ["urn:kept"]
+
     def test_an_ack_cannot_commit_ahead_of_the_block_around_it(self):
         app = get_app()
         publish("urn:first", {})

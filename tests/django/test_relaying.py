@@ -29,6 +29,13 @@ def test_a_worker_relays_for_a_process_that_died_after_its_commit(project, postg
     assert project.manage("babelqueue_worker", "--burst").count("result 7") == 1
 
 
+def test_a_worker_relays_from_a_database_whose_autocommit_is_off(project, postgres):
+    project.settings["DATABASES"]["default"]["AUTOCOMMIT"] = False
+    script = ORDER.format(before="import babelqueue.django.pending as p; p.LEASE = 0.01")
+    project.manage("shell", "-c", script + "transaction.commit()")
+    assert project.manage("babelqueue_worker", "--burst").count("result 7") == 1
+
+
 def test_the_command_line_worker_relays_what_met_an_outage(project):
     project.settings["BABELQUEUE"]["broker_url"] = f"sqlite:///{project.folder}/later/queue.db"
     assert "a worker will relay" in order(project)

@@ -85,7 +85,10 @@ def insert_directly(
 
 def watch_for_rollback() -> RolledBack | None:
     """For `app.transaction()`, which must drop what was published in a block that rolled back."""
-    watches = [_Watch(each) for each in open_transactions() if each.commit_on_exit]
+    watches = [
+        _Watch(each) if each.commit_on_exit else _SavepointWatch(each)
+        for each in open_transactions()
+    ]
     return (lambda: any(each.has_rolled_back() for each in watches)) if watches else None
 
 
@@ -104,6 +107,27 @@ class _Watch:
 
     def has_rolled_back(self) -> bool:
         return not self._has_committed and not _is_waiting(self, self._connection, self._position)
+
+
+class _SavepointWatch(set[str]):
+    """As `_Watch`, in a transaction that was begun with `set_autocommit(False)`.
+
+    There, `commit()` leaves the callbacks and a later `rollback()` forgets them, which says nothing
+    about our block. So this is a callback's set of savepoints, in which Django looks for each
+    savepoint that it rolls back to.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection.savepoint_ids)
+        self._is_undone = False
+        connection.run_on_commit.append((self, lambda: None, False))
+
+    def __contains__(self, savepoint: object) -> bool:
+        self._is_undone |= (is_ours := super().__contains__(savepoint))
+        return is_ours
+
+    def has_rolled_back(self) -> bool:
+        return self._is_undone
 
 
 class _Send:

@@ -52,6 +52,7 @@ class _DatabaseRelay(RelayThread):
 
     def __init__(self, app: BabelQueue, stores: list[DjangoOutboxStore]) -> None:
         super().__init__()
+        self._alias = stores[0].alias
         self._relays = {store: OutboxRelay(app, store) for store in stores}
         self._began = time.time()
         self._failed_at = -math.inf
@@ -59,6 +60,9 @@ class _DatabaseRelay(RelayThread):
         self._not_before = dict.fromkeys(stores, 0.0)
 
     def run(self) -> None:
+        # This thread's own connection must commit, whatever the project's other code prefers.
+        connection = connections[self._alias]
+        connection.settings_dict = connection.settings_dict | {"AUTOCOMMIT": True}
         try:
             while not self.stopping.is_set():
                 due = [store for store, at in self._not_before.items() if at <= time.monotonic()]
