@@ -4,6 +4,7 @@ import pika
 import pytest
 
 from babelqueue.core.context import current_call
+from babelqueue.exceptions import TransportError
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.testing.contract.scanning import listed
 from tests.contract.brokers.amqp import QUORUM
@@ -42,6 +43,20 @@ def test_listing_a_quorum_queue_deletes_nothing_and_keeps_its_order(stage, broke
     for _ in range(6):
         assert peek(stage.dead, 1) == letters[:1]
         assert bodies(listed(stage.dead)) == letters
+
+
+def test_a_scan_that_lost_its_connection_copies_nothing(stage, broker):
+    """The broker has taken its messages back, so each copy would be a duplicate."""
+    broker.replace_queue(stage.dead.queue, QUORUM)
+    _, letters = bury(stage, 1)
+    with stage.transport.admin.scan(stage.dead.queue) as scan:
+        (held,) = next(iter(scan))
+        scan._connection.close()
+        with pytest.raises(TransportError):
+            scan.forward({held: stage.rig.outgoing(held.body)}, stage.transport)
+    wait_until(lambda: stage.publisher.stats().dead)
+    assert bodies(listed(stage.dead)) == letters
+    assert stage.publisher.stats().ready == 0
 
 
 def test_listing_a_quorum_queue_keeps_the_brokers_record_of_a_death(stage, broker, channel):

@@ -121,6 +121,7 @@ class AmqpScan(Scan):
         for (delivery, copy), message in zip(copies.items(), messages, strict=True):
             for name in delivery.headers.keys() - copy.headers.keys():
                 (message.properties.headers or {}).pop(name, None)
+        self._check_still_held()
         self._publisher.send(messages)
 
     def purge(self) -> int:
@@ -159,12 +160,18 @@ class AmqpScan(Scan):
                     digest_of(each) for each in kept if not each.receipt.is_redelivered
                 ]
         elif kept:
+            self._check_still_held()
             problems = self._publisher.publish(
                 [mapping.copy_with_death_record(delivery, self._queue) for delivery in kept]
             )
             # What has no copy, as in a full queue, is held until the end and given back.
             self.remove([delivery for at, delivery in enumerate(kept) if at not in problems])
             self._has_copied = True
+
+    def _check_still_held(self) -> None:
+        """A lost channel's messages are requeued, so copies of them would be duplicates."""
+        with working_on("scan", self._queue):
+            self._readers[-1].round_trip()
 
     def _take(self, count: int) -> list[Delivery]:
         with working_on("scan", self._queue):
