@@ -102,6 +102,8 @@ class Delivery(Struct, eq=False, gc=False):
     """Set by the worker, to measure its wait: when its queue was last empty, and its weight."""
     receives: int = 0
     """With `Traits.counts_receives`: how often it was reserved before, for whatever reason."""
+    stays_for_retries: bool = False
+    """Set by a worker that counts its failures itself: a retry should come back to this worker."""
 
     def again(self) -> "Delivery":
         """For a consumer that hands it out once more: without what the worker noted on it."""

@@ -4,9 +4,12 @@ import time
 
 import pytest
 
+from babelqueue import current_job
 from babelqueue.core.context import current_call
+from babelqueue.core.messages import Action, Settlement
 from babelqueue.testing.contract.rig import PATIENCE
 from babelqueue.transports.sqs import mapping
+from babelqueue.worker import crash_counts
 from babelqueue.worker.isolation import SUSPECT_LAPSES
 from tests.contract.stage import URN, fail
 from tests.support import wait_until
@@ -129,3 +132,42 @@ def test_a_killer_is_the_only_dead_letter(stage, state, has_store, fifo, local_f
     assert local_files.exists() != has_store
     if fifo:
         assert stage.journal("finished") == sorted(stage.journal("finished"))
+
+
+def receive_without_failing(stage, times):
+    """As workers do that are stopped or killed before its handler ends."""
+    for _ in range(times):
+        stage.rig.settle(Settlement(Action.RELEASE, stage.rig.take_one()))
+    stage.rig.close()
+
+
+@pytest.mark.parametrize("failures", [9, 10])
+def test_by_default_only_ten_failures_make_a_dead_letter(stage, state, spy, requests, failures):
+    attempts = []
+
+    def handler(data):
+        attempts.append(current_job().attempt)
+        if len(attempts) <= failures:
+            fail(data)
+
+    stage.publish(1)
+    receive_without_failing(stage, 12)
+    stop = stage.work(handler, max_attempts=10, state=state)
+    wait_until(lambda: spy.entries("delete_message_batch"))
+    stop()
+    assert attempts == list(range(1, 11))
+    assert stage.publisher.stats().dead == (failures == 10)
+    # Further receives would make the next worker suspect it of crashes.
+    assert state or not any(
+        each["VisibilityTimeout"] == 0 for each in spy.entries("change_message_visibility_batch")
+    )
+
+
+def test_workers_that_each_see_one_failure_still_give_up(stage, state, monkeypatch):
+    monkeypatch.setattr(crash_counts, "_MAX_EXCUSED_RECEIVES", 2)
+    monkeypatch.setattr(crash_counts, "_REMEMBERED_MESSAGES", 0)
+    stage.publish(1)
+    for _ in range(10 if state else 12):
+        with stage.app(fail, max_attempts=10, state=state) as app:
+            app.consume(max_messages=1)
+    assert stage.dead_letter()["dead_letter"]["attempts"] == 10

@@ -68,9 +68,15 @@ class SqsConsumer(Consumer):
         snoozed = {at: (each.delivery, each.delay) for at, each in held.items() if is_snooze(each)}
         copied, unsent = self._copies.send(snoozed)
         errors |= unsent
-        kept, unhidden = self._kept.keep(
-            {at: each for at, each in snoozed.items() if at not in copied and at not in errors}
-        )
+        staying = {
+            at: each for at, each in snoozed.items() if at not in copied and at not in errors
+        }
+        staying |= {
+            at: (each.delivery, each.copy.delay)
+            for at, each in held.items()
+            if each.action is Action.RETRY and each.copy and each.delivery.stays_for_retries
+        }
+        kept, unhidden = self._kept.keep(staying)
         waiting = {*copied, *unsent, *kept, *unhidden}
         finished = {
             at: each.delivery.receipt

@@ -1,7 +1,8 @@
 """Makes a snoozed message wait without a further receive, which SQS would count as an attempt.
 
 On a standard queue a delayed copy replaces it. A FIFO queue cannot delay a copy and would put it
-behind its group, so there the consumer keeps the receipt, and hands the message out again.
+behind its group, so there the consumer keeps the receipt, and hands the message out again. It
+does that for a retry too, if the worker asks.
 """
 
 import heapq
