@@ -1,11 +1,16 @@
 """Sends for `apublish`. Calls that arrive during one send are batched into the next.
 
-It has threads of its own, so that a silent broker cannot use up the event loop's.
+It has threads of its own, so that a silent broker cannot use up the event loop's. Handing a
+message to a thread and back costs more than a nearby broker's reply, so while calls come one at a
+time, the event loop writes the message itself if the transport can do so without blocking. A thread
+takes over as soon as anything but a prompt confirmation follows.
 """
 
 import asyncio
 import contextlib
 import math
+import os
+import sys
 import threading
 import time
 from collections import deque
@@ -21,10 +26,15 @@ from babelqueue.core.messages import NO_DUPLICATES, Duplicates, Outgoing
 from babelqueue.core.middleware import Chain
 from babelqueue.core.threads import ThreadPool, long_calls
 from babelqueue.exceptions import BusyError, PublishError, QueueFull
-from babelqueue.transports.base import Transport
+from babelqueue.transports.base import StartedSend, Transport
 
 _ROOM_CHECK = 0.1
 """Seconds that one request waits for room before the timeouts of those behind it are checked."""
+
+_LOOP_WAIT = 0.25
+"""Seconds after which a thread waits for the reply, under the transport's own timeouts."""
+_CALLS_ALONE = 3
+"""After this many calls in a row that overlapped no other, the event loop sends."""
 
 _hook_threads = ThreadPool("babelqueue-hook", 32)
 
@@ -55,6 +65,9 @@ class AsyncBatcher:
         self._transport = transport
         self._middlewares = middlewares
         self._waiting: dict[str, deque[_Request]] = {}
+        self._on_loop: dict[str, tuple[_Request, StartedSend]] = {}
+        """For a queue that has no thread, the request whose reply an event loop is awaiting."""
+        self._calls_alone = 0
         self._lock = threading.Lock()
 
     async def send(self, messages: Sequence[Outgoing]) -> Duplicates:
@@ -62,14 +75,108 @@ class AsyncBatcher:
         request = _Request(messages, copy_context(), done, time.monotonic())
         queue = messages[0].queue
         with self._lock:
-            if queue not in self._waiting:
-                long_calls.start(partial(self._serve, queue))
-                self._waiting[queue] = deque()
-            self._waiting[queue].append(request)
-        await request.done
+            if (waiting := self._waiting.get(queue)) is None:
+                is_on_loop = self._begin(queue, request)
+            else:
+                waiting.append(request)
+                is_on_loop, self._calls_alone = False, 0
+        await (self._await_reply(queue, request) if is_on_loop else done)
         if request.error:
             raise request.error
         return request.duplicates
+
+    def _begin(self, queue: str, request: _Request) -> bool:
+        """For a queue with no thread. True if the message is written; else a thread has it."""
+        if queue in self._on_loop:
+            self._move_to_thread(queue)
+            self._calls_alone = 0
+        else:
+            self._calls_alone += 1
+            if self._may_send_on_loop(request) and (
+                started := self._transport.start_send(request.messages[0])
+            ):
+                self._on_loop[queue] = request, started
+                return True
+            long_calls.start(partial(self._serve, queue))
+            self._waiting[queue] = deque()
+        self._waiting[queue].append(request)
+        return False
+
+    def _may_send_on_loop(self, request: _Request) -> bool:
+        return (
+            self._calls_alone > _CALLS_ALONE
+            and len(request.messages) == 1
+            and not request.messages[0].options
+            and not (self._middlewares.confirmed or self._middlewares.published)  # They may block.
+            and sys.platform != "win32"  # Its default loop cannot watch a socket.
+        )
+
+    async def _await_reply(self, queue: str, request: _Request) -> None:
+        try:
+            await asyncio.sleep(0)  # Other tasks get their turn, and the reply often comes by then.
+            if self._finish_on_loop(queue, request):
+                return
+            with contextlib.suppress(OSError):  # With no descriptor to spare, a thread waits.
+                await self._until_readable(queue, request)
+            if self._finish_on_loop(queue, request):
+                return
+        finally:
+            # First without the lock, since the collector may end an abandoned call at any moment.
+            if self._started(queue, request):
+                with self._lock:
+                    if self._started(queue, request):
+                        self._move_to_thread(queue)
+        await request.done
+
+    def _started(self, queue: str, request: _Request) -> StartedSend | None:
+        """None once the request has finished, or a thread has taken over."""
+        awaited = self._on_loop.get(queue)
+        return awaited[1] if awaited and awaited[0] is request else None
+
+    def _finish_on_loop(self, queue: str, request: _Request) -> bool:
+        with self._lock:
+            if (started := self._started(queue, request)) and started.finish_if_confirmed():
+                del self._on_loop[queue]
+                return True
+        return False
+
+    async def _until_readable(self, queue: str, request: _Request) -> None:
+        """Or until a thread has finished the request, or `_LOOP_WAIT` has passed."""
+        with self._lock:
+            if not (started := self._started(queue, request)):
+                return
+            # A copy, since a thread that takes over may close the socket.
+            descriptor = os.dup(started.fileno())
+        loop = request.done.get_loop()
+        woken = loop.create_future()
+
+        def wake(*_: object) -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        request.done.add_done_callback(wake)
+        timer = loop.call_later(_LOOP_WAIT, wake)
+        try:
+            loop.add_reader(descriptor, wake)
+            await woken
+        finally:
+            timer.cancel()
+            loop.remove_reader(descriptor)
+            os.close(descriptor)
+
+    def _move_to_thread(self, queue: str) -> None:
+        long_calls.start(partial(self._finish_and_serve, queue, *self._on_loop[queue]))
+        del self._on_loop[queue]
+        self._waiting[queue] = deque()
+
+    def _finish_and_serve(self, queue: str, request: _Request, started: StartedSend) -> None:
+        try:
+            if not started.finish():
+                self._send_together([request])
+        except BaseException as error:
+            request.error = error
+        self._report([request])
+        self._serve(queue)
 
     def _serve(self, queue: str) -> None:
         while requests := self._next_batch(queue):

@@ -1,6 +1,6 @@
 """The seam that every transport implements: small, batched and in bytes."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -41,6 +41,22 @@ _OPTION_FEATURES = [
 ]
 
 
+class StartedSend(ABC):
+    """One message that has been written to the broker, whose reply has not been read."""
+
+    @abstractmethod
+    def fileno(self) -> int:
+        """The socket on which the reply will come."""
+
+    @abstractmethod
+    def finish_if_confirmed(self) -> bool:
+        """Never blocks. False if the reply has not come yet, or only `finish` can read it."""
+
+    @abstractmethod
+    def finish(self) -> bool:
+        """Wait for the reply, and raise as `send` does. False if the message needs a `send`."""
+
+
 class Transport(Closeable):
     """A broker. Thread-safe and fork-safe; connects on first use, and again after `close`."""
 
@@ -72,6 +88,10 @@ class Transport(Closeable):
     @abstractmethod
     def disconnect(self) -> None:
         """Drop the transport's own connections. Never raises."""
+
+    def start_send(self, message: Outgoing) -> StartedSend | None:
+        """For `apublish`: write the message if that cannot block, or else return None."""
+        return None
 
     def dead_letter_queue(self, queue: str, suffix: str | None = None) -> str:
         return queue + (suffix or ".dlq")

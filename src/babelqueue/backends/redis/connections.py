@@ -1,7 +1,9 @@
 """Connections to Redis. redis-py connects and parses, but its pool and retries are not used."""
 
 import hashlib
+import select
 import selectors
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -24,6 +26,8 @@ FAILOVER_TIMEOUT = 5.0
 _CLOCK_TRUSTED_FOR = 1.0
 _SMALL_ARGUMENT = 800
 _LARGE_COMMAND = 64 * 1024
+_FITS_ANY_SOCKET = 4096
+"""Bytes that an idle socket takes at once, even with the smallest send buffer."""
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Windows has no poll.
 
 # A connection of redis-py 5 raises these as plain errors.
@@ -157,13 +161,33 @@ class DirectConnection(Connection):
     def send(self, *commands: tuple[Argument, ...]) -> None:
         """Call `receive` once for each. Replies that are still unread are discarded."""
         self.connect()
-        packed = b"".join(map(_pack, commands))
+        self._write(b"".join(map(_pack, commands)), len(commands))
+
+    def send_without_waiting(self, command: tuple[Argument, ...]) -> bool:
+        """False, with nothing sent, if it would have to connect or the write might block."""
+        if (
+            self._connection is None
+            or isinstance(self._connection, redis.SSLConnection)  # It cannot peek at a reply.
+            or self.unread_replies
+            or len(packed := _pack(command)) > _FITS_ANY_SOCKET
+            or self._is_broken()
+        ):
+            return False
+        self._write(packed, 1)
+        return True
+
+    def fileno(self) -> int:
+        return int(self._connection._sock.fileno())
+
+    def has_short_success(self) -> bool:
+        """Whether all of an integer or nil reply has arrived. It neither waits nor reads it."""
+        poller = select.poll()
+        poller.register(self._connection._sock, select.POLLIN)
         try:
-            self._connection.send_packed_command([packed], check_health=False)
-            self.unread_replies = len(commands)
-        except BaseException:
-            self.close()  # An interrupt must not leave a reply for the next command to read.
-            raise
+            reply = self._connection._sock.recv(32, socket.MSG_PEEK) if poller.poll(0) else b""
+        except OSError:
+            return False
+        return bool(reply.startswith((b":", b"$-", b"_")) and reply.endswith(b"\r\n"))
 
     def receive(self) -> Any:
         try:
@@ -179,6 +203,14 @@ class DirectConnection(Connection):
             raise
         self.unread_replies -= 1
         return reply
+
+    def _write(self, packed: bytes, commands: int) -> None:
+        try:
+            self._connection.send_packed_command([packed], check_health=False)
+            self.unread_replies = commands
+        except BaseException:
+            self.close()  # An interrupt must not leave a reply for the next command to read.
+            raise
 
     def _is_broken(self) -> bool:
         """Whether the server hung up while we were idle. A command cannot be resent once sent."""

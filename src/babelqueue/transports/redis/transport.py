@@ -9,7 +9,13 @@ import redis
 
 from babelqueue.backends import Backend
 from babelqueue.backends.redis import urls
-from babelqueue.backends.redis.connections import Connection, ConnectionPool, failure
+from babelqueue.backends.redis.connections import (
+    Argument,
+    Connection,
+    ConnectionPool,
+    DirectConnection,
+    failure,
+)
 from babelqueue.backends.redis.pools import BoundedPool
 from babelqueue.core.batching import batches
 from babelqueue.core.features import Feature, Traits
@@ -17,7 +23,7 @@ from babelqueue.core.messages import Action, Outgoing
 from babelqueue.core.urls import UrlOptions, flag
 from babelqueue.core.validation import check_queue_name
 from babelqueue.exceptions import ConfigurationError, PublishError, UnsupportedError
-from babelqueue.transports.base import Transport
+from babelqueue.transports.base import StartedSend, Transport
 from babelqueue.transports.consumer import Consumer
 from babelqueue.transports.redis import cluster, options
 from babelqueue.transports.redis.admin import RedisAdmin
@@ -27,6 +33,7 @@ from babelqueue.transports.redis.discovery import QueueFinder
 from babelqueue.transports.redis.layouts import LaravelLayout, Layout, ListLayout, Place
 from babelqueue.transports.redis.scripts import BATCH_MESSAGES, token_prefix
 from babelqueue.transports.redis.settings import Settings
+from babelqueue.transports.redis.started_push import StartedPush
 from babelqueue.transports.redis.watchers import Watchers
 
 _MAX_MIGRATED = 20 * BATCH_MESSAGES
@@ -112,12 +119,33 @@ class RedisTransport(Transport):
         finally:
             self._pool.give_back(connection)
 
+    def start_send(self, message: Outgoing) -> StartedSend | None:
+        connection = self._pool.borrow()
+        try:
+            # A delay needs Redis's clock, and a cluster or Sentinel may need a look-up.
+            if (
+                isinstance(connection, DirectConnection)
+                and not message.delay
+                and connection.send_without_waiting(self._push_command(message))
+            ):
+                return StartedPush(self._pool, connection, message.queue)
+        except redis.RedisError as error:
+            raise PublishError(str(failure("publish to", message.queue, error)), [0]) from None
+        self._pool.give_back(connection)
+        return None
+
     def open(self, queue: str) -> Consumer:
         return RedisConsumer(self._settings, self._watchers, check_queue_name(queue))
 
     def disconnect(self) -> None:
         self._pool.close()
         self._settings.shared.close()
+
+    def _push_command(self, message: Outgoing) -> tuple[Argument, ...]:
+        keys, value = self._layout.ready_keys(message.queue), self._layout.value(message)
+        if len(keys) == 1:
+            return "RPUSH", *keys, value
+        return "EVALSHA", self._layout.scripts.push.sha, len(keys), *keys, value
 
     def _send_one(self, connection: Connection, message: Outgoing) -> None:
         place: Place = "delayed" if message.delay else "tail"
