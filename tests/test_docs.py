@@ -16,7 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from babelqueue import BabelQueue
+from babelqueue import BabelQueue, current_job
+from babelqueue.core.hooks import Event, NewMessage
 from babelqueue.core.routes import HandlerOptions
 from babelqueue.jobs.schedules.options import ScheduleOptions
 from babelqueue.publishing.options import PublishOptions
@@ -149,6 +150,13 @@ def test_the_links_on_a_page_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
 
 
+def names_in_the_reference(heading):
+    """The first cell of each row, in the tables under that heading."""
+    reference = (ROOT / "docs/reference/api.md").read_text()
+    section = reference.split(f"\n## `{heading}`\n")[1].split("\n## ")[0]
+    return sorted(re.findall(r"^\| `(\w+)` \|", section, re.M))
+
+
 def parameters_of(function):
     return inspect.signature(function).parameters.keys() - {"self"}
 
@@ -166,6 +174,27 @@ def parameters_of(function):
     ids=["BabelQueue", "publish", "schedule", "handler", "run", "receive"],
 )
 def test_the_reference_has_a_row_for_each_option_and_no_other(heading, options):
-    reference = (ROOT / "docs/reference/api.md").read_text()
-    section = reference.split(f"\n## `{heading}`\n")[1].split("\n## ")[0]
-    assert sorted(re.findall(r"^\| `(\w+)` \|", section, re.M)) == sorted(options)
+    assert names_in_the_reference(heading) == sorted(options)
+
+
+@pytest.mark.parametrize(
+    ("heading", "fields"),
+    [
+        ("current_job()", [name for name in dir(current_job()) if not name.startswith("_")]),
+        ("Event", Event.__struct_fields__),
+        ("NewMessage", NewMessage.__struct_fields__),
+    ],
+    ids=["current_job", "Event", "NewMessage"],
+)
+def test_the_reference_has_a_row_for_each_field_and_no_other(heading, fields):
+    assert names_in_the_reference(heading) == sorted(fields)
+
+
+def test_the_reference_has_a_row_for_each_member_of_meta_and_no_other():
+    seen = []
+    with BabelQueue("memory://", subscribers={"default": ["billing"]}) as app:
+        app.register("urn:x", lambda data, meta: seen.extend(meta))
+        # A subscriber's copy of a debounced message has every optional member.
+        app.publish("urn:x", {}, debounce_key="k")
+        app.run("default.billing", max_messages=1, timeout=None, handle_signals=False)
+    assert names_in_the_reference("meta") == sorted(seen)
