@@ -119,6 +119,19 @@ def test_strict_order_waits_for_a_broker_that_is_slow_to_push(stage, two_backlog
 
 
 @on_push_brokers
+def test_under_strict_order_a_trickle_does_not_starve_a_later_queue(stage, two_backlogs):
+    app, (paid, free), ran = two_backlogs
+    stage.run(app, [paid, free], order="strict")
+
+    def has_finished_despite_one_more():
+        app.publish(URN, {"from": "paid"}, queue=paid)
+        time.sleep(0.05)
+        return ran.count("free") == 300
+
+    wait_until(has_finished_despite_one_more, 60)
+
+
+@on_push_brokers
 def test_weights_share_a_worker(stage, two_backlogs):
     app, (paid, free), ran = two_backlogs
     stage.run(app, {paid: 3, free: 1})

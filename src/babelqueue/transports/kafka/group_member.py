@@ -72,7 +72,7 @@ class GroupMember:
         self._silent_partitions: set[int] = set()
         """Partitions that have given us neither a record nor their end."""
         self._unfinished_partitions: set[int] = set()
-        """Partitions whose latest news was a record, and not their end."""
+        """Partitions that have records beyond those fetched."""
         self._unlisted: list[PendingRecord] = []
         """Fetched records. They go out only once a commit lists them, so that a crash counts."""
         self._has_joined = self._is_paused = self._is_stopping = False
@@ -126,6 +126,13 @@ class GroupMember:
         self._is_stopping = True
         self.changed.notify_all()
 
+    def _is_behind(self, number: int) -> bool:
+        """By the latest fetch. The client reports a partition's end only after an empty one."""
+        _, end = self._client.get_watermark_offsets(
+            TopicPartition(self._topic, number), cached=True
+        )
+        return self._partitions[number].position < end
+
     def _is_unassigned(self) -> bool:
         """Under `group.protocol=consumer`, a member that gets no partition is never told so."""
         settings, waited = self._settings, time.monotonic() - self._joining_since
@@ -167,6 +174,7 @@ class GroupMember:
         limit = max(self._budget.ready_bytes() // _RECORD_BYTES, _MIN_FETCH) if has_room else 1
         wait = 0.001 if now - self._asked_at < _SHORT_POLLS_FOR else _TICK
         self._accept(fetch(self._client, limit, wait))
+        self._unfinished_partitions = set(filter(self._is_behind, self._unfinished_partitions))
 
     def _has_room(self) -> bool:
         return not self._unlisted and self.buffer.has_room()

@@ -47,17 +47,17 @@ class OffsetTracker:
         self.is_revoked = False
         """Its partition is going, or has gone, to another member."""
         self.has_commit = offset >= 0
-        self._position = offset
+        self.position = offset
         self._inherited_end = inherited.end
         self._inherited = deque(inherited.spans)
 
     def add(self, offset: int, delivery: Delivery, size: int) -> PendingRecord | None:
         """None if an earlier owner settled this record."""
-        if offset < self._position:
+        if offset < self.position:
             self._rewind(offset)
-        start = offset if self._position < 0 else self._position
+        start = offset if self.position < 0 else self.position
         record = PendingRecord(delivery, self, offset, start, size)
-        self._position = offset + 1
+        self.position = offset + 1
         self.needs_commit = True
         if offset < self._inherited_end and not self._restore(record):
             return None
@@ -70,7 +70,7 @@ class OffsetTracker:
         Any fetched record may have started by then, so each is written with at least one lease
         expiry, unless this commit `is_last`. Only records that the worker holds get a further one.
         """
-        if self._position < 0:
+        if self.position < 0:
             return None
         least_lapses = 0 if is_last else 1
         most_exact = room // _SPAN_BYTES
@@ -78,9 +78,9 @@ class OffsetTracker:
         if len(spans) > most_exact:
             spans = self._spans(least_lapses, MAX_SPANS, round(time.time() * 1000))
         for each in self._inherited:
-            if each.end > self._position:
-                spans.append(replace(each, start=max(each.start, self._position)))
-        end = max(self._position, self._inherited_end)
+            if each.end > self.position:
+                spans.append(replace(each, start=max(each.start, self.position)))
+        end = max(self.position, self._inherited_end)
         return commit_metadata.encode(Unsettled(end, spans, self.crashes), room)
 
     def _spans(self, least_lapses: int, most: int, now: int | None) -> list[Span]:
@@ -114,7 +114,7 @@ class OffsetTracker:
     def _rewind(self, offset: int) -> None:
         """The log was truncated or replaced, so what was known from `offset` on is void."""
         self.pending = {at: record for at, record in self.pending.items() if at < offset}
-        self._position = self._inherited_end = offset
+        self.position = self._inherited_end = offset
         self._inherited.clear()
         self.crashes.clear()
 
