@@ -208,6 +208,16 @@ def test_many_keys_share_round_trips_and_leave_nothing_behind(site, urn, kind, m
     wait_until(lambda: not any(store.get(keys)))
 
 
+@pytest.mark.parametrize("key", [None, lambda data: data["n"] % 3], ids=["whole", "by key"])
+def test_large_jobs_are_limited_and_get_their_payloads(local, urn, key):
+    app, text = local.app(concurrency=4), "é" * 5_000
+    limits = [ConcurrencyLimit(1, key=key)]
+    job = app.job(urn, track=True, limits=limits)(lambda data: [data["n"], data["text"] == text])
+    handles = job.enqueue_many([{"n": n, "text": text} for n in range(60)])
+    app.run(max_messages=60, timeout=None)
+    assert [handle.result(30) for handle in handles] == [[n, True] for n in range(60)]
+
+
 def test_a_key_function_that_raises_fails_that_job_alone(local, urn):
     app, ran = local.app(max_attempts=1), []
     app.register(urn, ran.append, limits=[RateLimit("1000/s", key=lambda data: data["key"])])

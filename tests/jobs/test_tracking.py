@@ -30,6 +30,7 @@ from babelqueue.core.middleware import Middleware
 from babelqueue.exceptions import ConfigurationError, MessageNotFoundError, TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.jobs.admission import Admission
+from babelqueue.jobs.tracking import waiters
 from babelqueue.jobs.tracking.records import RECORDS, JobRecord, job_key
 from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.redrive import describe, redrive
@@ -95,6 +96,16 @@ def test_a_backlog_shares_its_round_trips_and_every_result_is_kept(site, monkeyp
     assert app.run(max_messages=3_000, timeout=None) == 3_000
     assert len(commits) < 1_000
     assert [handle.result(0) for handle in handles[::100]] == list(range(0, 3_000, 100))
+
+
+def test_the_result_of_an_ended_job_does_not_wait_for_the_next_poll(local, monkeypatch):
+    monkeypatch.setattr(waiters, "_READ_EVERY", 600)
+    app = local.app()
+    handles = app.job(URN, track=True)(lambda data: data["n"]).enqueue_many([{"n": 0}, {"n": 1}])
+    drain(app)
+    for handle in handles:
+        with app.features.require("a test").waiters.waiting_for(job_key(handle.id)) as ended:
+            assert ended.result(30).state == "succeeded"
 
 
 def test_an_unseen_id_is_unknown_and_a_foreign_job_is_tracked_from_its_first_run(local):

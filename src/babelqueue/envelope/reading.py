@@ -73,6 +73,13 @@ class _Canonical(Struct, forbid_unknown_fields=True, gc=False):
     attempts: _Count
 
 
+class _Head(Struct, gc=False):
+    job: str
+    trace_id: str
+    meta: msgspec.Raw
+    attempts: _Count
+
+
 def _typed_as(types: dict[str, type]) -> Any:
     """A Struct whose members may be absent or null, and which skips all others."""
     fields = []
@@ -83,7 +90,9 @@ def _typed_as(types: dict[str, type]) -> Any:
 
 
 _decode_canonical = msgspec.json.Decoder(_Canonical).decode
+_decode_head = msgspec.json.Decoder(_Head).decode
 _check_types = msgspec.json.Decoder(_typed_as(rules.MEMBER_TYPES)).decode
+_check_meta = msgspec.json.Decoder(_typed_as(rules.INNER_TYPES["meta"])).decode
 _UNUSUAL = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
@@ -103,6 +112,17 @@ def read(body: bytes, empty_array_as_object: bool = False) -> Envelope | Poison:
     except _UNUSUAL:
         return _read_slowly(body, empty_array_as_object)
     return _verdict(members, None)
+
+
+def read_without_data(body: bytes) -> Envelope | None:
+    """A quick look at a large body, which `read` may yet find to be poison."""
+    try:
+        head = _decode_head(body)
+        _check_meta(head.meta)
+        meta = msgspec.json.decode(head.meta)
+    except _UNUSUAL:
+        return None
+    return Envelope(head.job, head.trace_id, {}, meta, head.attempts)
 
 
 def identity(members: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from babelqueue.core.limits import Limit
 from babelqueue.core.messages import Delivery
 from babelqueue.core.routes import ReceiveRoute, Route, Routes
 from babelqueue.envelope.extensions import extensions_of
-from babelqueue.envelope.reading import Envelope, read
+from babelqueue.envelope.reading import Envelope, read, read_without_data
 from babelqueue.envelope.text import well_formed
 from babelqueue.jobs import debouncing
 from babelqueue.jobs.batches.records import member_in
@@ -22,6 +22,8 @@ from babelqueue.state.base import Key
 _MOST_LOOKED_AHEAD = 1_000
 _LARGEST_LOOKED_AHEAD = 2**18
 """Beside the time that a larger message takes, a round trip of its own is small."""
+_LARGEST_KEPT_DECODED = 2_000
+"""Keeping larger payloads decoded costs more, in memory and garbage collection, than it saves."""
 _NO_EXTENSIONS: Mapping[str, Any] = {}
 
 
@@ -82,17 +84,25 @@ class RunFactory:
     def _make_ahead(self, delivery: Delivery, asking: Call) -> Run | None:
         if delivery.envelope or len(delivery.body) > _LARGEST_LOOKED_AHEAD:
             return None
-        if not isinstance(envelope := read(delivery.body), Envelope):
+        is_small = len(delivery.body) <= _LARGEST_KEPT_DECODED
+        envelope = read(delivery.body) if is_small else read_without_data(delivery.body)
+        if not isinstance(envelope, Envelope):
             return None
-        delivery.envelope = envelope
+        if is_small:
+            delivery.envelope = envelope
         if not (route := self._routes.get(envelope.job) or self._routes.catch_all):
             return None
         run = self.make(route, envelope, delivery, asking.session.queue)
         if run and run.limits is None:
+            needs_data = not is_small and any(limit.key for limit in route.limits)
+            if needs_data and not isinstance(envelope := read(delivery.body), Envelope):
+                return run
             call = Call(route, envelope, delivery, asking.session, asking.scope)
             run.may_park = may_park(call)
             with suppress(BaseException):  # It is raised again when the job's turn comes.
-                data = self._decrypt(call, envelope.data) if self._decrypt else envelope.data
+                data = envelope.data
+                if self._decrypt and (is_small or needs_data):
+                    data = self._decrypt(call, data)
                 run.limits = limits_of(run, envelope, data)
         return run
 

@@ -41,7 +41,8 @@ class Waiters:
         ended: Future[JobRecord | None] = Future()
         ended.set_running_or_notify_cancel()  # So that only this class completes it.
         with self._lock:
-            self._waiting[ended] = key, to_end
+            self._waiting[ended] = self._unread[ended] = key, to_end
+            self._has_unread.set()
             if not self._is_reading:
                 threading.Thread(target=self._run, name="babelqueue-results", daemon=True).start()
                 self._is_reading = True
@@ -50,21 +51,32 @@ class Waiters:
         finally:
             with self._lock:
                 self._waiting.pop(ended, None)
+                self._unread.pop(ended, None)
 
     def _start_afresh(self) -> None:
         self.error: Exception | None = None
         """Why the latest read failed, if it did."""
         self._lock = threading.Lock()
         self._waiting: _Waiting = {}
+        self._unread: _Waiting = {}
+        """New waiters, which are read for at once, since their jobs have often ended already."""
+        self._has_unread = threading.Event()
         self._outage_at = -_TIME_TO_REPORT
         self._is_reading = False
 
     def _run(self) -> None:
+        read_all_at = 0.0
         while True:
+            self._has_unread.wait(max(read_all_at - time.monotonic(), 0))
             with self._lock:
-                if not (waiting := self._waiting.copy()):
-                    self._is_reading = False
-                    return
+                self._has_unread.clear()
+                waiting, self._unread = self._unread, {}
+                if is_time := time.monotonic() >= read_all_at:
+                    self._is_reading = bool(waiting := self._waiting.copy())
+                    if not waiting:
+                        return
+            if not waiting:
+                continue
             try:
                 self._read(waiting)
                 self.error = None
@@ -72,7 +84,9 @@ class Waiters:
                 if not self.error:
                     log.warning("results must wait for the state store: %s", error)
                 self.error, self._outage_at = error, time.monotonic()
-            time.sleep(_AFTER_AN_ERROR if self.error else _READ_EVERY)
+                time.sleep(_AFTER_AN_ERROR)
+            if is_time:
+                read_all_at = time.monotonic() + _READ_EVERY
 
     def has_ended(self, job: JobRecord) -> bool:
         if job.state == "running" and time.monotonic() - self._outage_at < _TIME_TO_REPORT:
