@@ -192,9 +192,14 @@ def test_the_reference_has_a_row_for_each_field_and_no_other(heading, fields):
 
 def test_the_reference_has_a_row_for_each_member_of_meta_and_no_other():
     seen = []
+
+    def note_and_stop(data, meta):
+        seen.extend(meta)
+        app.stop()
+
     with BabelQueue("memory://", subscribers={"default": ["billing"]}) as app:
-        app.register("urn:x", lambda data, meta: seen.extend(meta))
+        app.register("urn:x", note_and_stop)
         # A subscriber's copy of a debounced message has every optional member.
         app.publish("urn:x", {}, debounce_key="k")
-        app.run("default.billing", max_messages=1, timeout=None, handle_signals=False)
+        app.run("default.billing", handle_signals=False)
     assert names_in_the_reference("meta") == sorted(seen)
