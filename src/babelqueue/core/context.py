@@ -64,6 +64,8 @@ class Scope(Struct):
     """Set by `testing.drain`, under which limits do not apply."""
     upcoming: Callable[[Delivery], Sequence[Delivery]] | None = None
     """The deliveries that will start after this one. None outside a worker."""
+    settling: dict[object, Callable[[Sequence[Settlement]], Sequence[Settlement]]] = {}
+    """As `Middleware.settling`, for what wraps a handler and so cannot be middleware."""
 
 
 class Call(Struct, gc=False):

@@ -1,9 +1,14 @@
 """Rewrites a received envelope from its bytes, so that nothing but the named members changes."""
 
+import msgspec
+from msgspec import Raw
+
 from babelqueue.envelope import rules
 from babelqueue.envelope.expiry import expiry_of, without_expiry
 from babelqueue.envelope.members import Member, join, split
 from babelqueue.envelope.reading import identity
+
+_skim = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def reemit(
@@ -13,14 +18,37 @@ def reemit(
 
     An earlier `dead_letter` is kept when there is no new one.
     """
+    attempts = min(attempts, rules.INT64_MAX)
+    if (usual := _usual_members(body, keeps_expiry)) is not None:
+        usual["attempts"] = Raw(b"%d" % attempts)
+        if dead_letter is not None:
+            usual.pop("dead_letter", None)
+            usual["dead_letter"] = Raw(dead_letter)
+        return msgspec.json.encode(usual)
     members = _normalised(body)
-    members["attempts"] = _member("attempts", str(min(attempts, rules.INT64_MAX)))
+    members["attempts"] = _member("attempts", str(attempts))
     if not keeps_expiry and (meta := members.get("meta")) and expiry_of(meta.value) is not None:
         meta.written_value = without_expiry(meta.written_value)
     if dead_letter is not None:
         members.pop("dead_letter", None)
         members["dead_letter"] = _member("dead_letter", dead_letter)
     return join(members.values()).encode()
+
+
+def _usual_members(body: bytes, keeps_expiry: bool) -> dict[str, Raw] | None:
+    """The members as written, if msgspec would write them back the same and none needs editing."""
+    try:
+        members = _skim(body)
+        meta = _skim(members["meta"])
+    except (msgspec.DecodeError, ValueError, KeyError):
+        return None
+    is_usual = (
+        "urn" not in members
+        and rules.FORBIDDEN.isdisjoint(members)
+        and rules.FORBIDDEN_IN_META.isdisjoint(meta)
+        and (keeps_expiry or "ext" not in meta)
+    )
+    return members if is_usual and msgspec.json.encode(members) == body else None
 
 
 def _normalised(body: bytes) -> dict[str, Member]:

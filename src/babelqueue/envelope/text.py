@@ -26,7 +26,7 @@ def to_bytes(body: str | bytes) -> bytes:
 
 def well_formed(text: str) -> str:
     """`text` with lone surrogates spelt out, so that it can be written as UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def bounded(text: str, limit: int) -> str:

@@ -26,6 +26,7 @@ from babelqueue.worker.timeouts import (
     timeout_error,
     within,
 )
+from babelqueue.worker.tracebacks import TracebackQuota
 
 WaitFor = Callable[[Awaitable[Any]], Any]
 """Blocks its thread until an awaitable has finished, and returns the result."""
@@ -51,10 +52,11 @@ class Dispatcher:
         self.session = session
         self.announce = partial(post_event or middleware.announce, session.queue)
         self._middleware = middleware
-        session.not_ready = middleware.not_ready
+        session.not_ready = self._not_ready
         self._breaker = breaker
         self._watchdog = watchdog
         self._waiting = waiting
+        self._tracebacks = TracebackQuota()
 
     def begin(self, delivery: Delivery) -> Call | Settlement:
         """The call to make, or the settlement of a delivery that is not to run."""
@@ -121,6 +123,12 @@ class Dispatcher:
     def note_outcome(self, settlement: Settlement, call: Call | None) -> None:
         for concluded in self._middleware.concluded:
             concluded(self.session.queue, settlement, call)
+
+    def _not_ready(self, settlements: Sequence[Settlement]) -> list[Settlement]:
+        waiting = self._middleware.not_ready(settlements)
+        for settling in list(self.policy.scope.settling.values()):
+            waiting += settling(settlements)
+        return waiting
 
     def _run(self, call: Call, wait_for: WaitFor) -> Settlement:
         current_call.set(call)
@@ -211,7 +219,7 @@ class Dispatcher:
     def _report(self, settlement: Settlement, call: Call | None) -> Settlement:
         self.note_outcome(settlement, call)
         if settlement.error:
-            report(self.session.queue, settlement)
+            report(self.session.queue, settlement, self._tracebacks)
         if self._waiting and settlement.action is Action.RETRY:
             self._waiting.add(settlement.summary().id, settlement.delay)
         return settlement

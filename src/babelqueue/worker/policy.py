@@ -3,7 +3,6 @@
 import logging
 import random
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +24,7 @@ from babelqueue.envelope.text import BLANK, bounded
 from babelqueue.exceptions import Reject, Retry, Snooze, UnknownUrnError, seconds
 from babelqueue.worker.isolation import FATAL_CRASHES
 from babelqueue.worker.settings import Settings, UnknownUrnStrategy
+from babelqueue.worker.tracebacks import format_traceback
 
 log = logging.getLogger("babelqueue.worker")
 
@@ -225,7 +225,7 @@ class Policy:
             self._clock(),
             error=why,
             exception=None if error is None else type(error).__name__,
-            traceback=None if error is None else "".join(traceback.format_exception(error)),
+            traceback=None if error is None else format_traceback(error),
         )
         body = self._rewritten(delivery, lambda: records.failure_record(delivery.body, block))
         copy = self._copy(delivery, self.dead_letter_queue, b"", block["attempts"])

@@ -8,6 +8,7 @@ from babelqueue.core.context import Skip
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.envelope.text import bounded
 from babelqueue.exceptions import Reject, Retry, Snooze, UnknownUrnError
+from babelqueue.worker.tracebacks import TracebackQuota
 
 log = logging.getLogger("babelqueue.worker")
 
@@ -46,7 +47,7 @@ class WaitingRetries:
             )
 
 
-def report(queue: str, settlement: Settlement) -> None:
+def report(queue: str, settlement: Settlement, tracebacks: TracebackQuota) -> None:
     error = settlement.cause
     level, fate = _fate(settlement)
     if not log.isEnabledFor(level):
@@ -54,15 +55,17 @@ def report(queue: str, settlement: Settlement) -> None:
     summary = settlement.summary()
     message_id, urn = bounded(summary.id, 100), bounded(summary.urn, 300)
     deliberate = isinstance(error, _DELIBERATE) and not error.__cause__
+    is_repeated = error is not None and not deliberate and not tracebacks.allows(error, level)
     log.log(
         level,
-        "%s on %r %s: %s%r",
+        "%s on %r %s: %s%r%s",
         f"message {message_id!r} ({urn!r})" if urn else "a message",
         queue,
         fate,
         "" if error is None else f"{type(error).__name__} ",
         settlement.error,
-        exc_info=None if deliberate else error,
+        " (traceback as before)" if is_repeated else "",
+        exc_info=None if deliberate or is_repeated else error,
         extra={"queue": queue, "message_id": message_id, "urn": urn},
     )
 
