@@ -15,6 +15,7 @@ SIZES = {
     "100 bytes": (100, 50_000, 1_500),
     "10 KB of text": (10_000, 6_000, 1_000),
     "10 KB of records": (10_000, 3_000, 1_000),
+    "100 KB of text": (100_000, 800, 300),
     "1 MB of text": (1_000_000, 80, 40),
     "1 MB of records": (1_000_000, 40, 20),
 }
@@ -58,6 +59,13 @@ def busy(broker: Broker, peer: Library) -> Row:
     )
 
 
+def idempotent(broker: Broker) -> Row:
+    """The store is on the queue's server."""
+    return row(
+        "consume, an idempotent handler", "consume", Run(broker, special_cases.idempotent, 20_000)
+    )
+
+
 def failures(broker: Broker) -> list[Row]:
     rows = []
     for what, figure, scenario, count, peer_count in (
@@ -84,11 +92,13 @@ def distant() -> list[Row]:
 ROWS = [
     *sizes(brokers.redis, SDK),
     busy(brokers.redis, SDK),
+    idempotent(brokers.redis),
     *failures(brokers.redis),
     *against_ourselves(redis.bulk(brokers.redis)[0], redis.single(brokers.redis)),
     *distant(),
     *sizes(brokers.sqlite, LOCALQUEUE),
     busy(brokers.sqlite, LOCALQUEUE),
+    idempotent(brokers.sqlite),
     *failures(brokers.sqlite),
     *against_ourselves(sqlite.BULK, sqlite.SINGLE),
 ]

@@ -23,6 +23,16 @@ def busy(work: Workload) -> None:
         work.drain(handler)
 
 
+def idempotent(work: Workload) -> None:
+    from babelqueue.idempotency import RedisStore, SqliteStore, wrap
+
+    url = work.driver.url
+    work.fill()
+    store = SqliteStore(url) if url.startswith("sqlite:") else RedisStore(url)
+    with store, work.timed("consume"):
+        work.drain(wrap(store, work.record_arrival))
+
+
 def failing(work: Workload) -> None:
     """Each message uses all its attempts, and is dead-lettered."""
 

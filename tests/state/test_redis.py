@@ -7,6 +7,7 @@ import redis
 from babelqueue.backends.redis.connections import DirectConnection
 from babelqueue.exceptions import TransportError
 from babelqueue.idempotency import RedisStore, wrap
+from babelqueue.idempotency.shared import Claim
 from babelqueue.state.base import Add, Delete, Key, Put
 from babelqueue.state.registry import store_for
 from tests.servers.redis_node import Node
@@ -113,3 +114,18 @@ def test_an_interrupted_batch_leaves_no_reply_for_the_next_call(cluster, monkeyp
             patch.setattr(DirectConnection, "receive", interrupt)
             store.get(keys[::-1])
         assert [record.value.decode() for record in store.get(keys)] == [k.name for k in keys]
+
+
+def test_a_batch_of_idempotency_claims_is_spread_over_a_cluster(cluster, queue):
+    claims = [Claim(str(n), f"holder{n}") for n in range(20)]
+    with RedisStore(cluster.url, key_prefix=f"{queue}:") as store:
+        store.remember("7")
+        store.claim("8", "rival")
+        store.claim_all(claims)
+        assert [claim.key for claim in claims if claim.finished] == ["7"]
+        assert [claim.key for claim in claims if not claim.written] == ["7", "8"]
+        for claim in claims[:10]:
+            claim.outcome = claim.key.encode()
+        store.end_all(claims)
+        assert [n for n in range(20) if store.seen(str(n))] == [*range(8), 9]
+        assert (store.result("9"), store.claim("10", "next")) == (9, None)

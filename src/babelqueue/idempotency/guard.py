@@ -9,13 +9,25 @@ from typing import Any
 import msgspec
 
 from babelqueue.core.cleartext import safe_key
-from babelqueue.core.context import MIN_RELEASE_DELAY, Postpone, current_call
+from babelqueue.core.context import MIN_RELEASE_DELAY, Call, Postpone, current_call
+from babelqueue.core.messages import Delivery
 from babelqueue.core.routes import Route
 from babelqueue.core.signatures import Handler
 from babelqueue.core.steps import Run, Steps, call_route, wrap_handler
+from babelqueue.envelope.reading import Envelope
 from babelqueue.exceptions import ConfigurationError, DecryptError, TransportError
+from babelqueue.idempotency import batching
+from babelqueue.idempotency.batching import Batcher, KeyAhead
 from babelqueue.idempotency.records import Record, read_record, write_record
-from babelqueue.idempotency.store import ClaimingStore, IdempotencyStore, log, new_holder
+from babelqueue.idempotency.shared import SharedStore
+from babelqueue.idempotency.store import (
+    ClaimingStore,
+    Entry,
+    IdempotencyStore,
+    log,
+    log_unrecorded,
+    new_holder,
+)
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
@@ -34,27 +46,60 @@ def wrap(
     """
     if isinstance(store, type) or not isinstance(store, IdempotencyStore):
         raise ConfigurationError("store must be an object with `seen`, `remember` and `forget`")
-    if isinstance(store, ClaimingStore):
-        once = partial(_under_claim, store, keep_result)
-    elif keep_result:
+    if keep_result and not isinstance(store, ClaimingStore):
         raise ConfigurationError(
             "keep_result needs an InMemoryStore, SqliteStore, PostgresStore or RedisStore"
         )
-    else:
-        once = partial(_unless_seen, store)
     naming = None if key is None else Route(key)
 
-    def around(data: dict[str, Any], meta: dict[str, Any], envelope: dict[str, Any]) -> Steps:
+    def key_of(data: dict[str, Any], meta: dict[str, Any], envelope: Any) -> str | None:
         name = _as_text(call_route(naming, data, meta, envelope)) if naming else meta.get("id")
         if not name or not isinstance(name, str):
-            return _run_unguarded(keep_result, data)
+            return None
         # The copies of a fan-out share an id, and each must run.
         subscriber = meta.get("subscriber")
         name = f"{name}@{subscriber}" if subscriber else name
-        # An id names a message within its queue; the caller's own key, within the whole store.
-        return once(safe_key(name), None, data) if naming else once(name, _queue_of(meta), data)
+        return safe_key(name) if naming else name
 
-    return wrap_handler(handler, around)
+    def key_ahead(delivery: Delivery, envelope: Envelope) -> str | None:
+        if not naming:
+            delivery.envelope = envelope  # So that the worker need not read it again.
+        elif envelope is delivery.envelope:
+            return None  # The user's function might change it.
+        return key_of(envelope.data, envelope.meta, naming and envelope.as_dict())
+
+    def around(data: dict[str, Any], meta: dict[str, Any], envelope: dict[str, Any]) -> Steps:
+        if not (name := key_of(data, meta, envelope)):
+            return _run_unguarded(keep_result, data)
+        # An id names a message within its queue; the caller's own key, within the whole store.
+        queue = None if naming else _queue_of(meta)
+        if shared and (call := current_call.get()) and _may_batch(call, wrapper, meta, naming):
+            return _in_batches(shared, keep_result, name, queue, data, call, key_ahead)
+        if claiming:
+            return _under_claim(claiming, keep_result, name, queue, data)
+        return _unless_seen(store, name, queue, data)
+
+    claiming = store if isinstance(store, ClaimingStore) else None
+    shared = store if isinstance(store, SharedStore) else None
+    wrapper = wrap_handler(handler, around)
+    return wrapper
+
+
+def _may_batch(call: Call, wrapper: Handler, meta: dict[str, Any], naming: Route | None) -> bool:
+    """Whether a worker called `wrapper` itself, and will settle the message after it returns."""
+    route = call.route
+    return (
+        route.handler is wrapper
+        and meta is call.envelope.meta
+        and call.scope.upcoming is not None
+        and not call.is_settled
+        # Such a job reads ahead for itself, and its status could say "succeeded" too early.
+        and call.delivery.run is None
+        # Keys that are made from encrypted fields cannot be known ahead.
+        and not (naming and call.plaintexts is not None)
+        # After a crash, each prefetched message would wait for its claim inside a worker.
+        and not call.session.transport.traits.counts_receives
+    )
 
 
 def _queue_of(meta: dict[str, Any]) -> str | None:
@@ -109,28 +154,93 @@ def _unless_seen(
 
 
 def _under_claim(
-    store: ClaimingStore, keep_result: bool, key: str, queue: str | None, data: dict[str, Any]
+    store: ClaimingStore,
+    keep_result: bool,
+    key: str,
+    queue: str | None,
+    data: dict[str, Any],
+    timed: Callable[[float], None] | None = None,
 ) -> Steps:
+    """With round trips of its own. `timed` is told how long the handler took."""
     holder = new_holder()
     if finished := (yield from _claim(store, key, holder)):
-        record = read_record(finished.result)
-        if not (own_key := record.key_in(queue, key)):
-            return _kept_result(record) if keep_result else None
-        result = yield from _under_claim(store, keep_result, own_key, None, data)
-        # This queue's record is found only through the first queue's.
-        yield from _end_claim(store, partial(store.prolong, key))
-        return result
+        return (yield from _as_duplicate(store, keep_result, key, queue, data, finished))
+
+    def end(record: bytes | None, seconds: float) -> Steps:
+        if timed:
+            timed(seconds)
+        if record is None:
+            return _end_claim(store, partial(store.release, key, holder))
+        return _end_claim(store, partial(store.finish, key, holder, record))
+
+    return (yield from _run_claimed(store, keep_result, key, holder, queue, data, end))
+
+
+def _in_batches(
+    store: SharedStore,
+    keep_result: bool,
+    key: str,
+    queue: str | None,
+    data: dict[str, Any],
+    call: Call,
+    key_ahead: KeyAhead,
+) -> Steps:
+    batcher, urn = Batcher.of(store, call.scope), call.envelope.job
+    claim = batcher.take(call.delivery, key) or (yield from batcher.claim(call, key))
+    if not claim:
+        timed = partial(batcher.note_duration, urn, key_ahead)
+        return (yield from _under_claim(store, keep_result, key, queue, data, timed))
+    if claim.finished:
+        return (yield from _as_duplicate(store, keep_result, key, queue, data, claim.finished))
+
+    def end(record: bytes | None, seconds: float) -> Steps | None:
+        batcher.note_duration(urn, key_ahead, seconds)
+        batcher.end(claim, call.delivery, record)
+        return batcher.flush() if seconds > batching.QUICK or call.is_settled else None
+
+    return (yield from _run_claimed(store, keep_result, key, claim.holder, queue, data, end))
+
+
+def _as_duplicate(
+    store: ClaimingStore,
+    keep_result: bool,
+    key: str,
+    queue: str | None,
+    data: dict[str, Any],
+    finished: Entry,
+) -> Steps:
+    """It runs only if its id finished in another queue."""
+    record = read_record(finished.result)
+    if not (own_key := record.key_in(queue, key)):
+        return _kept_result(record) if keep_result else None
+    result = yield from _under_claim(store, keep_result, own_key, None, data)
+    # This queue's record is found only through the first queue's.
+    yield from _end_claim(store, partial(store.prolong, key))
+    return result
+
+
+def _run_claimed(
+    store: ClaimingStore,
+    keep_result: bool,
+    key: str,
+    holder: str,
+    queue: str | None,
+    data: dict[str, Any],
+    end: Callable[[bytes | None, float], Steps | None],
+) -> Steps:
+    """`end` is given the record, or None if the handler failed, and the handler's seconds."""
     store.start_renewing(key, holder)
+    started = time.monotonic()
     try:
         result = yield Run(data)
     except GeneratorExit:
         raise  # The caller has gone and can run no further step, so the claim must expire.
     except BaseException:
-        yield from _end_claim(store, partial(store.release, key, holder))
+        yield from end(None, time.monotonic() - started) or ()
         raise
     else:
-        written = _record_of(result if keep_result else None, queue)
-        yield from _end_claim(store, partial(store.finish, key, holder, written))
+        seconds = time.monotonic() - started
+        yield from end(_record_of(result if keep_result else None, queue, holder), seconds) or ()
         return _passed_on(result, keep_result)
     finally:
         store.stop_renewing(holder)
@@ -165,20 +275,19 @@ def _call_store(store: ClaimingStore, call: Callable[[], Any]) -> Steps:
 
 
 def _end_claim(store: ClaimingStore, call: Callable[[], None]) -> Steps:
-    """A store's error is only logged, because failing a handled message would run it again."""
     try:
         yield from _call_store(store, call)
     except TransportError as error:
-        log.error("a handler's outcome was not recorded, so a duplicate will run: %s", error)
+        log_unrecorded(error)
 
 
-def _record_of(result: object, queue: str | None) -> bytes:
+def _record_of(result: object, queue: str | None, holder: str) -> bytes:
     try:
-        return write_record(msgspec.json.encode(result), queue)
+        return write_record(msgspec.json.encode(result), queue, holder)
     except Exception:
         text = "a handler's %s result is not JSON or could not be encrypted, so None is kept"
         log.error(text, type(result).__name__)
-        return write_record(b"null", queue)
+        return write_record(b"null", queue, holder)
 
 
 def _kept_result(record: Record) -> Any:

@@ -2,21 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, cast
 
 from babelqueue.backends.redis.connections import Connection
+from babelqueue.backends.redis.pipelining import Command, call_many
+from babelqueue.backends.redis.routing import RoutedConnection
+from babelqueue.core.batching import batches
 from babelqueue.envelope.text import well_formed
 from babelqueue.state.base import Group, Key, Outcome, Put, Record, Write
 from babelqueue.state.redis import RedisState
 
-# The expected value, the new one and its ttl. An empty value stands for no key.
-_SWAP = b"""local old = redis.call('GET', KEYS[1]) or ''
-if old ~= ARGV[1] then return old end
-if ARGV[2] == '' then redis.call('DEL', KEYS[1])
-else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end"""
+# For each key: the expected value, the new one and its ttl. An empty value stands for no key.
+# The reply has the position and the stored value of each write that was refused.
+_SWAP = b"""local refused = {}
+for i, key in ipairs(KEYS) do
+  local old, new = redis.call('GET', key) or '', ARGV[3 * i - 1]
+  if old ~= ARGV[3 * i - 2] then refused[#refused + 1] = {i - 1, old}
+  elseif new == '' then redis.call('DEL', key)
+  else redis.call('SET', key, new, 'PX', ARGV[3 * i]) end
+end
+return refused"""
+_BATCH = 1000
 
 
 class RedisKeys(RedisState):
-    """Only what `SharedStore` needs: reading one key, and one conditional `Put` or `Delete`.
+    """Only what `SharedStore` needs: reading one key, and groups of one conditional write.
 
     Every release shares these keys. They have no room for a version, so the value serves as one.
     That is enough, since each claim's value names a holder that is never used again.
@@ -25,20 +35,44 @@ class RedisKeys(RedisState):
     _commands = "EVAL, GET, SET, PEXPIRE and DEL"
 
     def commit(self, groups: Sequence[Group], *, durable: bool = True) -> list[Outcome]:
-        ((write,),) = groups
-        return [self._using(self._swap, write)]
+        outcomes: list[Outcome] = []
+        for writes in batches([write for (write,) in groups], _size, _BATCH):
+            outcomes += self._using(self._swap, writes)
+        return outcomes
 
-    def _swap(self, connection: Connection, write: Write) -> Outcome:
-        assert write.if_version is not None
-        new, ttl = (
-            (write.value, math.ceil(write.ttl * 1000)) if isinstance(write, Put) else (b"", 0)
-        )
-        # The documented permissions do not include EVALSHA.
-        old = connection.call("EVAL", _SWAP, 1, self._name(write.key), write.if_version, new, ttl)
-        return Outcome(old is None, [self._record(new if old is None else old)])
+    def _swap(self, connection: Connection, writes: Sequence[Write]) -> list[Outcome]:
+        names = [self._name(write.key) for write in writes]
+        arguments: list[Any] = []
+        outcomes = []
+        for write in writes:
+            if isinstance(write, Put):
+                arguments += write.if_version, write.value, math.ceil(write.ttl * 1000)
+                outcomes.append(Outcome(True, [Record(write.value, write.value)]))
+            else:
+                arguments += write.if_version, b"", 0
+                outcomes.append(Outcome(True, [None]))
+        for position, stored in self._run_swap(connection, names, arguments):
+            outcomes[position] = Outcome(False, [self._record(stored)])
+        return outcomes
+
+    def _run_swap(self, connection: Connection, names: list[str], arguments: list[Any]) -> Any:
+        """With EVAL, since the documented permissions do not include EVALSHA."""
+        if not self._on_cluster or len(names) == 1:
+            return connection.call("EVAL", _SWAP, len(names), *names, *arguments)
+        commands: list[tuple[str, Command]] = [
+            (name, ("EVAL", _SWAP, 1, name, *arguments[3 * at : 3 * at + 3]))
+            for at, name in enumerate(names)
+        ]
+        routed = cast(RoutedConnection, connection)
+        replies = call_many(routed, commands, lambda each: connection.call(*each))
+        return [(at, stored) for at, refused in enumerate(replies) for _, stored in refused]
 
     def _name(self, key: Key) -> str:
         return self.prefix + well_formed(key.name)
 
     def _record(self, stored: bytes | None) -> Record | None:
         return Record(stored, stored) if stored else None
+
+
+def _size(write: Write) -> int:
+    return len(write.value) if isinstance(write, Put) else 0

@@ -4,10 +4,28 @@ from collections.abc import Sequence
 from datetime import timedelta
 from sqlite3 import Connection
 
+from msgspec import Struct
+
 from babelqueue.exceptions import missing_extra
 from babelqueue.idempotency.store import LEASE, TTL, ClaimingStore, Entry
-from babelqueue.state.base import Delete, Key, Put, Record, StateStore
+from babelqueue.state.base import ABSENT, Delete, Key, Put, Record, StateStore
 from babelqueue.state.sqlite import Row, SqliteState, UnversionedTable
+
+
+class Claim(Struct, eq=False, gc=False):
+    """A claim that is made and ended as part of a batch."""
+
+    key: str
+    holder: str = ""
+    start_by: float = 0.0
+    """By the monotonic clock. 0 until the store has answered."""
+    written: Record | None = None
+    """Set if the claim was won."""
+    finished: Entry | None = None
+    """Set if the message has finished already."""
+    has_ended: bool = False
+    outcome: bytes | None = None
+    """The record that is to replace it, if its handler succeeded."""
 
 
 class SharedStore(ClaimingStore):
@@ -20,6 +38,34 @@ class SharedStore(ClaimingStore):
         self._state = state
         self._claimed: dict[str | None, Record | None] = {}
         """Each holder's claim as it was written, so that ending it needs no read."""
+
+    def claim_all(self, claims: Sequence[Claim]) -> None:
+        lease = self.lease
+        puts = [[Put(_key(c.key), _value_of(c.holder, b"null"), lease, ABSENT)] for c in claims]
+        for claim, outcome in zip(claims, self._state.commit(puts, durable=False), strict=True):
+            (record,) = outcome.records
+            if outcome.applied:
+                claim.written = record
+            elif record and (entry := _entry_of(record.value)).holder is None:
+                claim.finished = entry
+
+    def end_all(self, claims: Sequence[Claim]) -> None:
+        """Replace each claim that was won with its outcome, or free it."""
+        won = [(claim, claim.written.version) for claim in claims if claim.written]
+        writes = [
+            [Delete(_key(claim.key), version)]
+            if claim.outcome is None
+            else [Put(_key(claim.key), _value_of(None, claim.outcome), self._ttl, version)]
+            for claim, version in won
+        ]
+        for (claim, _), outcome in zip(won, self._state.commit(writes) if won else (), strict=True):
+            if outcome.applied:
+                continue
+            # It has been renewed or has expired.
+            if claim.outcome is None:
+                self.release(claim.key, claim.holder)
+            else:
+                self.finish(claim.key, claim.holder, claim.outcome)
 
     def stop_renewing(self, holder: str) -> None:
         super().stop_renewing(holder)

@@ -56,7 +56,7 @@ class ClaimingStore(Closeable):
     def __init__(self, *, ttl: float | timedelta = TTL, lease: float | timedelta = LEASE) -> None:
         """`ttl` is how long an id is remembered; `lease`, how long a claim outlives a crash."""
         self._ttl = check_duration("ttl", ttl)
-        self._lease = check_duration("lease", lease)
+        self.lease = check_duration("lease", lease)
         self._reset_renewals()
         reset_after_fork(self._reset_renewals)
 
@@ -85,7 +85,7 @@ class ClaimingStore(Closeable):
 
     def claim(self, key: str, holder: str) -> Entry | None:
         """None if the claim is now `holder`'s; otherwise, the entry that is in the way."""
-        return self._put(key, Entry(holder), self._lease, holder)
+        return self._put(key, Entry(holder), self.lease, holder)
 
     def start_renewing(self, key: str, holder: str) -> None:
         with self._renewal_lock:
@@ -129,7 +129,7 @@ class ClaimingStore(Closeable):
         """Delete the entry, if its holder is `holder`."""
 
     def _lifetime(self, holder: str | None) -> float:
-        return self._lease if holder else self._ttl
+        return self.lease if holder else self._ttl
 
     def _record_of(self, key: str, queue: str | None) -> Record | None:
         """An app that encrypts fields stores the digests of its keys."""
@@ -147,7 +147,7 @@ class ClaimingStore(Closeable):
 
     def _renew_all(self) -> None:
         while True:
-            time.sleep(self._lease / 3)
+            time.sleep(self.lease / 3)
             with self._renewal_lock:
                 held = self._held.copy()
                 if not held:
@@ -158,6 +158,11 @@ class ClaimingStore(Closeable):
                     self._renew(key, holder)
                 except BabelQueueError as error:
                     log.warning("a claim was not renewed: %s", error)
+
+
+def log_unrecorded(error: Exception) -> None:
+    """A store's error is only logged, because failing a handled message would run it again."""
+    log.error("a handler's outcome was not recorded, so a duplicate will run: %s", error)
 
 
 def new_holder() -> str:
