@@ -4,7 +4,6 @@ The scope is written in base 4, with JSON's white space for digits. So the whole
 to a worker of 0.1.0, which shares these records in a rolling deploy and decodes them as JSON.
 """
 
-import os
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
@@ -56,14 +55,17 @@ class Record(Struct, gc=False):
         )
 
 
-def write_record(result: bytes, queue: str | None) -> bytes:
-    """`result` is JSON. It is encrypted if the app that is handling the message encrypts."""
+def write_record(result: bytes, queue: str | None, holder: str) -> bytes:
+    """`result` is JSON. It is encrypted if the app that is handling the message encrypts.
+
+    `holder` is that of the claim, whose random start serves as the generation.
+    """
     call, result = current_call.get(), result.rstrip()
     if call and call.encrypt and result != b"null":
         result = _ENCRYPTED + msgspec.json.encode(call.encrypt(result))
     if queue is None:
         return result
-    return result + _hash_of(queue) + _blanks(os.urandom(_GENERATION_BYTES))
+    return result + _hash_of(queue) + _generation_of(holder[: 2 * _GENERATION_BYTES])
 
 
 def read_record(written: bytes) -> Record:
@@ -75,6 +77,11 @@ def read_record(written: bytes) -> Record:
 @lru_cache(maxsize=1024)
 def _hash_of(queue: str) -> bytes:
     return _blanks(blake2b(well_formed(queue).encode(), digest_size=_QUEUE_BYTES).digest())
+
+
+@lru_cache(maxsize=16)  # The holders of one batch start alike.
+def _generation_of(hex_digits: str) -> bytes:
+    return _blanks(bytes.fromhex(hex_digits))
 
 
 def _blanks(value: bytes) -> bytes:
