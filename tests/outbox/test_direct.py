@@ -64,6 +64,18 @@ def test_a_copy_of_the_queues_file_is_another_database_and_a_link_is_not(shop, t
 
 
 @sqlite
+@pytest.mark.parametrize(("version", "is_safe"), [((3, 51, 2), False), ((3, 51, 3), True)])
+def test_a_checkpoint_that_could_corrupt_the_queue_is_turned_off(
+    shop, monkeypatch, version, is_safe
+):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", version)
+    with BabelQueue(shop.url) as app, shop.connect() as db:
+        db.execute("PRAGMA wal_autocheckpoint = 500")
+        app.publish(URN, {}, connection=db)
+        assert db.execute("PRAGMA wal_autocheckpoint").fetchone() == (500 if is_safe else 0,)
+
+
+@sqlite
 def test_a_file_that_is_not_yet_a_queue_is_refused_with_the_reason(shop):
     with BabelQueue(shop.url) as app, shop.connect() as db:
         db.execute("BEGIN IMMEDIATE")

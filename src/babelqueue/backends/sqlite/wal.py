@@ -8,6 +8,7 @@ import os
 import sqlite3
 import time
 
+RACE_FIXED_IN = (3, 51, 3)
 LIMIT = 4 * 2**20
 """The log is cut back to this size when it restarts, so a longer log needs a checkpoint."""
 CHECK_EVERY = 0.003

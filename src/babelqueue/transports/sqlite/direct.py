@@ -1,13 +1,14 @@
 """Inserts messages on a caller's own connection to the queue's file."""
 
 import os
+import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 from typing import Any, cast
 
-from babelqueue.backends.sqlite import schema
+from babelqueue.backends.sqlite import schema, wal
 from babelqueue.backends.sqlite.database import Database
 from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.exceptions import ConfigurationError
@@ -32,6 +33,8 @@ class SqliteDirectInsert(DirectInsert):
                 return None
         except OSError:  # One of the two has no file.
             return None
+        if sqlite3.sqlite_version_info < wal.RACE_FIXED_IN:
+            yield Statement("PRAGMA wal_autocheckpoint = 0")  # Our connections do it safely.
         return cast(Duplicates, (yield Procedure(partial(self._insert, messages))))
 
     def _insert(self, messages: Sequence[Outgoing], execute: Execute) -> Duplicates:
