@@ -14,7 +14,6 @@ import redis
 from babelqueue.backends.redis import urls
 from babelqueue.backends.redis.cluster import slot_of
 from babelqueue.backends.redis.connections import Argument, Connection, ConnectionPool, Script
-from babelqueue.backends.redis.pipelining import call_many
 from babelqueue.backends.redis.routing import RoutedConnection
 from babelqueue.core.batching import batches
 from babelqueue.core.urls import UrlOptions
@@ -114,8 +113,8 @@ class RedisState(StateStore):
         if not self._on_cluster:
             return connection.call("MGET", *names)
         commands = [(name, ("GET", name)) for name in names]
-        return call_many(
-            cast(RoutedConnection, connection), commands, lambda each: connection.call(*each)
+        return cast(RoutedConnection, connection).call_many(
+            commands, lambda each: connection.call(*each)
         )
 
     def _write(self, connection: Connection, groups: Sequence[Group]) -> list[Outcome]:
@@ -145,8 +144,7 @@ class RedisState(StateStore):
         for position, group in enumerate(groups):
             by_slot[slot_of(self._stem(group[0].key))].append(position)
         calls = [self._encode([groups[at] for at in positions]) for positions in by_slot.values()]
-        replies = call_many(
-            cast(RoutedConnection, connection),
+        replies = cast(RoutedConnection, connection).call_many(
             [
                 (keys[0], ("EVALSHA", _COMMIT.sha, len(keys), *keys, *args))
                 for keys, args, _ in calls

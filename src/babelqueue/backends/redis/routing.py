@@ -2,12 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
 import redis
-from redis.exceptions import AskError, ClusterDownError, MovedError, TryAgainError
+from redis.exceptions import AskError, ClusterDownError, MovedError, NoScriptError, TryAgainError
 
 from babelqueue.backends.redis.connections import (
     FAILOVER_TIMEOUT,
@@ -19,6 +20,7 @@ from babelqueue.backends.redis.connections import (
 )
 
 Address = tuple[str, int]
+Command = tuple[Argument, ...]
 
 _UNREACHABLE = (redis.ConnectionError, redis.TimeoutError)
 
@@ -70,6 +72,39 @@ class RoutedConnection(Connection):
                     raise
             time.sleep(pause)
             pause = next_pause(pause)
+
+    def call_many(
+        self,
+        commands: Sequence[tuple[str, Command]],
+        call_alone: Callable[[Command], Any],
+    ) -> list[Any]:
+        """The replies, with one round trip for each node. Each command comes with one of its keys.
+
+        Each runs at most once. `call_alone` is given those that did not run, because a slot has
+        moved or a script is not loaded, so commands may run out of order.
+        """
+        by_node = defaultdict(list)
+        replies: dict[int, Any] = {}
+        try:
+            for position, (key, _) in enumerate(commands):
+                by_node[self._directory.find(key)].append(position)
+            for positions in by_node.values():
+                node = self._reach(commands[positions[0]][0])
+                received = node.pipeline([commands[position][1] for position in positions])
+                replies.update(zip(positions, received, strict=True))
+        except redis.RedisError as error:
+            self._learn_from(error)
+            if not _did_not_run(error):
+                raise
+        for position, (_, command) in enumerate(commands):
+            if isinstance(reply := replies.get(position), redis.RedisError):
+                self._learn_from(reply)
+                if not (isinstance(reply, NoScriptError) or _did_not_run(reply)):
+                    raise reply
+                del replies[position]
+            if position not in replies:
+                replies[position] = call_alone(command)
+        return [replies[position] for position in range(len(commands))]
 
     def direct(self, key: str) -> DirectConnection:
         return self._connection_to(self._directory.find(key))
