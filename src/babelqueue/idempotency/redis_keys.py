@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from babelqueue.backends.redis.connections import Connection
-from babelqueue.backends.redis.pipelining import Command, call_many
-from babelqueue.backends.redis.routing import RoutedConnection
+from babelqueue.backends.redis.routing import Command, RoutedConnection
 from babelqueue.core.batching import batches
 from babelqueue.envelope.text import well_formed
 from babelqueue.state.base import Group, Key, Outcome, Put, Record, Write
@@ -64,7 +63,7 @@ class RedisKeys(RedisState):
             for at, name in enumerate(names)
         ]
         routed = cast(RoutedConnection, connection)
-        replies = call_many(routed, commands, lambda each: connection.call(*each))
+        replies = routed.call_many(commands, lambda each: connection.call(*each))
         return [(at, stored) for at, refused in enumerate(replies) for _, stored in refused]
 
     def _name(self, key: Key) -> str:
