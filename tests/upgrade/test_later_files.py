@@ -31,12 +31,14 @@ FOLDERS = sorted(path.parent for path in write_released.FOLDER.parent.glob("*/fa
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
 def folder(request, tmp_path):
-    """A copy, whose SQLite records have not expired."""
+    """A copy, in which no record has expired and no row is leased, whatever the clock says."""
     folder = shutil.copytree(request.param, tmp_path / "files")
     for name in "state.db", "tasks.db":
         with closing(sqlite3.connect(folder / name)) as db, db:
             for table in "state", "claims":
                 db.execute(f"UPDATE {table} SET expires_at = expires_at + ?", [time.time()])
+    with closing(sqlite3.connect(folder / "django.db")) as db, db:
+        db.execute("UPDATE babelqueue_pending SET due_at = 1")
     return folder
 
 

@@ -15,6 +15,8 @@ FOLDER = Path(__file__).with_name("files") / "0.1.0"
 LAYOUTS = {"list": "?retry_after=2", "laravel": "?retry_after=2&laravel=1"}
 CENTURY = 100 * 365 * 24 * 3600
 URN = "urn:shop:order"
+LONG_AGO = 1_600_000_000
+"""The writers' clock, so that what they leave is due whatever the reader's says."""
 
 
 def data_of(name):
@@ -25,15 +27,23 @@ def headers_in(layout):
     return {"tenant": "acme"} if layout == "list" else {}
 
 
+def redis_app(url, seconds_later):
+    from babelqueue import BabelQueue
+    from babelqueue.redis_transport import RedisTransport
+
+    transport = RedisTransport(url, clock=lambda: LONG_AGO + int(seconds_later))
+    return BabelQueue(transport=transport, queue="orders")
+
+
 def write_redis(url):
-    from babelqueue import BabelQueue, Reject, Retry
+    from babelqueue import Reject, Retry
 
     def fail(data):
         raise Reject("declined") if data["name"] == "dead" else Retry(after=3)
 
     fail.__code__ = fail.__code__.replace(co_filename="shop.py")  # For the dead letter's traceback.
     for layout, options in LAYOUTS.items():
-        app = BabelQueue(url + options, queue="orders")
+        app = redis_app(url + options, 10)
         app.register(URN, fail)
 
         def publish(name, app=app, layout=layout, **options):
@@ -41,9 +51,8 @@ def write_redis(url):
 
         # Two workers die with this one in hand, and the second's reservation stays.
         publish("abandoned")
-        python(OLD, "-m", __spec__.name, "die_in_a_handler", url + options, cwd=ROOT)
-        time.sleep(3)
-        python(OLD, "-m", __spec__.name, "die_in_a_handler", url + options, cwd=ROOT)
+        for at in 0, 10:
+            python(OLD, "-m", __spec__.name, "die_in_a_handler", url + options, at, cwd=ROOT)
         publish("dead")
         publish("retried")
         app.run(max_messages=2)
@@ -54,10 +63,8 @@ def write_redis(url):
     redis_dump.dump(url, FOLDER / "redis.json")
 
 
-def die_in_a_handler(url):
-    from babelqueue import BabelQueue
-
-    app = BabelQueue(url, queue="orders")
+def die_in_a_handler(url, seconds_later):
+    app = redis_app(url, seconds_later)
     app.register(URN, lambda data: os._exit(0))
     app.run()
 
@@ -93,6 +100,7 @@ def write_django_outbox():
     )
     django.setup()
     call_command("migrate")
+    time.time = lambda: LONG_AGO
     store = DjangoOutboxStore(lease=1)
     for name in "leased", "failed", "new":
         Outbox(store).write(EnvelopeCodec.make(URN, data_of(name), queue="orders"))

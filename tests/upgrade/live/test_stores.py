@@ -48,8 +48,9 @@ except RetriesExhausted as error:
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_outbox_rows_are_relayed_once(writer, reader, database, server_url, queue, tmp_path):
     where = server_url("postgres") if database == "postgres" else tmp_path / "shop.db", queue
-    python(writer, "-c", OUTBOX, "write", *where)
-    assert python(reader, "-c", OUTBOX, "relay", *where).split() == ["0", "1", "2"]
+    for version in writer, reader:
+        python(version, "-c", OUTBOX, "write", *where)
+    assert python(reader, "-c", OUTBOX, "relay", *where).split() == ["0", "1", "2"] * 2
     assert python(writer, "-c", OUTBOX, "relay", *where) == ""
 
 
