@@ -53,7 +53,7 @@ def read(count, *task_ids):
     call_command("migrate", verbosity=0)
     handled = []
     get_app().register(URN, lambda data: handled.append([data, dict(headers_from_context())]))
-    get_app().run(max_messages=int(count), timeout=None)
+    get_app().run("orders", max_messages=int(count), timeout=None)
     drain(get_app(), "default")
     results = map(total.get_result, task_ids)
     print(json.dumps([handled, [[it.args, it.kwargs, it.return_value] for it in results]]))
