@@ -41,9 +41,15 @@ class Deployment:
     def publish(self, version, *messages):
         return self.call(version, "publish", json.dumps(messages)).split()
 
-    def start_worker(self, version, lease=SHORT_LEASE):
+    def start_worker(self, version, lease=SHORT_LEASE, concurrency=4):
         return self._start(
-            version, program.__file__, "work", self.url(lease), self.queue, self.store
+            version,
+            program.__file__,
+            "work",
+            self.url(lease),
+            self.queue,
+            self.store,
+            str(concurrency),
         )
 
     def start_reinjector(self, version):

@@ -82,7 +82,7 @@ def charge(data, meta, envelope):
     return {"charged by": VERSION}
 
 
-def work(app, store_url):
+def work(app, store_url, concurrency):
     store = (RedisStore if store_url.startswith("redis") else SqliteStore)(store_url)
     guarded = wrap(store, charge, keep_result=True)
 
@@ -91,7 +91,7 @@ def work(app, store_url):
 
     for handler in plain, flaky, doomed, rejected, hanging, fatal, slow, once:
         app.register(f"urn:test:{handler.__name__}", handler)
-    app.run(concurrency=4)
+    app.run(concurrency=int(concurrency))
 
 
 def publish(app, messages):

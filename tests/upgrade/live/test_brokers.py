@@ -144,22 +144,27 @@ def test_both_versions_share_a_queue_and_one_of_each_is_killed(site):
 
 
 @pytest.mark.parametrize("site", ["sqlite", "redis", "laravel", "rabbitmq", "kafka"], indirect=True)
-def test_a_message_that_kills_workers_of_both_versions_is_the_only_dead_letter(site):
+@pytest.mark.parametrize(
+    "first_workers",
+    [[OLD, NEW, OLD, NEW, OLD], [NEW, NEW, NEW, NEW, NEW, OLD]],
+    ids=["in turn", "old after five deaths"],
+)
+def test_a_message_that_kills_workers_is_the_only_dead_letter(site, first_workers):
     fatal, *healthy = site.publish(OLD, ("fatal", {}), *[("slow", {})] * 3)
-    versions = chain([OLD, NEW, OLD, NEW, OLD], repeat(NEW))
-    worker = site.start_worker(next(versions))
+    versions = chain(first_workers, repeat(NEW))
+    worker = site.start_worker(next(versions), concurrency=64)
 
     def is_over():
         nonlocal worker
         if worker.poll() is not None:
-            worker = site.start_worker(next(versions))
+            worker = site.start_worker(next(versions), concurrency=64)
         time.sleep(0.2)
         return site.app.stats().dead
 
     wait_until(is_over, timeout=300)
     site.wait_for_dead([fatal])
     site.wait_for("done", healthy)
-    assert {it["version"] for it in site.journal("died")} == {OLD, NEW}
+    assert len(site.journal("died")) >= 5
     assert list(site.dead_letters()) == [fatal]
 
 

@@ -20,6 +20,7 @@ from babelqueue.transports.sqlite.fairness import DueShare
 from babelqueue.transports.sqlite.heartbeat import Heartbeat
 from babelqueue.transports.sqlite.idle import IdleConsumers
 from babelqueue.transports.sqlite.inserting import insert
+from babelqueue.transports.sqlite.lapses import note_reservation
 from babelqueue.transports.sqlite.settling import LISTED, seqs_of, stale_among
 
 _CONTENTION_LASTS = 0.1
@@ -143,6 +144,7 @@ class SqliteConsumer(SqlConsumer):
             f"UPDATE messages SET state = {LEASED}, rank = ?, lease = ? WHERE {LISTED}",
             (now + self._lease, lease, seqs_of(reserved)),
         )
+        note_reservation(connection, reserved)
         self._due_share.note_claim(len(reserved))
         return reserved
 

@@ -14,6 +14,7 @@ from babelqueue.core.messages import Delivery, Duplicates, Outgoing
 from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.sql.columns import decode_headers
 from babelqueue.transports.sqlite import timers
+from babelqueue.transports.sqlite.lapses import count_of
 from babelqueue.transports.sqlite.redriving import with_original_options
 
 _WAITING = f"state IN ({READY}, {DELAYED}, {BEHIND})"
@@ -79,7 +80,9 @@ class SqliteScan(Scan):
             for query in (_REST_OF_THE_RANK, _LATER_RANKS):
                 with closing(connection.execute(query, arguments)) as rows:
                     for *receipt, body, headers, key, lapses in rows:
-                        yield Delivery(body, receipt, decode_headers(headers), key, lapses)
+                        yield Delivery(
+                            body, receipt, decode_headers(headers), key, count_of(lapses)
+                        )
 
         with closing(deliveries()) as found:
             return take_batch(found, lambda delivery: len(delivery.body), timers.STEP)

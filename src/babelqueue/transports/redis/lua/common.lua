@@ -6,6 +6,9 @@
 -- The :lapses hash counts a message's lease expiries under its fingerprint, and its crashes under
 -- this prefix and its fingerprint.
 local CRASHES_PREFIX = 'crashes:'
+-- A worker of 0.1.0 takes each expiry after the second for a crash, and may dead-letter for it. So
+-- a reservation moves those under this prefix.
+local MORE_PREFIX, MAX_LISTED_LAPSES = 'more:', 2
 local COUNTS_KEPT_SECONDS = 7 * 24 * 3600
 
 -- `companion` is :processing in the list layout and :notify in Laravel's.

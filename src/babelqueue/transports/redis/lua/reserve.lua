@@ -23,10 +23,16 @@ redis.call('ZCARD', queue.leases) -- a key of the wrong type must fail before an
 local members = layout.lease(queue, values, deadline, prefix)
 redis.call('LTRIM', queue.ready, #values, -1)
 
+local function lapses_of(fingerprint)
+  local listed = tonumber(redis.call('HGET', queue.lapses, fingerprint)) or 0
+  if listed < MAX_LISTED_LAPSES then return listed end
+  local excess = listed - MAX_LISTED_LAPSES
+  local more = redis.call('HINCRBY', queue.lapses, MORE_PREFIX .. fingerprint, excess)
+  return more + redis.call('HINCRBY', queue.lapses, fingerprint, MAX_LISTED_LAPSES - listed)
+end
+
 local lapses = {}
 if has_counts then
-  for i, value in ipairs(values) do
-    lapses[i] = tonumber(redis.call('HGET', queue.lapses, layout.fingerprint(value))) or 0
-  end
+  for i, value in ipairs(values) do lapses[i] = lapses_of(layout.fingerprint(value)) end
 end
 return {left, values, members, lapses, false}

@@ -42,7 +42,8 @@ layout.remove_reserved(queue, members)
 if operation == 'finish' and redis.call('HLEN', queue.lapses) > 0 then
   for _, member in ipairs(members) do
     local fingerprint = layout.fingerprint(layout.value_of(member))
-    redis.call('HDEL', queue.lapses, fingerprint, CRASHES_PREFIX .. fingerprint)
+    redis.call('HDEL', queue.lapses, fingerprint, CRASHES_PREFIX .. fingerprint,
+      MORE_PREFIX .. fingerprint)
   end
 end
 return stale
