@@ -90,3 +90,22 @@ def test_a_peek_is_not_a_lapse_for_any_of_several_workers(stage):
         stage.work(lambda data: lapses.append(current_call.get().delivery.lapses), url=stage.url)
     wait_until(lambda: len(lapses) == 200)
     assert set(lapses) == {0}
+
+
+def test_a_scan_ends_when_others_take_what_it_counted(stage, channel):
+    sent = stage.rig.fill(100)
+    with stage.transport.admin.scan(stage.queue) as scan:
+        batches = iter(scan)
+        seen = next(batches)
+        for _ in range(90):
+            channel.basic_get(stage.queue, auto_ack=True)
+        seen = seen + [each for batch in batches for each in batch]
+    assert bodies(seen) == sent[:1] + sent[91:]
+
+
+def test_large_messages_behind_small_ones_do_not_all_come_in_one_batch(stage):
+    sent = stage.rig.fill(5) + stage.rig.fill(80, 100_000)
+    with stage.transport.admin.scan(stage.queue) as scan:
+        batches = [bodies(batch) for batch in scan]
+    assert [body for batch in batches for body in batch] == sent
+    assert max(map(len, batches)) < 50

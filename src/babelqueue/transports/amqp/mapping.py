@@ -98,7 +98,9 @@ def updated_copy(delivery: Delivery, outgoing: Outgoing) -> AmqpMessage:
     original = delivery.receipt.properties
     message = message_of(outgoing)
     properties = message.properties
-    properties.headers = _portable({**(original.headers or {}), **(properties.headers or {})})
+    theirs, ours = original.headers or {}, properties.headers or {}
+    if not theirs.keys() <= ours.keys() <= _PROJECTED:  # Those few need no slow measuring.
+        properties.headers = _portable({**theirs, **ours})
     for name in ("type", "correlation_id", "message_id", "priority", "reply_to"):
         setattr(properties, name, getattr(properties, name) or getattr(original, name))
     return message

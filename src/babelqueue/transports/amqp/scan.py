@@ -22,7 +22,9 @@ from babelqueue.transports.amqp.peeks import MAX_PEEKED, Peeks, digest_of
 from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.topology import is_quorum
 
-_BATCH_MESSAGES = 250
+_BATCH_MESSAGES = 500
+_GETS_AHEAD = 32
+"""The most gets that await an answer, and so by how many messages a batch can exceed its bytes."""
 _BATCH_SECONDS = 0.5
 """A quorum queue writes each get to disk, and a whole batch must arrive within the timeout."""
 _HELD_BY_A_CHANNEL = 2_500
@@ -32,7 +34,7 @@ _MOVED_FOR_ORDER = 1_000
 
 
 class _Reader(Channel):
-    """Gets messages one by one. A subscription would stall once it held its prefetch count."""
+    """Pipelines its gets. A subscription would stall once it held its prefetch count."""
 
     _reply: Reply
 
@@ -43,24 +45,29 @@ class _Reader(Channel):
         """How many were ready behind the last message that it got."""
         self._queue = queue
         self._batch: list[Delivery] = []
-        self._wanted = self._bytes = 0
+        self._to_get = self._unanswered = self._bytes = 0
         self._deadline = 0.0
-        self._on_empty = lambda _: self._reply(self._batch)
+        self._on_empty = lambda _: self._on_answer(is_last=True)
 
     def take(self, count: int) -> list[Delivery]:
         def start(reply: Reply) -> None:
-            self._reply, self._wanted, self._batch, self._bytes = reply, count, [], 0
+            self._reply, self._to_get, self._batch, self._bytes = reply, count, [], 0
             self._deadline = time.monotonic() + _BATCH_SECONDS
-            self.raw.basic_get(self._queue, self._on_message)
+            self._get(1)
 
         batch: list[Delivery] = self.ask(start)
         self.held += len(batch)
         return batch
 
     def ack(self, deliveries: Sequence[Delivery]) -> None:
+        tags = {delivery.receipt.tag for delivery in deliveries}
+
         def write() -> None:
-            for delivery in deliveries:
-                self.raw.basic_ack(delivery.receipt.tag)
+            if len(tags) == self.held:
+                self.raw.basic_ack(max(tags), multiple=True)
+            else:
+                for tag in sorted(tags):
+                    self.raw.basic_ack(tag)
 
         self.tell(write)
         self._round_trip()
@@ -78,11 +85,26 @@ class _Reader(Channel):
         self._batch.append(mapping.delivery_of(tag, is_marked, properties, body))
         self._bytes += len(body)
         self.left = method.message_count
-        has_room = len(self._batch) < self._wanted and self._bytes < BATCH_BYTES
-        if has_room and time.monotonic() < self._deadline:
-            self.raw.basic_get(self._queue, self._on_message)
-        else:
+        self._on_answer(self._bytes >= BATCH_BYTES or time.monotonic() >= self._deadline)
+
+    def _on_answer(self, is_last: bool) -> None:
+        self._unanswered -= 1
+        if is_last:
+            self._to_get = 0
+        if self._to_get and self._unanswered <= _GETS_AHEAD // 2:
+            fitting = (BATCH_BYTES - self._bytes) * len(self._batch) // (self._bytes or 1) + 1
+            self._get(min(self._to_get, min(fitting, _GETS_AHEAD) - self._unanswered))
+        # pika forgets this after each answer, since it expects only one get at a time.
+        self.raw._on_getok_callback = self._on_message
+        if not self._unanswered:
             self._reply(self._batch)
+
+    def _get(self, count: int) -> None:
+        for _ in range(count):
+            self.raw._on_getok_callback = None
+            self.raw.basic_get(self._queue, self._on_message)
+            self._to_get -= 1
+            self._unanswered += 1
 
 
 class AmqpScan(Scan):
