@@ -1,5 +1,9 @@
-import pytest
+from itertools import count, islice
 
+import pytest
+from botocore.exceptions import ClientError
+
+from babelqueue.exceptions import TransportError
 from babelqueue.redrive import redrive
 from babelqueue.testing.contract.rig import envelope
 from babelqueue.testing.contract.scanning import listed
@@ -77,3 +81,40 @@ def test_a_scan_needs_no_permission_to_count(stage, spied, spy):
     stage.dead.send(record(envelope(), stage.queue))
     spy.denied.add("get_queue_attributes")
     assert redrive(spied.transport, stage.dead.queue, timeout=0).redriven == 1
+
+
+@pytest.mark.parametrize("fifo", [False])
+def test_a_backlog_that_is_polled_in_parallel_is_redriven_once(stage, spied, spy):
+    originals = [envelope(number) for number in range(80)]
+    stage.dead.send(*(record(body, stage.queue) for body in originals))
+    assert redrive(spied.transport, stage.dead.queue, max=80).redriven == 80
+    assert any(not poll["WaitTimeSeconds"] for poll in spy.requests("receive_message"))
+    assert sorted(each["MessageBody"].encode() for each in spy.entries("send_message_batch")) == (
+        sorted(originals)
+    )
+    assert len(spy.entries("delete_message_batch")) == 80
+
+
+@pytest.mark.parametrize("fifo", [False])
+def test_a_listing_receives_no_more_than_it_shows(stage, spied, spy):
+    stage.dead.fill(60)
+    with spied.transport.admin.scan(stage.dead.queue) as scan:
+        assert [len(batch) for batch in islice(scan, 3)] == [10, 10, 10]
+    assert len(spy.requests("receive_message")) == 3
+
+
+@pytest.mark.parametrize("fifo", [False])
+def test_when_one_poll_fails_what_the_others_received_is_given_back(stage, spied, spy):
+    stage.dead.send(*(record(envelope(number), stage.queue) for number in range(40)))
+    polls = count()
+
+    def receive(**asked):
+        if next(polls) == 1:
+            raise ClientError({"Error": {"Code": "InternalError"}}, "receive_message")
+        return spy.client.receive_message(**asked)
+
+    spy.receive_message = receive
+    with pytest.raises(TransportError, match="InternalError"):
+        redrive(spied.transport, stage.dead.queue)
+    counts = stage.transport.admin.count(stage.dead.queue)
+    assert (counts.ready, counts.in_flight) == (30, 0)

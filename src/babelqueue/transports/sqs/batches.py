@@ -57,14 +57,14 @@ def apply(
         except Exception as error:
             halts.append(error)  # the other batches would each wait to fail in the same way
 
-    _in_parallel(work, 1 if in_order else min(len(batches), PARALLEL_REQUESTS))
+    in_parallel(work, 1 if in_order else min(len(batches), PARALLEL_REQUESTS))
     cause = halts[0] if halts else TransportError(f"SQS left part of {operation} unanswered")
     if not isinstance(cause, TransportError):
         raise cause
     return {at: errors.get(at, cause) for at in sorted(unconfirmed)}
 
 
-def _in_parallel(work: Callable[[], None], count: int) -> None:
+def in_parallel(work: Callable[[], None], count: int) -> None:
     # Not an executor, which refuses work once the main thread has ended.
     threads = [threading.Thread(target=work, daemon=True) for _ in range(count - 1)]
     for thread in threads:

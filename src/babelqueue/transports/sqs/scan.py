@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from babelqueue.core.batching import BATCH_BYTES
 from babelqueue.core.messages import Delivery, Outgoing
 from babelqueue.transports.admin import Destination, Scan
 from babelqueue.transports.sqs import batches, mapping
@@ -39,9 +40,10 @@ class SqsScan(Scan):
     def __iter__(self) -> Iterator[list[Delivery]]:
         quiet_until, empty_polls = time.monotonic() + self._wait, 0
         while True:
-            messages = self._receive()
+            messages = self._receive(wait=1)  # Only a long poll asks all of SQS's servers.
             if batch := [found for message in messages if (found := self._hold(message))]:
                 yield batch
+                yield from self._backlog_after(batch)
                 quiet_until, empty_polls = time.monotonic() + self._wait, 0
             elif len(messages) < batches.MAX_ENTRIES and time.monotonic() >= quiet_until:
                 # A poll can come back empty from a queue that is not.
@@ -67,9 +69,41 @@ class SqsScan(Scan):
         kept, self._kept = self._kept, {}
         self._leases.hide({at: (receipt, 0) for at, receipt in enumerate(kept.values())})
 
-    def _receive(self) -> list[Message]:
-        # Only a long poll asks all of SQS's servers.
-        return self._service.receive(self._queue, batches.MAX_ENTRIES, 1, HIDDEN_SECONDS)
+    def _receive(self, wait: int) -> list[Message]:
+        return self._service.receive(self._queue, batches.MAX_ENTRIES, wait, HIDDEN_SECONDS)
+
+    def _backlog_after(self, batch: list[Delivery]) -> Iterator[list[Delivery]]:
+        """Ever more polls at once, for as long as they find plenty and all of it is removed."""
+        polls = 1
+        while self._is_worth_more_polls(batch, polls):
+            size = sum(len(each.body) for each in batch)
+            polls = min(2 * polls, batches.PARALLEL_REQUESTS, BATCH_BYTES * polls // (size or 1))
+            if not (batch := self._poll_at_once(polls) if polls > 1 else []):
+                return
+            yield batch
+
+    def _is_worth_more_polls(self, batch: list[Delivery], polls: int) -> bool:
+        # Not for a listing, which may stop early: each message that it received has used a receive.
+        is_removed = not any(each.receipt.message["MessageId"] in self._kept for each in batch)
+        is_plenty = len(batch) > polls * batches.MAX_ENTRIES // 2
+        return is_removed and is_plenty and not self._service.settings.fifo
+
+    def _poll_at_once(self, polls: int) -> list[Delivery]:
+        """Short polls, so that one which finds nothing holds up no other."""
+        messages: list[Message] = []
+        errors: list[Exception] = []
+
+        def poll() -> None:
+            try:
+                messages.extend(self._receive(wait=0))
+            except Exception as error:
+                errors.append(error)
+
+        batches.in_parallel(poll, polls)
+        batch = [found for message in messages if (found := self._hold(message))]
+        if errors:  # Only now, so that `close` gives back what the other polls received.
+            raise errors[0]
+        return batch
 
     def _hold(self, message: Message) -> Delivery | None:
         """None if this pass has seen it already, or began before it was sent."""
