@@ -176,6 +176,11 @@ def test_upcoming_jobs_are_listed_where_cancel_has_always_looked():
     assert (collection, partition, written[0].value) == ("upcoming", "jobs", b"23456789" * 2)
 
 
+def test_failures_are_noted_where_a_redrive_has_always_looked():
+    Tracker(store_of(written := Writes()), 10)._note_failure()
+    assert [(*each.key, each.ttl) for each in written] == [("failures", "60", "jobs", 120)]
+
+
 def test_debounced_jobs_take_turns_under_the_key_that_they_always_did():
     run = Run(None, "exports", URN, "id", 0, 1, 0, 0, superseded_key=jobs.job_key("any"))
     envelope = SimpleNamespace(meta={"ext": {"babelqueue": {"debounce": "digest"}}})

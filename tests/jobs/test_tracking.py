@@ -137,6 +137,17 @@ def test_failures_are_shown_and_a_redrive_revives_the_job(site):
     assert (handle.result(0), handle.status().error) == ("mended", None)
 
 
+def test_a_redrive_reads_no_record_unless_a_tracked_job_has_failed(monkeypatch):
+    with BabelQueue("memory://", max_attempts=1) as app:
+        tracked(app, lambda data: 1).enqueue({})
+        app.job("urn:test:untracked")(lambda data: 1 / 0).enqueue({})
+        drain(app, raise_errors=False)
+        state, read = app.features.state("a test"), []
+        monkeypatch.setattr(state, "get", lambda keys: read.extend(keys) or [None] * len(keys))
+        assert redrive(app.transport, app.dead_letter_queue_of(app.queue)).redriven == 1
+        assert not read
+
+
 @pytest.mark.parametrize("broker", ["memory://", "memory://?like=redis"])
 def test_a_job_whose_ttl_ends_has_failed(broker):
     with BabelQueue(broker, state="memory://") as app:

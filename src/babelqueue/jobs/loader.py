@@ -13,8 +13,9 @@ from babelqueue.core.messages import Outgoing
 from babelqueue.core.middleware import Middleware
 from babelqueue.core.routes import Routes
 from babelqueue.core.validation import check_duration, check_id
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.exceptions import BabelQueueError, ConfigurationError
 from babelqueue.jobs.batches import HANDOVERS_IN
+from babelqueue.jobs.tracking import FAILURES_IN
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.state.base import StateStore
@@ -162,11 +163,18 @@ class FeatureLoader:
             self._has_warned = True
 
     def _reviving(self, messages: Sequence[Outgoing]) -> Callable[[Sequence[Outgoing]], None]:
+        if not self._has_failed_jobs():
+            return lambda sent: None
         from babelqueue.jobs.tracking.publishing import reviving
 
-        if self.optional_state() is None:
-            return lambda sent: None
         return reviving(self.require("a redrive").store, messages)
+
+    def _has_failed_jobs(self) -> bool:
+        store = self.optional_state()
+        try:
+            return store is not None and any(store.scan_all(*FAILURES_IN))
+        except BabelQueueError:
+            return False  # A worker revives each one when it runs it.
 
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()

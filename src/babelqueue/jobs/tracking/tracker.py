@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from babelqueue.jobs.runs import ENDED, READ_VALID_FOR, Run, new_holder
 from babelqueue.jobs.store import JobStore
+from babelqueue.jobs.tracking import FAILURES_IN
 from babelqueue.jobs.tracking.records import (
     RECORDS,
     JobRecord,
@@ -18,7 +19,7 @@ from babelqueue.jobs.tracking.records import (
     sealed_text,
     ttl_of,
 )
-from babelqueue.state.base import Key, Put, version_of
+from babelqueue.state.base import MAX_TTL, Key, Put, version_of
 
 CANCELLED = "it was cancelled"
 _UPCOMING = "upcoming", "jobs"
@@ -28,6 +29,8 @@ _SUFFIX = 8
 """The list holds only the ends of ids. A wrong match just makes `cancel` wait a moment."""
 _PROGRESS_EVERY = 0.1
 _WAIT_FOR_OTHER_RUN = 1.0
+_FAILURE_GRACE = 60.0
+"""The note of a failure is written before the job's record, and must expire after it."""
 
 
 def is_upcoming(store: JobStore, key: Key) -> bool:
@@ -129,7 +132,16 @@ class Tracker:
             store.read(unread)
             for run in unread:
                 run.holder_seen = job.holder if (job := RECORDS.decode(run.record)) else 0
+        if any(run.state == "failed" and (run.route or run.record) for run in runs):
+            self._note_failure()
         store.update(runs, decide, durable=True)
+
+    def _note_failure(self) -> None:
+        """Without such a note, a redrive reads no job's record."""
+        (collection, partition), keep = FAILURES_IN, self._store.keep
+        key = Key(collection, f"{keep:g}", partition)  # Apps may keep records for different times.
+        note = Put(key, b"", min(keep + _FAILURE_GRACE, MAX_TTL))
+        self._store.state.commit([[note]], durable=False)
 
     def _admit(self, run: Run) -> JobRecord | None:
         """Note on the run whatever its record says against starting it."""
