@@ -330,3 +330,28 @@ def test_a_member_that_survives_its_deletion_does_not_run_after_then(local, monk
         browsing.delete(app, app.queue, browsing.page(app, app.queue, "ready").messages[0].ref)
     drain(app)
     assert (ran, batch.status().state, batch.status().cancelled) == ([], "finished", 1)
+
+
+@pytest.mark.parametrize("has_died", [False, True])
+def test_an_at_most_once_member_has_failed_if_its_worker_dies(local, monkeypatch, has_died):
+    app, other, gate = local.app(), local.app(), local.gate()
+    with_then(app, lambda data: gate.wait(), delivery="at-most-once")
+    with app.batch(then=DONE, queue="done") as batch:
+        batch.add(MEMBER, {})
+
+    def handovers():
+        return list(other.features.state("a test").scan_all(*recovery.HANDOVERS_IN))
+
+    monkeypatch.setattr(recovery, "TAKE_OVER_AFTER", 3600)
+    local.work(app)
+    wait_until(handovers)
+    if has_died:
+        store = other.features.require("a test").store
+        monkeypatch.setattr(store, "now", lambda: time.time() + 7200)
+    other.features.recover_batches([app.queue])
+    assert (batch.status().state, batch.status().failed) == (
+        ("finished", 1) if has_died else ("running", 0)
+    )
+    gate.set()
+    wait_until(lambda: batch.status().succeeded and not handovers())
+    assert app.stats("done").ready == 1

@@ -117,7 +117,9 @@ def records():
         "batch handover": (
             recovery._key("h"),
             recovery.HANDOVERS,
-            recovery.Handover(batch="b", due_at=NOW, sent={"p": 4}, queues=["exports"]),
+            recovery.Handover(
+                batch="b", due_at=NOW, sent={"p": 4}, queues=["exports"], failed=Member("b", "p", 1)
+            ),
         ),
         "batch then": (batches.then_key("b"), THENS, then),
         "concurrency limit": (limit_key(by_customer), SLOTS, slots),

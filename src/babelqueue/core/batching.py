@@ -1,6 +1,7 @@
 """Cuts work into batches that are bounded by count and by bytes."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
@@ -9,6 +10,12 @@ T = TypeVar("T")
 
 BATCH_BYTES = 2**20
 """A batch takes no further item once it has this many bytes."""
+
+
+def pop_all(items: deque[T]) -> list[T]:
+    """For the one thread that takes from `items`. What others append meanwhile stays there."""
+    pop = items.popleft
+    return [pop() for _ in range(len(items))]
 
 
 def take_batch(

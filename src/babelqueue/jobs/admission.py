@@ -113,7 +113,7 @@ class Admission(Middleware):
         task = interrupts.allow(run) if route.is_async and not route.may_block else None
         if route.wraps_async and not route.is_async:
             call.around_awaitable = partial(interrupts.interruptible, run)
-        run.started_at = time.monotonic()
+        run.started_at, run.call = time.monotonic(), call
         coordinator.running[run] = None
         if not coordinator.is_watching:
             coordinator.thread.wake()
@@ -128,6 +128,7 @@ class Admission(Middleware):
             raise
         finally:
             del coordinator.running[run]
+            run.call = None
             if task and run.is_interrupted:
                 task.uncancel()
             run.interrupt, duration = None, time.monotonic() - run.started_at
@@ -156,14 +157,14 @@ class Admission(Middleware):
                     yield from self._request(self._coordinator.recheck, run)
                     _refuse_if_told(run)
                 if not run.is_claimed and run.is_tracked and self._needs_claim_now(run):
-                    run.is_leased = partial(_is_leased, call)
+                    run.call = call
                     yield from self._request(self._coordinator.claim, run)
                     _refuse_if_told(run)
             except BaseException:
                 limiter.give_back(run, None)
                 raise
             finally:
-                run.is_leased = None
+                run.call = None
             if (late_by := time.monotonic() - start_by) <= 0:
                 return
             limiter.give_back(run, None)
@@ -229,10 +230,6 @@ class Admission(Middleware):
         state, why = _outcome_of(run, settlement)
         run.error, run.state = bounded(why, _LONGEST_ERROR), state
         return run
-
-
-def _is_leased(call: Call) -> bool:
-    return call.is_settled or call.session.is_surely_leased(call.delivery)
 
 
 def _delay_in(outage: float) -> float:

@@ -3,10 +3,10 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
+from babelqueue.core.batching import pop_all
 from babelqueue.jobs import debouncing
-from babelqueue.jobs.batches import counting
+from babelqueue.jobs.batches import counting, recovery
 from babelqueue.jobs.limits.limiter import Limiter
 from babelqueue.jobs.runs import READ_VALID_FOR, Run
 from babelqueue.jobs.store import JobStore
@@ -14,8 +14,6 @@ from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.state.base import Key
 from babelqueue.state.thread import NextTurn, StateThread
-
-T = TypeVar("T")
 
 LookAhead = Callable[[], Sequence[Run]]
 """Gives the runs that will start after the one that asks."""
@@ -64,11 +62,11 @@ class Coordinator:
         return self.thread.wake()
 
     def _turn(self, has_failed: bool) -> float:
-        asking, claiming = _drain(self._asking), _drain(self._claiming)
+        asking, claiming = pop_all(self._asking), pop_all(self._claiming)
         if has_failed:
             self._store.state.get([Key("job", "is the store back?")])
         if self._rechecking:
-            debouncing.skip_superseded(self._store, _drain(self._rechecking))
+            debouncing.skip_superseded(self._store, pop_all(self._rechecking))
         if claiming:
             self._tracker.claim(claiming)
         self._record_ended()
@@ -103,7 +101,8 @@ class Coordinator:
                 self._tracker.list_upcoming(tracked)
             self._tracker.read(tracked, are_listed=is_backlog)
         debouncing.skip_superseded(self._store, stale)
-        counting.skip_ended_members(self._store, stale)
+        if members := [run for run in stale if run.member]:
+            counting.skip_ended_members(self._store, members)
         for run in stale:
             run.fresh_until = at + READ_VALID_FOR
 
@@ -112,12 +111,15 @@ class Coordinator:
         runs = [run for run in self.running.copy() if at - run.started_at > QUICK and not run.state]
         if should_look := at - self._looked_at > _LOOK_FOR_CANCELLATIONS_EVERY:
             self._looked_at = at
-            counting.cancel_running_members(self._store, runs)
+        if members := [run for run in runs if run.member]:
+            recovery.hand_over_acknowledged(self._store, members)
+            if should_look:
+                counting.cancel_running_members(self._store, members)
         if tracked := [run for run in runs if run.is_tracked]:
             self._tracker.keep_alive(tracked, should_look)
 
     def _record_ended(self) -> None:
-        runs = _drain(self.ended)
+        runs = pop_all(self.ended)
         if self._unfinished and time.monotonic() > self._retry_then_at:
             runs, self._unfinished = runs + self._unfinished, []
         if not runs:
@@ -130,7 +132,10 @@ class Coordinator:
                 if parents:
                     counting.count_ended(self._store, self._publisher, parents)
                 self._tracker.finish(tracked)
-            unfinished = counting.count_ended(self._store, self._publisher, runs)
+            unfinished = []
+            if members := [run for run in runs if run.member]:
+                unfinished = counting.count_ended(self._store, self._publisher, members)
+                recovery.withdraw_handovers(self._store, [*{*members}.difference(unfinished)])
         except BaseException:
             self.ended.extend(runs)
             raise
@@ -143,7 +148,3 @@ class Coordinator:
 
 def _limited(runs: list[Run]) -> list[Run]:
     return [run for run in runs if run.limits and not (run.skip or run.due_at)]
-
-
-def _drain(items: deque[T]) -> list[T]:
-    return [items.popleft() for _ in range(len(items))]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from babelqueue.core.context import Call
 from babelqueue.core.limits import Limit
 from babelqueue.core.routes import Route
 from babelqueue.state.base import Key, Record
@@ -41,6 +42,9 @@ class Run(Struct, eq=False, gc=False):
     holder: int
     """Unique. In a job's record, it says which run may write there."""
 
+    call: Call | None = None
+    """Set only while the call is in the middleware, since it refers to the delivery."""
+
     # Tracking
     is_tracked: bool = False
     key: Key = NO_KEY
@@ -51,8 +55,6 @@ class Run(Struct, eq=False, gc=False):
     must_claim: bool = True
     """Whether the record must say "running" before the handler starts."""
     is_claimed: bool = False
-    is_leased: Callable[[], bool] | None = None
-    """Set only while it waits for a claim, since it refers to the delivery."""
     progress: tuple[float, float | None, str] | None = None
     progress_written: object = None
     written_at: float = 0.0
@@ -65,6 +67,8 @@ class Run(Struct, eq=False, gc=False):
     member: Member | None = None
     new_members: Any = None
     """The `MemberSender` for what its handler adds to its batch."""
+    hand_over_at: float = 0.0
+    """When to renew its handover, by the monotonic clock; 0 if it has none."""
 
     # Limits
     limits: Sequence[tuple[Limit, Key]] | None = ()

@@ -23,7 +23,7 @@ def skip_ended_members(store: JobStore, runs: Sequence[Run]) -> None:
     parts = dict(zip(names, map(PARTS.decode, found), strict=True))
     for run, member in members:
         part = parts[member.batch, member.part]
-        # A tracked job's own record decides, so that it never stays unfinished.
+        # A tracked job is skipped only by its own record, which might otherwise never end.
         if part and not run.is_tracked and part.has_outcome(member.index, "succeeded"):
             run.skip = "succeeded", "it has succeeded already"
         elif _is_cancelled(heads[member.batch]):

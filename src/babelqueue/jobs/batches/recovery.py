@@ -1,11 +1,13 @@
 """Lets workers finish a batch whose end no member's message would lead them to.
 
 A worker keeps the last member's message until `then` is published. A producer at the end of its
-block has no such message, and nor has an operator who deletes members. So each first stores a
-*handover*: its change to the batch, which a worker makes if the handover is still there when due.
+block has no such message, nor has an operator who deletes members, nor a member that has been
+acknowledged early. So each stores a *handover*: a change to the batch, which a worker makes if the
+handover is still there when it is due.
 """
 
 import logging
+import time
 from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
@@ -16,7 +18,7 @@ from babelqueue.envelope.reading import Envelope, read
 from babelqueue.jobs.batches import HANDOVERS_IN, records
 from babelqueue.jobs.batches.finishing import finish
 from babelqueue.jobs.batches.records import HEADS, Change, head_key
-from babelqueue.jobs.runs import Member
+from babelqueue.jobs.runs import Member, Run
 from babelqueue.jobs.store import JobStore
 from babelqueue.publishing.publisher import Publisher
 from babelqueue.state.base import Delete, Key, Put, Record
@@ -37,6 +39,8 @@ class Handover(Struct, array_like=True):
     sent: dict[str, int] | None = None
     """From a producer whose block has ended: the size of each part that it has yet to declare."""
     queues: list[str] = []
+    failed: Member | None = None
+    """A running member whose message is gone. Its worker keeps putting off `due_at`."""
 
 
 HANDOVERS = Codec(Handover)
@@ -69,10 +73,35 @@ def take_over(
             continue
         change = Change(handover.batch, sent=handover.sent or {}, queues=set(handover.queues))
         change.state = None if handover.sent is None else "running"
+        change.ends = [(handover.failed, "failed", {})] if handover.failed else []
         try:
             _apply(store, publisher, change, key)
         except Exception as error:
             log.error("the end of batch %r could not be published yet: %s", change.id, error)
+
+
+def hand_over_acknowledged(store: JobStore, running: Sequence[Run]) -> None:
+    """So that a member which will not be delivered again counts as failed if its worker dies."""
+    at = time.monotonic()
+    due = [
+        (run, run.member)
+        for run in running
+        if run.member and (call := run.call) and call.is_settled and run.hand_over_at <= at
+    ]
+    if not due:
+        return
+    puts = []
+    for run, member in due:
+        handover = Handover(member.batch, store.now() + TAKE_OVER_AFTER, None, [run.queue], member)
+        puts.append([Put(_key(str(run.holder)), HANDOVERS.encode(handover), _KEEP)])
+    store.state.commit(puts)
+    for run, _ in due:
+        run.hand_over_at = at + TAKE_OVER_AFTER / 6
+
+
+def withdraw_handovers(store: JobStore, counted: Sequence[Run]) -> None:
+    if deletes := [[Delete(_key(str(run.holder)))] for run in counted if run.hand_over_at]:
+        store.state.commit(deletes, durable=False)
 
 
 def members_among(bodies: Iterable[bytes]) -> list[Member]:

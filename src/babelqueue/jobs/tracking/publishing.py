@@ -55,7 +55,7 @@ def _queued(keep: float, store_time: Callable[[], float], entry: Entry[Outgoing]
     message, summary = entry.value, entry.value.summary
     job = JobRecord("queued", summary.created_at or 0, summary.urn, message.queue)
     if (found := RECORDS.decode(entry.record)) and found.created_at >= job.created_at:
-        return None  # A worker, or `cancel`, was quicker.
+        return None  # A worker or `cancel` has written the record already.
     ttl = keep
     if message.delay:
         job.due_at = (now := time.time()) + message.delay

@@ -65,9 +65,9 @@ class Tracker:
         """Afterwards each run is claimed, is no longer tracked, or has a reason not to start."""
 
         def decide(run: Run) -> Put | None:
-            job, is_leased = self._admit(run), run.is_leased
+            job = self._admit(run)
             # A redrive revives a failed job, but a delivery that another worker took over must not.
-            if job and job.state == "failed" and not (is_leased and is_leased()):
+            if job and job.state == "failed" and not _is_leased(run):
                 run.due_at = time.monotonic() + _WAIT_FOR_OTHER_RUN
             run.is_claimed = bool(job) and not (run.skip or run.due_at)
             return self._as_running(run, job) if job and run.is_claimed else None
@@ -179,6 +179,11 @@ class Tracker:
         job.progress = sealed_progress(store, run.progress_written)
         ttl = ttl_of(job, max(store.keep, self._alive_for), now)
         return Put(run.key, RECORDS.encode(job), ttl, version_of(run.record))
+
+
+def _is_leased(run: Run) -> bool:
+    call = run.call
+    return bool(call and (call.is_settled or call.session.is_surely_leased(call.delivery)))
 
 
 def _record_of(run: Run) -> JobRecord | None:
