@@ -131,3 +131,15 @@ def test_a_missing_extra_names_itself(package, extra, use):
     code = f"import sys, babelqueue; sys.modules[{package!r}] = None; {use}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.endswith(f"pip install '.[{extra}]' in its clone\n")
+
+
+def test_an_app_is_closed_at_the_end_of_async_with(tmp_path):
+    async def leave_one_received():
+        async with BabelQueue(url) as app:
+            await app.apublish("urn:a", {})
+            assert await app.receive(timeout=30).__aenter__()
+
+    url = f"sqlite:///{tmp_path}/jobs.db"
+    asyncio.run(leave_one_received())
+    with BabelQueue(url) as app:
+        assert (app.stats().ready, app.stats().in_flight) == (1, 0)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
@@ -26,7 +26,7 @@ from babelqueue.core.routes import (
 )
 from babelqueue.core.signatures import Handler
 from babelqueue.core.urls import default_url, without_secrets
-from babelqueue.core.validation import check_count, check_duration, check_id, check_queue_name
+from babelqueue.core.validation import check_duration, check_id, check_queue_name
 from babelqueue.exceptions import ConfigurationError, TransportError, seconds
 from babelqueue.jobs.job import AnyJob, Target
 from babelqueue.jobs.loader import FeatureLoader
@@ -47,6 +47,7 @@ from babelqueue.worker.pauses import paused_queues, set_paused
 from babelqueue.worker.policy import Policy
 from babelqueue.worker.queue_order import Order, check_order
 from babelqueue.worker.receiving import Receiver, Receiving
+from babelqueue.worker.run_options import Queues, RunOptions
 from babelqueue.worker.settings import Settings
 from babelqueue.worker.shutdown import EarlyStop
 from babelqueue.worker.worker import Worker
@@ -62,7 +63,6 @@ log = logging.getLogger("babelqueue.worker")
 G = TypeVar("G", bound=Callable[[Any], Any])
 K = TypeVar("K", bound=Hook)
 Duration = float | timedelta
-Queues = str | Sequence[str] | Mapping[str, int] | None
 
 
 class Stats(Struct, frozen=True):
@@ -344,7 +344,8 @@ class BabelQueue(Registry):
         With `max_messages` or `burst`, also return once nothing has arrived for `timeout` seconds.
         With `timeout=None`, wait for all of `max_messages`.
         """
-        with self._worker(queue, max_messages, timeout, burst, concurrency, order) as worker:
+        options = RunOptions(queue, max_messages, timeout, burst, concurrency, order)
+        with self._worker(options) as worker:
             needs_loop = any(route.is_async for route in self.routes.values())
             return worker.run(manager_of(self.lifespan, self), needs_loop, handle_signals)
 
@@ -362,7 +363,8 @@ class BabelQueue(Registry):
         handle_signals: bool = False,
     ) -> int:
         """`consume`, on the running event loop. Cancelling it shuts the worker down gracefully."""
-        with self._worker(queue, max_messages, timeout, burst, concurrency, order) as worker:
+        options = RunOptions(queue, max_messages, timeout, burst, concurrency, order)
+        with self._worker(options) as worker:
             return await worker.serve(manager_of(self.lifespan, self), handle_signals)
 
     def stop(self, *, is_blameless: bool = True) -> None:
@@ -419,19 +421,13 @@ class BabelQueue(Registry):
         session = Session(self.transport, check_queue_name(queue))
         return Dispatcher(self._policy(queue, routes), session, self.middlewares)
 
-    @contextmanager
-    def using(self, transport: Transport) -> Iterator[None]:
-        """For tests: in the block, `transport` is the broker, and its server the state store."""
+    def switch_to(self, transport: Transport) -> Callable[[], None]:
+        """Make `transport` the broker, and its server the state store. The result undoes that."""
         if self._workers:
             raise ConfigurationError("the app's broker cannot be changed while its worker runs")
-        own, was_isolated = (self.transport, self.broker, self._state), self.is_isolated
-        try:
-            self._switch_to(transport, transport.traits.name, None)
-            self.is_isolated = True
-            yield
-        finally:
-            self.is_isolated = was_isolated
-            self._switch_to(*own)
+        move_back = partial(self._switch_to, self.transport, self.broker, self._state)
+        self._switch_to(transport, transport.traits.name, None)
+        return move_back
 
     def close(self) -> None:
         self._close_consumers()
@@ -439,11 +435,23 @@ class BabelQueue(Registry):
         if self._state:
             self._state.close()
 
+    async def aclose(self) -> None:
+        """`close` in a thread, since it waits for the broker."""
+        from babelqueue.core.threads import in_thread, long_calls
+
+        await in_thread(long_calls, self.close)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
 
     def _close_consumers(self) -> None:
         with self._receivers_lock:
@@ -472,46 +480,30 @@ class BabelQueue(Registry):
         self._receivers_lock = threading.Lock()
 
     @contextmanager
-    def _worker(
-        self,
-        queues: Queues,
-        max_messages: int | None,
-        timeout: Duration | None,
-        burst: bool,
-        concurrency: int | None,
-        order: Order,
-    ) -> Iterator[Worker]:
+    def _worker(self, options: RunOptions) -> Iterator[Worker]:
         settings = self._settings
-        if concurrency is not None:
-            settings = replace(settings, concurrency=check_count("concurrency", concurrency))
-        if max_messages is not None:
-            check_count("max_messages", max_messages, least=0)
-        if isinstance(queues, Mapping) and order is None:
-            order = queues
-        names = self.queues_to_consume(queues or (order if isinstance(order, Mapping) else None))
-        check_order(order, names)
+        settings = replace(settings, concurrency=options.concurrency or settings.concurrency)
+        names = self.queues_to_consume(options.queues)
+        check_order(options.order, names)
         policies = [self._policy(name, self.routes) for name in names]
-        if burst and timeout is None:
-            raise ConfigurationError("burst ends after `timeout` idle seconds, so it needs one")
-        if not (self.routes or self.routes.catch_all or self.features.schedules):
-            raise ConfigurationError(
-                "the app has no handlers, so its worker could only fail messages; import the "
-                "modules that register them before you start it"
-            )
         if not (self.routes or self.routes.catch_all):
+            if not self.features.schedules:
+                raise ConfigurationError(
+                    "the app has no handlers, so its worker could only fail messages; import the "
+                    "modules that register them before you start it"
+                )
             policies = []  # It only publishes its schedules.
-        is_finite = burst or max_messages is not None
-        idle_timeout = seconds("timeout", timeout) if is_finite and timeout is not None else None
+        is_burst = options.burst or (options.is_finite and not policies)
         worker = Worker(
             self.transport,
             policies,
             settings,
             self.middlewares,
             self._store,
-            max_messages,
-            idle_timeout,
-            order,
-            alongside=partial(self.features.scheduling, burst or (is_finite and not policies)),
+            options.max_messages,
+            options.idle_timeout,
+            options.order,
+            alongside=partial(self.features.scheduling, is_burst),
             upkeep=partial(self.features.recover_batches, names),
         )
         log.info(

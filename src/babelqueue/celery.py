@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from babelqueue.app import BabelQueue, Queues
+from babelqueue.app import BabelQueue
 from babelqueue.exceptions import ConfigurationError, missing_extra
+from babelqueue.worker.run_options import Queues
 
 try:
     from celery import Celery, bootsteps

@@ -83,7 +83,7 @@ class ConsumerLostError(TransportError):
 
 
 class LeaseLostError(BabelQueueError):
-    """The delivery is no longer ours: it was settled already, or its lease lapsed."""
+    """The delivery is no longer ours: it was settled already, or its lease expired."""
 
 
 class QueueFull(BabelQueueError):

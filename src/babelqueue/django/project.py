@@ -14,7 +14,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from babelqueue.app import BabelQueue, Queues
+from babelqueue.app import BabelQueue
 from babelqueue.core.hooks import EventName, Hook
 from babelqueue.core.messages import Duplicates, Outgoing
 from babelqueue.core.middleware import Middleware
@@ -36,6 +36,7 @@ from babelqueue.publishing.connections import is_djangos
 from babelqueue.publishing.options import PublishOptions
 from babelqueue.publishing.transaction import Transaction
 from babelqueue.worker.lifespan import Lifespan, check_lifespan, manager_of
+from babelqueue.worker.run_options import Queues
 
 T = TypeVar("T")
 G = TypeVar("G", bound=Callable[[Any], Any])

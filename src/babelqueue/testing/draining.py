@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import islice
 from typing import Any
 
-from babelqueue.app import BabelQueue, Queues
+from babelqueue.app import BabelQueue
 from babelqueue.core.context import Call, Skip
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.threads import in_thread, long_calls
@@ -16,6 +16,7 @@ from babelqueue.exceptions import ConfigurationError, Retry, Snooze, seconds
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.event_loops import outcome_of, run_call
 from babelqueue.worker.lifespan import Manager, entered, manager_of
+from babelqueue.worker.run_options import Queues
 
 _Begun = tuple[Dispatcher, Call | Settlement]
 

@@ -19,7 +19,9 @@ def isolate(app: App) -> Iterator[App]:
         transport = stack.enter_context(in_memory_like(app.transport))
         if app.features.optional_state() is None:
             transport.backend = None  # so that what needs a store is refused here too
-        stack.enter_context(app.using(transport))
+        stack.callback(app.switch_to(transport))
+        stack.callback(setattr, app, "is_isolated", app.is_isolated)
+        app.is_isolated = True
         # A relay would move the real outbox's rows into memory, where they would be lost.
         for relay in [it for it in app.middlewares.members if isinstance(it, RelayInWorker)]:
             app.middlewares.remove(relay)

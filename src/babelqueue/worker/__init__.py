@@ -1,1 +1,1 @@
-"""The worker: policy decides, lanes run handlers, and one pump for each queue joins them."""
+"""The worker: a pump for each queue feeds the executor, and the policy decides each outcome."""

@@ -12,33 +12,23 @@ from babelqueue.core.signals import SIGNAL_CHECK
 from babelqueue.core.threads import ThreadPool
 from babelqueue.worker.buffer import Buffer
 from babelqueue.worker.event_loops import run_call
+from babelqueue.worker.executor import Executor
 from babelqueue.worker.monitoring.activity import Slot
-from babelqueue.worker.prefetch import Pace
 from babelqueue.worker.timeouts import AlreadyTimedOut
 
 TIME_SLICE = 0.005
 """Handlers that never wait would keep the loop's other work waiting for a whole batch."""
 
 
-class AsyncExecutor:
-    def __init__(
-        self,
-        concurrency: int,
-        pace: Pace,
-        slots: set[Slot],
-        on_error: Callable[[BaseException], None],
-    ) -> None:
-        self._concurrency = concurrency
-        self._pace = pace
-        self._slots = slots
-        self._on_error = on_error
+class AsyncExecutor(Executor):
+    def _prepare(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._offers: deque[Buffer] = deque()
         """A buffer is here once for each delivery that was added to it."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = asyncio.Event()
         self._serving = asyncio.current_task()
-        self._threads = ThreadPool("babelqueue-handler", concurrency)
+        self._threads = ThreadPool("babelqueue-handler", self._concurrency)
 
     def offer(self, buffer: Buffer, count: int) -> None:
         self._offers.extend([buffer] * count)

@@ -8,6 +8,7 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
+from babelqueue.core.batching import pop_all
 from babelqueue.core.features import Feature
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.worker.dispatch import Dispatcher
@@ -62,12 +63,11 @@ class Buffer:
         return None
 
     def collect(self) -> list[Settlement]:
-        pop = self.finished.popleft
-        return [pop() for _ in range(len(self.finished))]
+        return pop_all(self.finished)
 
     def take_back(self, count: int) -> list[Delivery]:
         """Up to that many of the newest ready deliveries, oldest first."""
-        return _drain(self.ready.pop, count)[::-1]
+        return _pop_up_to(self.ready.pop, count)[::-1]
 
     def take_back_everything(self) -> list[Delivery]:
         with self._lock:
@@ -180,7 +180,7 @@ class KeyedBuffer(Buffer):
         with self._lock:
             self._credit = credit
             count = min(len(self._paused), credit)
-            self._resumed += _drain(self._paused.popleft, count)
+            self._resumed += _pop_up_to(self._paused.popleft, count)
             return count
 
     def collect(self) -> list[Settlement]:
@@ -221,13 +221,13 @@ class KeyedBuffer(Buffer):
         return None
 
     def _unblock(self, line: deque[Delivery], count: int) -> list[Delivery]:
-        taken = _drain(line.popleft, count)
+        taken = _pop_up_to(line.popleft, count)
         self.blocked -= count
         self.blocked_bytes -= sum([len(delivery.body) for delivery in taken])
         return taken
 
 
-def _drain(pop: Callable[[], T], most: int) -> list[T]:
+def _pop_up_to(pop: Callable[[], T], most: int) -> list[T]:
     items = []
     with contextlib.suppress(IndexError):
         for _ in range(most):

@@ -12,26 +12,16 @@ from babelqueue.core.context import Call
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.core.signals import SIGNAL_CHECK
 from babelqueue.worker.buffer import Buffer
+from babelqueue.worker.executor import Executor
 from babelqueue.worker.monitoring.activity import Slot
-from babelqueue.worker.prefetch import Pace
 from babelqueue.worker.timeouts import AlreadyTimedOut
 
 if TYPE_CHECKING:
     from babelqueue.worker.event_loops import BackgroundLoop
 
 
-class ThreadExecutor:
-    def __init__(
-        self,
-        concurrency: int,
-        pace: Pace,
-        slots: set[Slot],
-        on_error: Callable[[BaseException], None],
-    ) -> None:
-        self._concurrency = concurrency
-        self._pace = pace
-        self._slots = slots
-        self._on_error = on_error
+class ThreadExecutor(Executor):
+    def _prepare(self) -> None:
         self._offers: SimpleQueue[Buffer | None] = SimpleQueue()
         """A buffer is here once for each delivery that was added to it."""
         self._closed = threading.Event()

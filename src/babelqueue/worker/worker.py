@@ -22,6 +22,7 @@ from babelqueue.worker.capacity import Capacity
 from babelqueue.worker.crash_counts import StoreGetter
 from babelqueue.worker.dispatch import Dispatcher
 from babelqueue.worker.events import EventThreads
+from babelqueue.worker.executor import Executor
 from babelqueue.worker.gates import CircuitBreaker, Gate, Quota, RateLimiter
 from babelqueue.worker.isolation import Isolation
 from babelqueue.worker.lifespan import Manager, entered
@@ -131,7 +132,7 @@ class Worker:
             executor = ThreadExecutor(
                 self._concurrency, self.pace, self._slots, self._shutdown.fail
             )
-            with self._running(executor.offer, executor.close, resources, handle_signals):
+            with self._running(executor, resources, handle_signals):
                 executor.run()
         return self._result()
 
@@ -140,7 +141,7 @@ class Worker:
 
         async with entered(lifespan) as resources:
             executor = AsyncExecutor(self._concurrency, self.pace, self._slots, self._shutdown.fail)
-            with self._running(executor.offer, executor.close, resources, handle_signals):
+            with self._running(executor, resources, handle_signals):
                 await executor.run(self.stop)
         return self._result()
 
@@ -156,17 +157,13 @@ class Worker:
 
     @contextmanager
     def _running(
-        self,
-        offer: Offer,
-        close_executor: Callable[[], None],
-        resources: object,
-        handle_signals: bool,
+        self, executor: Executor, resources: object, handle_signals: bool
     ) -> Iterator[None]:
         executor_ended = threading.Event()
 
         def finish() -> None:
             self._shared.events.wait(max(self._shutdown.time_left(), EXIT_GRACE / 4))
-            close_executor()
+            executor.close()
             is_stuck = isinstance(self._shutdown.error, HandlerTimeoutError)
             if is_stuck and not executor_ended.wait(EXIT_GRACE):
                 exit_overdue()  # The stuck handler is on the thread of `run`, so that cannot raise.
@@ -183,7 +180,7 @@ class Worker:
 
         for buffer in self._buffers.values():
             buffer.dispatcher.policy.scope.resources = resources
-        pumps, pauses = self.make_pumps(offer), self._shared.pauses
+        pumps, pauses = self.make_pumps(executor.offer), self._shared.pauses
         all_done = threading.Barrier(max(len(pumps), 1), action=finish)
         threads = [_thread("pump", pump_until_done, pump) for pump in pumps]
         threads = threads or [_thread("idle", wait_for_stop)]

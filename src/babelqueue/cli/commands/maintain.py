@@ -12,7 +12,7 @@ _all_queues = click.option(
     "--queue", metavar="NAME", help="Has no effect: this covers every queue."
 )
 _MAINTENANCE = {
-    "reclaimed": "Lapsed leases reclaimed",
+    "reclaimed": "Expired leases reclaimed",
     "expired": "Messages expired",
     "removed_finished": "Finished messages removed",
     "removed_expired": "Expired messages removed",

@@ -87,5 +87,5 @@ def _explaining_bad_receipts(queue: str) -> Iterator[None]:
     except LeaseLostError:
         raise LeaseLostError(
             f"no message on {queue!r} has this receipt: it was settled already, its lease "
-            "lapsed, or it is from another --queue"
+            "expired, or it is from another --queue"
         ) from None

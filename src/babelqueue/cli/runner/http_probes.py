@@ -49,7 +49,7 @@ def _answer(path: str, reports: Reports) -> tuple[int, bytes]:
     match path:
         case "/live":
             live = all(report.live for report in reports.values())
-            return (200, b"live\n") if live else (503, b"a pump has stopped turning\n")
+            return (200, b"live\n") if live else (503, b"the consumer of a queue is stuck\n")
         case "/ready":
             ready = any(report.ready for report in reports.values())
             return (200, b"ready\n") if ready else (503, b"not consuming\n")

@@ -157,10 +157,10 @@ class Scheduler:
         ):
             move.stores_definition = True  # Its fields may be encrypted with a newer key.
             cursor.next_at = timing.next_after(cursor.done_until)  # A zone's rules may change.
-        if lapsed := [claim for claim in cursor.claims if claim.until <= now]:
-            for claim in lapsed:
+        if expired := [claim for claim in cursor.claims if claim.until <= now]:
+            for claim in expired:
                 claim.until = now + CLAIM_FOR
-            move.claims, cursor.is_stalled = lapsed, True
+            move.claims, cursor.is_stalled = expired, True
         elif cursor.next_at <= now and not cursor.is_stalled:
             self._advance(move, now, previous)
         elif not move.stores_definition and abs(now - cursor.seen_at) < _RENEW_AFTER:

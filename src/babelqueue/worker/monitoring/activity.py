@@ -124,7 +124,7 @@ def _is_failure(outcome: Settlement) -> bool:
 def _add_wait(counters: _Counters, call: Call, ran: float, empty_at: float, weight: int) -> None:
     created_at = call.envelope.meta.get("created_at")
     if created_at and not call.envelope.attempts:
-        # The envelope does not show a delay, but a message is not ready while its queue is empty.
+        # A delay must not count as a wait, so count from when the queue was last seen empty.
         ready_at = max(created_at / 1000, empty_at)
         counters.waits += weight
         counters.wait_seconds += weight * max(time.time() - ran - ready_at, 0)
