@@ -134,6 +134,12 @@ def test_a_killer_is_the_only_dead_letter(stage, state, has_store, fifo, local_f
         assert stage.journal("finished") == sorted(stage.journal("finished"))
 
 
+@pytest.fixture
+def no_give_backs(monkeypatch):
+    """On a busy machine, what a poll has found can go back untaken, which adds a receive."""
+    monkeypatch.setattr("babelqueue.transports.sqs.receiver.UNTAKEN_SECONDS", PATIENCE)
+
+
 def receive_without_failing(stage, times):
     """As workers do that are stopped or killed before its handler ends."""
     for _ in range(times):
@@ -141,6 +147,7 @@ def receive_without_failing(stage, times):
     stage.rig.close()
 
 
+@pytest.mark.usefixtures("no_give_backs")
 @pytest.mark.parametrize("failures", [9, 10])
 def test_by_default_only_ten_failures_make_a_dead_letter(stage, state, spy, requests, failures):
     attempts = []
@@ -163,11 +170,12 @@ def test_by_default_only_ten_failures_make_a_dead_letter(stage, state, spy, requ
     )
 
 
+@pytest.mark.usefixtures("no_give_backs")
 def test_workers_that_each_see_one_failure_still_give_up(stage, state, monkeypatch):
     monkeypatch.setattr(crash_counts, "_MAX_EXCUSED_RECEIVES", 2)
     monkeypatch.setattr(crash_counts, "_REMEMBERED_MESSAGES", 0)
     stage.publish(1)
     for _ in range(10 if state else 12):
         with stage.app(fail, max_attempts=10, state=state) as app:
-            app.consume(max_messages=1)
+            wait_until(lambda: app.consume(max_messages=1))
     assert stage.dead_letter()["dead_letter"]["attempts"] == 10
