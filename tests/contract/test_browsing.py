@@ -1,7 +1,7 @@
-"""What the dashboard does with dead letters, on every broker."""
+"""What operators do with dead letters and waiting messages, on every broker."""
 
 from babelqueue import BabelQueue
-from babelqueue.admin import browsing, failures
+from babelqueue.admin import browsing, failures, queues
 from babelqueue.core.messages import Outgoing
 from babelqueue.envelope import records
 from babelqueue.envelope.summary import summarize
@@ -25,3 +25,13 @@ def test_a_group_and_a_chosen_dead_letter_are_counted_and_only_those_touched(sta
         assert (counted.total, failures.redrive(app, counted).moved) == (2, {queue: 2})
         browsing.delete(app, queue, stock.example_ref)
         assert [it.id for it in browsing.page(app, queue, "dead").messages] == later
+
+
+def test_a_purge_ends_the_batch_whose_members_it_deletes(stage, broker, queue):
+    with BabelQueue(broker.url(60), queue=queue, state="memory://") as app:
+        with app.batch() as batch:
+            for _ in range(3):
+                batch.add("urn:x", {})
+        assert queues.purge(app, queue) == 3
+        app.features.recover_batches([queue])
+        assert (batch.status().state, batch.status().cancelled) == ("finished", 3)
