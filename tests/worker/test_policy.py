@@ -171,3 +171,11 @@ def test_a_record_that_would_be_too_large_is_the_original_with_a_header(body):
         settlement = rules.conclude(settlement, ValueError("no"))
     assert settlement.copy.body == body
     assert settlement.copy.headers == {"a": "b", REASON_HEADER: settlement.error}
+
+
+@pytest.mark.parametrize("data", [b"{}", b'""'])
+def test_a_native_laravel_job_is_left_for_php_by_default(data):
+    body = b'{"uuid":"1","displayName":"Ship","job":"Handler@call","attempts":0,"data":%s}' % data
+    assert policy().admit(Delivery(body, None), None).action is Action.RELEASE
+    strict = policy(on_unknown_urn="dead_letter")
+    assert strict.admit(Delivery(body, None), None).action is Action.DEAD_LETTER

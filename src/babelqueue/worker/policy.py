@@ -74,7 +74,7 @@ class Policy:
             return self._poison(delivery, f"the body is larger than the limit of {limit:,} bytes")
         envelope = delivery.envelope or read(delivery.body, self._settings.empty_array_as_object)
         if isinstance(envelope, Poison):
-            if self._is_laravels_to_run(envelope):
+            if self._is_laravels_to_run(envelope.members):
                 return self._release_unknown(delivery, "it is a native Laravel job")
             return self._poison(delivery, envelope.cause)
         version = envelope.meta.get("schema_version")
@@ -150,6 +150,8 @@ class Policy:
 
     def _unrouted(self, delivery: Delivery, envelope: Envelope) -> Settlement | None:
         """None if it is to fail as a handler would."""
+        if self._is_laravels_to_run(envelope.members):
+            return self._release_unknown(delivery, "it is a native Laravel job")
         why = _unknown(envelope.job)
         match self._settings.on_unknown_urn:
             case UnknownUrnStrategy.DELETE:
@@ -164,13 +166,13 @@ class Policy:
         delay = self._settings.unknown_urn_release_delay or MIN_RELEASE_DELAY
         return Settlement(Action.RELEASE, delivery, delay=delay, error=why)
 
-    def _is_laravels_to_run(self, poison: Poison) -> bool:
-        """Laravel's own jobs may have any `data`, and share a queue with ours under "release"."""
-        members = poison.members or {}
-        job = members.get("job")
-        is_native = isinstance(job, str) and "displayName" in members and "meta" not in members
-        releases = self._settings.on_unknown_urn == UnknownUrnStrategy.RELEASE
-        return releases and is_native and job not in self._routes
+    def _is_laravels_to_run(self, members: dict[str, Any] | None) -> bool:
+        """Laravel's own jobs may share our queue. They are healthy, whatever their `data`."""
+        if not members or "displayName" not in members or members.get("meta"):
+            return False
+        job, strategy = members.get("job"), self._settings.on_unknown_urn
+        may_release = strategy in (UnknownUrnStrategy.FAIL, UnknownUrnStrategy.RELEASE)
+        return may_release and isinstance(job, str) and job not in self._routes
 
     def _give_up(
         self,
