@@ -28,7 +28,7 @@ def break_tracking():
             run.state = "succeeded" if run.state == "failed" else run.state
         finish(self, runs)
 
-    Tracker.finish, cancelling.cancel = finish_wrongly, lambda store, key: True
+    Tracker.finish, cancelling.cancel = finish_wrongly, lambda *arguments: True
 
 
 def break_schedules():
