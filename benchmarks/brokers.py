@@ -25,6 +25,7 @@ from tests.servers.redis import RedisServer
 from tests.servers.sqs import ElasticMq, keep_off_aws
 
 ONE_WAY_SECONDS = 0.0005
+SQS_ONE_WAY_SECONDS = 0.005
 
 _shared_servers = ExitStack()
 
@@ -69,7 +70,7 @@ def laravel(queue: str) -> Iterator[str]:
 
 @contextmanager
 def distant_redis(queue: str) -> Iterator[str]:
-    with redis(queue) as url, _SlowProxy(url) as proxy:
+    with redis(queue) as url, _SlowProxy(url, ONE_WAY_SECONDS) as proxy:
         yield proxy.url
 
 
@@ -97,6 +98,14 @@ def sqs(queue: str) -> Iterator[str]:
     url = _shared(ElasticMq)
     _set_up(url, queue)
     yield url
+
+
+@contextmanager
+def distant_sqs(queue: str) -> Iterator[str]:
+    with sqs(queue) as url:
+        region, _, endpoint = url.partition("?endpoint=")
+        with _SlowProxy(endpoint, SQS_ONE_WAY_SECONDS) as proxy:
+            yield f"{region}?endpoint={proxy.url}"
 
 
 def stop_shared_servers() -> None:
@@ -143,12 +152,16 @@ class _DurablePostgres(PostgresServer):
 class _SlowProxy(Proxy):
     """Adds a fixed latency in each direction, without limiting throughput."""
 
+    def __init__(self, server_url: str, one_way_seconds: float) -> None:
+        self._one_way_seconds = one_way_seconds
+        super().__init__(server_url)
+
     def _forward(self, source: socket.socket, target: socket.socket) -> None:
         wire: SimpleQueue[tuple[float, bytes]] = SimpleQueue()
         threading.Thread(target=self._deliver, args=(wire, target), daemon=True).start()
         with suppress(OSError):
             while data := source.recv(2**20):
-                wire.put((time.monotonic() + ONE_WAY_SECONDS, data))
+                wire.put((time.monotonic() + self._one_way_seconds, data))
         wire.put((0, b""))
 
     def _deliver(self, wire: SimpleQueue[tuple[float, bytes]], target: socket.socket) -> None:

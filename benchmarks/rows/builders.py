@@ -3,15 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
+from benchmarks.drivers.bare_clients import BareClient
 from benchmarks.libraries import SDK, Library
 from benchmarks.measuring import Broker, Row, Run
-from benchmarks.scenarios.common import fill, peak_memory, steady
+from benchmarks.scenarios.common import fill, peak_memory, single_publishes, steady
 from benchmarks.scenarios.databases import BACKLOG, behind_backlog
 from benchmarks.scenarios.special_cases import failing, poison, redriving
 
 DEFAULT_TARGET = 2
 """How many times better than a peer we must be, unless the disk or the handler is the limit."""
 WORKER_MEGABYTES = 60
+BARE_CLIENT_TARGET = 0.85
+"""A single publish is bound by its round trip, so it need only be within 15% of a bare client."""
 
 
 def with_peer(ours: Run, peer_count: int, peer: Library = SDK) -> tuple[Run, Run]:
@@ -23,6 +26,11 @@ def row(what: str, figure: str, ours: Run, *rest: Any, **details: Any) -> Row:
     """A row whose name starts with its broker's."""
     broker = ours.broker.__name__.replace("_", " ")
     return Row(f"{broker} {what}", figure, ours, *rest, **details)
+
+
+def bare_client_row(broker: Broker, client: type[BareClient], count: int) -> Row:
+    runs = with_peer(Run(broker, single_publishes, count), count, Library("a bare client", client))
+    return row("publish", "publish", *runs, BARE_CLIENT_TARGET, baseline="a bare client")
 
 
 def special_case_rows(broker: Broker, count: int) -> list[Row]:

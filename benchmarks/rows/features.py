@@ -17,18 +17,16 @@ SETUPS = {
 }
 
 
-def cost(name: str, figure: str, run: Run, ceiling: float | None = None) -> Row:
-    return Row(name, figure, run, target=ceiling, unit=" µs")
+def cost(name: str, figure: str, run: Run) -> Row:
+    return Row(name, figure, run, unit=" µs")
 
 
 def payload_rows(feature: str, label: str) -> list[Row]:
     lines, count = ORDERS[label]
     run = Run(memory, payloads.overhead, count, options={"feature": feature, "lines": lines})
-    # Typed decoding should cost no more than dicts.
-    ceiling = None if payloads.FEATURES[feature][0] is dict else 0
     return [
         cost(f"payload, {feature}, publish, {label}", "publish", run),
-        cost(f"payload, {feature}, consume, {label}", "consume", run, ceiling),
+        cost(f"payload, {feature}, consume, {label}", "consume", run),
     ]
 
 

@@ -1,9 +1,17 @@
 """PostgreSQL, with every commit synced, beside the other Python queues on it."""
 
 from benchmarks.brokers import postgres
+from benchmarks.drivers import bare_clients
 from benchmarks.libraries import AWA, PGQUEUER, PROCRASTINATE
 from benchmarks.measuring import Row, Run
-from benchmarks.rows.builders import DEFAULT_TARGET, backlog_row, memory_row, row, with_peer
+from benchmarks.rows.builders import (
+    DEFAULT_TARGET,
+    backlog_row,
+    bare_client_row,
+    memory_row,
+    row,
+    with_peer,
+)
 from benchmarks.scenarios import postgres as scenarios
 from benchmarks.scenarios.common import in_bulk, one_by_one, steady
 from benchmarks.scenarios.databases import BACKLOG, idle_worker
@@ -12,6 +20,7 @@ BULK = Run(postgres, steady, 60_000)
 SINGLE = Run(postgres, one_by_one, 3_000)
 _BULK_COUNTS = {PGQUEUER: 20_000, AWA: 10_000, PROCRASTINATE: 1_000}
 _SINGLE_COUNTS = {PGQUEUER: 2_000, AWA: 800, PROCRASTINATE: 600}
+_RECORDS = Run(postgres, in_bulk, 3_000, size=10_000, options={"records": True})
 _WORKERS = Run(postgres, scenarios.several_workers, 80_000)
 _IDLE = Run(postgres, idle_worker, 21, once=True)
 _SNAPSHOT = Run(postgres, scenarios.under_old_snapshot, 50_000, once=True)
@@ -35,8 +44,10 @@ ROWS = [
     *beside_all("consume, once started", "consume", BULK, _BULK_COUNTS, DEFAULT_TARGET),
     *beside_all("publish_many", "publish", BULK, _BULK_COUNTS, DEFAULT_TARGET),
     *beside_all("publish", "publish", SINGLE, _SINGLE_COUNTS, 1.3),
+    bare_client_row(postgres, bare_clients.Postgres, 3_000),
     *of_size("10 KB", 10_000, 5_000),
     *of_size("1 MB", 1_000_000, 100),
+    row("publish_many, 10 KB of records", "publish", _RECORDS),
     row(
         f"consume, {scenarios.PRIORITIES} priorities",
         "consume",

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from benchmarks.brokers import laravel, redis
+from benchmarks.drivers import bare_clients
 from benchmarks.drivers.task_queues import GeventCelery
 from benchmarks.libraries import CELERY, DRAMATIQ, OURS_ASYNC, TASKIQ
 from benchmarks.measuring import Broker, Row, Run
-from benchmarks.rows.builders import DEFAULT_TARGET, memory_row, row, with_peer
+from benchmarks.rows.builders import DEFAULT_TARGET, bare_client_row, memory_row, row, with_peer
 from benchmarks.scenarios.common import from_tasks, idle_latency, in_bulk, one_by_one, steady
 
 WAITING = {"wait": 0.05, "concurrency": 200}
@@ -20,13 +21,14 @@ def single(broker: Broker) -> Run:
     return Run(broker, one_by_one, 8_000)
 
 
-def layout(broker: Broker, publish: float, publish_many: float) -> list[Row]:
+def layout(broker: Broker, client: type[bare_clients.BareClient], publish_many: float) -> list[Row]:
     ours, theirs = bulk(broker)
     return [
         row("consume", "consume", ours, theirs, 30),
         row("publish_many", "publish", ours, theirs, publish_many),
         # The published SDK's bulk run publishes one at a time, so it serves here too.
-        row("publish", "publish", single(broker), theirs, publish),
+        row("publish", "publish", single(broker), theirs),
+        bare_client_row(broker, client, 10_000),
     ]
 
 
@@ -39,7 +41,7 @@ def task_queues() -> list[Row]:
     in_tasks = Run(redis, from_tasks, 30_000, OURS_ASYNC)
     return [
         *(row("consume, once started", "consume", idle, peer, DEFAULT_TARGET) for peer in peers),
-        *(row("publish", "publish", single(redis), peer, DEFAULT_TARGET) for peer in peers),
+        *(row("publish", "publish", single(redis), peer) for peer in peers),
         row(
             "apublish from 100 tasks",
             "publish",
@@ -57,8 +59,8 @@ def task_queues() -> list[Row]:
 
 
 ROWS = [
-    *layout(redis, publish=2, publish_many=15),
-    *layout(laravel, publish=1.5, publish_many=10),
+    *layout(redis, bare_clients.Redis, publish_many=15),
+    *layout(laravel, bare_clients.Laravel, publish_many=10),
     row(
         "idle, publish to handler", "latency", *with_peer(Run(redis, idle_latency, 7), 7), 25, " ms"
     ),

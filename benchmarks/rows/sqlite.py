@@ -3,9 +3,17 @@
 from dataclasses import replace
 
 from benchmarks.brokers import memory, sqlite
+from benchmarks.drivers import bare_clients
 from benchmarks.libraries import HUEY, LOCALQUEUE
 from benchmarks.measuring import Row, Run
-from benchmarks.rows.builders import DEFAULT_TARGET, backlog_row, memory_row, row, with_peer
+from benchmarks.rows.builders import (
+    DEFAULT_TARGET,
+    backlog_row,
+    bare_client_row,
+    memory_row,
+    row,
+    with_peer,
+)
 from benchmarks.scenarios import databases as scenarios
 from benchmarks.scenarios.common import in_bulk, one_by_one
 
@@ -28,6 +36,7 @@ ROWS = [
     row("consume", "consume", BULK, _HUEY, DEFAULT_TARGET),
     row("publish", "publish", SINGLE, _LOCALQUEUE, 0.9),
     row("publish", "publish", SINGLE, _HUEY, 0.9),
+    bare_client_row(sqlite, bare_clients.Sqlite, 3_000),
     row(
         "publish_many",
         "publish",

@@ -1,9 +1,11 @@
 """Amazon SQS, on ElasticMQ."""
 
-from benchmarks.brokers import sqs
+from benchmarks.brokers import distant_sqs, sqs
+from benchmarks.drivers import bare_clients
 from benchmarks.measuring import Run
-from benchmarks.rows.builders import memory_row, row, special_case_rows, with_peer
+from benchmarks.rows.builders import bare_client_row, memory_row, row, special_case_rows, with_peer
 from benchmarks.scenarios.common import in_bulk
+from benchmarks.scenarios.special_cases import redriving
 from benchmarks.scenarios.sqs import requests
 
 _REQUESTS = Run(sqs, requests, 5_000, once=True)
@@ -17,5 +19,7 @@ ROWS = [
     memory_row(sqs, 80, 1_000_000),
     row("consume", "consume", *_BULK, 5),
     row("publish_many", "publish", *_BULK, 5),
+    bare_client_row(sqs, bare_clients.Sqs, 1_000),
     *special_case_rows(sqs, 2_000),
+    row("redrive", "redrive", Run(distant_sqs, redriving, 1_000)),
 ]

@@ -30,6 +30,16 @@ def one_by_one(work: Workload) -> None:
         work.drain()
 
 
+def single_publishes(work: Workload) -> None:
+    """The first tenth is not timed, so that neither side pays for connecting or for a new queue."""
+    payloads, untimed = list(work.payloads()), work.count // 10
+    work.driver.publish_each(payloads[:untimed])
+    work.start()
+    work.driver.publish_each(payloads[untimed:])
+    work.stop("publish", work.count - untimed)
+    work.expect_all(work.driver.depth(work.driver.queue), "were stored")
+
+
 def from_tasks(work: Workload, tasks: int = 100) -> None:
     """Single publishes from many coroutines at once, as a web server makes them."""
     payloads = list(work.payloads())
