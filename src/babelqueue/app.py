@@ -50,13 +50,13 @@ from babelqueue.worker.receiving import Receiver, Receiving
 from babelqueue.worker.run_options import Queues, RunOptions
 from babelqueue.worker.settings import Settings
 from babelqueue.worker.shutdown import EarlyStop
-from babelqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
     from babelqueue.jobs.batches.batch import Batch, BatchHandle
     from babelqueue.jobs.schedules.declaration import Schedule
     from babelqueue.jobs.tracking.handle import JobHandle
     from babelqueue.schema import Schema, SchemaProvider, Schemas
+    from babelqueue.worker.worker import Worker
 
 log = logging.getLogger("babelqueue.worker")
 
@@ -480,7 +480,9 @@ class BabelQueue(Registry):
         self._receivers_lock = threading.Lock()
 
     @contextmanager
-    def _worker(self, options: RunOptions) -> Iterator[Worker]:
+    def _worker(self, options: RunOptions) -> Iterator["Worker"]:
+        from babelqueue.worker.worker import Worker  # A program that only publishes never loads it.
+
         settings = self._settings
         settings = replace(settings, concurrency=options.concurrency or settings.concurrency)
         names = self.queues_to_consume(options.queues)

@@ -1,6 +1,5 @@
 """Keeps decrypted fields out of what is stored or logged on a handler's behalf."""
 
-import hashlib
 import json
 import logging
 import sys
@@ -25,6 +24,8 @@ def safe_key(key: str) -> str:
 
 
 def digest(key: str) -> str:
+    import hashlib  # Loading OpenSSL takes milliseconds, and few programs get here.
+
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 

@@ -1,6 +1,5 @@
 """Where crashes are counted for a broker that has no room for the count."""
 
-import hashlib
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -68,6 +67,8 @@ class _StoredCounts:
 
 
 def _digest(queue: str, delivery: Delivery) -> str:
+    import hashlib  # Loading OpenSSL takes milliseconds, and few programs get here.
+
     return hashlib.sha256(queue.encode() + b"\0" + delivery.body).hexdigest()[:32]
 
 
