@@ -198,14 +198,15 @@ class RedisConsumer(Consumer):
         settings, scripts = self._settings, self._layout.scripts
         deadline = settings.deadline(self._now(connection))
         allowance = settings.migration_limit
-        unmoved, values, members, lapses, next_due = connection.run(
+        unmoved, values, leased, lapses, next_due = connection.run(
             scripts.reserve,
             self._keys,
             *self._migration(connection, allowance),
             limit,
             deadline,
-            token_prefix(),
+            prefix := token_prefix(),
         )
+        members = self._layout.members(values, leased, prefix)
         deliveries = [
             Delivery(value, _Receipt(value, member, deadline))
             for value, member in zip(values, members, strict=True)
@@ -301,12 +302,14 @@ class RedisConsumer(Consumer):
         writes: Sequence[Argument] = (),
     ) -> list[int]:
         """The positions of the stale receipts."""
+        deadlines = [receipt.deadline for receipt in receipts]
+        if len(set(deadlines)) == 1:
+            del deadlines[1:]
         stale: list[int] = connection.run(
             self._layout.scripts.settle,
             (*self._keys, *destination),
-            *(operation, detail, token_prefix(), len(receipts)),
+            *(operation, detail, token_prefix(), len(receipts), len(deadlines), *deadlines),
             *[receipt.member for receipt in receipts],
-            *[receipt.deadline for receipt in receipts],
             *writes,
         )
         return stale

@@ -30,7 +30,7 @@ def frame(body: bytes, headers: Mapping[str, str]) -> bytes:
 def unframe(deliveries: Iterable[Delivery]) -> None:
     """Split each frame into body and headers. What is not a well-formed frame is a bare body."""
     for delivery in deliveries:
-        if _MARKER not in delivery.body:
+        if delivery.body.find(_MARKER) < 0:  # Quicker than `in`, which first tries an integer.
             continue
         try:
             found = _decode(delivery.body.decode())

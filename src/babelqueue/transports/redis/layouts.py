@@ -2,16 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from babelqueue.core.messages import Outgoing
 from babelqueue.transports.redis.frames import frame
-from babelqueue.transports.redis.scripts import Scripts
+from babelqueue.transports.redis.scripts import BATCH_MESSAGES, Scripts
 
 Place = Literal["tail", "head", "delayed"]
 
 _SHORT_DELAY = 2.0
 """Seconds. An idle consumer polls often enough to find a longer delay before it is over."""
+_TOKEN_ENDS = [b"%06x:" % position for position in range(1, BATCH_MESSAGES + 1)]
 
 
 class Keys(NamedTuple):
@@ -46,6 +47,10 @@ class Layout(ABC):
 
     @abstractmethod
     def due_at(self, now: float, delay: float) -> float: ...
+
+    @abstractmethod
+    def members(self, values: list[bytes], leased: list[Any], prefix: str) -> list[bytes]:
+        """The values as they are in the lease set. `leased` is from the Lua `layout.lease`."""
 
     def delayed_keys(self, queue: str, shortest_delay: float) -> tuple[str, ...]:
         """The keys that a write to the delayed set touches."""
@@ -100,6 +105,10 @@ class ListLayout(Layout):
     def due_at(self, now: float, delay: float) -> float:
         return now + delay
 
+    def members(self, values: list[bytes], leased: list[Any], prefix: str) -> list[bytes]:
+        start = prefix.encode()
+        return [start + end + value for end, value in zip(_TOKEN_ENDS, values, strict=False)]
+
 
 class LaravelLayout(Layout):
     name = "Redis (Laravel layout)"
@@ -128,3 +137,9 @@ class LaravelLayout(Layout):
 
     def due_at(self, now: float, delay: float) -> float:
         return math.floor(now) + math.ceil(delay)
+
+    def members(self, values: list[bytes], leased: list[Any], prefix: str) -> list[bytes]:
+        return [
+            each if isinstance(each, bytes) else value[: each[0]] + each[1]
+            for value, each in zip(values, leased, strict=True)
+        ]

@@ -45,8 +45,11 @@ local function find_attempts(job)
   if #job > LARGEST_PARSED then
     return string.match(job, ',%s*"attempts"%s*:%s*()%d+%s*}%s*$', -64)
   end
-  if not (string.find(job, '^%s*{') and is_json(job)) then return end
-  return string.match(job, '^,"attempts":()%d}$', -14) or scan_for_attempts(job)
+  if not string.find(job, '^%s*{') then return end
+  local usual = string.match(job, '^,"attempts":()%d}$', -14)
+  -- Parsing would double what a large job costs. If it is not JSON, it is poison with any count.
+  if usual and #job >= LARGE_BYTES then return usual end
+  if is_json(job) then return usual or scan_for_attempts(job) end
 end
 
 -- cjson takes 09 and integers of any length. Rewriting one could make an invalid job valid.
@@ -76,7 +79,9 @@ local function plus_one(count)
   return head .. string.char((string.byte(digit) or 48) + 1) .. string.rep('0', #nines)
 end
 
+-- Also returns how many bytes at its start are unchanged.
 local function with_another_attempt(job)
   local before, count, after = split_at_attempts(job)
-  return before and before .. plus_one(count) .. after or job
+  if not before then return job, #job end
+  return before .. plus_one(count) .. after, #before
 end

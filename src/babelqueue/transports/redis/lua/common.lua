@@ -11,6 +11,10 @@ local CRASHES_PREFIX = 'crashes:'
 local MORE_PREFIX, MAX_LISTED_LAPSES = 'more:', 2
 local COUNTS_KEPT_SECONDS = 7 * 24 * 3600
 
+-- Lua hashes every byte of each string that it makes, which is most of what a message of this size
+-- costs. So the scripts make as few copies of one as they can, even if that takes more commands.
+local LARGE_BYTES = 2048
+
 -- `companion` is :processing in the list layout and :notify in Laravel's.
 local function queue_keys()
   return {

@@ -39,14 +39,20 @@ function layout.fingerprint(job)
   return redis.sha1hex(before and before .. after or job)
 end
 
+-- Returns the members. For a large job, it gives how many bytes the member shares with the start of
+-- the job, and the rest of the member.
 function layout.lease(queue, jobs, deadline, prefix)
-  local counted = {}
+  local counted, shared = {}, {}
   for i, job in ipairs(jobs) do
     jobs[i] = layout.value_of(job) -- Laravel leaves the tag on the jobs that it moves
-    counted[i] = with_another_attempt(jobs[i])
+    counted[i], shared[i] = with_another_attempt(jobs[i])
   end
   redis.call('LTRIM', queue.companion, #jobs, -1)
-  return layout.add_distinct(queue.leases, counted, {deadline}, prefix)
+  local members = layout.add_distinct(queue.leases, counted, {deadline}, prefix)
+  for i, bytes in ipairs(shared) do
+    if bytes >= LARGE_BYTES then members[i] = {bytes, string.sub(members[i], bytes + 1)} end
+  end
+  return members
 end
 
 function layout.recover(queue, members)

@@ -4,6 +4,7 @@ local layout = {}
 
 local TOKEN = '^' .. string.rep('[0-9a-f]', 32) .. ':'
 local SETTLED = '\0settled'
+local BYTES_A_STEP = 16 -- Lua reads about so many while LREM passes one entry.
 
 function layout.notify() return nil end
 
@@ -24,9 +25,11 @@ function layout.fingerprint(value)
   return redis.sha1hex(value)
 end
 
+-- Returns nothing of the members, since the caller can make them from the prefix and the values.
 function layout.lease(queue, values, deadline, prefix)
   redis.call('RPUSH', queue.companion, unpack(values))
-  return layout.add_distinct(queue.leases, values, {deadline}, prefix)
+  layout.add_distinct(queue.leases, values, {deadline}, prefix)
+  return {}
 end
 
 -- Puts expired reservations back, except malformed and orphaned ones, and returns their values.
@@ -64,11 +67,19 @@ end
 
 -- An LREM for each value would walk past every other worker's reservations each time. Values
 -- that were reserved together lie together, so find one and remove its neighbours with it.
+-- For a large value, a short walk costs less than reading it a second time.
 function layout.remove_reserved(queue, members)
-  local values, wanted, left = {}, {}, #members
-  for i, member in ipairs(members) do
+  local values, wanted, left, depth = {}, {}, 0, nil
+  for _, member in ipairs(members) do
     local value = layout.value_of(member)
-    values[i], wanted[value] = value, (wanted[value] or 0) + 1
+    local is_large = #value >= LARGE_BYTES
+    if is_large then depth = depth or redis.call('LPOS', queue.companion, value) end
+    if is_large and depth and depth * BYTES_A_STEP < #value then
+      redis.call('LREM', queue.companion, 1, value)
+    else
+      left = left + 1
+      values[left], wanted[value] = value, (wanted[value] or 0) + 1
+    end
   end
   for _, value in ipairs(values) do
     local start = wanted[value] > 0 and redis.call('LPOS', queue.companion, value)

@@ -1,7 +1,7 @@
 -- ARGV: as for `migrate` in due.lua, then the limit, the deadline and a token prefix.
--- Returns how many due messages are left to move; the values; their members in the lease set; their
--- counts of lease expiries, if the queue has any; and, if there are no values, when the next
--- delayed message is due.
+-- Returns how many due messages are left to move; the values; what the layout says of their members
+-- in the lease set; their counts of lease expiries, if the queue has any; and, if there are no
+-- values, when the next delayed message is due.
 
 local queue = queue_keys()
 local limit, deadline, prefix = tonumber(ARGV[5]), ARGV[6], ARGV[7]
