@@ -13,7 +13,7 @@ import os
 import sys
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, copy_context
 from functools import partial
@@ -240,11 +240,13 @@ class AsyncBatcher:
     def _report(self, requests: list[_Request]) -> None:
         if self._middlewares.confirmed:
             self._confirm(requests)
-        if not any(each.may_block for each in self._middlewares.members):
+        if not self._middlewares.published:
+            _wake(requests)
+        elif not any(each.may_block for each in self._middlewares.members):
             self._finish(requests)
-            return
-        for request in requests:  # A user's hook may block, or wait for a later publish.
-            _hook_threads.submit(self._finish, [request])
+        else:
+            for request in requests:  # A user's hook may block, or wait for a later publish.
+                _hook_threads.submit(self._finish, [request])
 
     def _confirm(self, requests: list[_Request]) -> None:
         """All at once, so that the middleware can batch its own writes."""
@@ -299,11 +301,14 @@ def _assign_error(error: BaseException, requests: list[_Request]) -> None:
 
 
 def _wake(requests: list[_Request]) -> None:
-    def finish(loop: asyncio.AbstractEventLoop) -> None:
-        for request in requests:
-            if request.done.get_loop() is loop and not request.done.cancelled():
-                request.done.set_result(None)
+    def finish(futures: "list[asyncio.Future[None]]") -> None:
+        for done in futures:
+            if not done.cancelled():
+                done.set_result(None)
 
-    for loop in {request.done.get_loop() for request in requests}:
+    by_loop = defaultdict(list)
+    for request in requests:
+        by_loop[request.done.get_loop()].append(request.done)
+    for loop, futures in by_loop.items():
         with contextlib.suppress(RuntimeError):  # the loop has ended
-            loop.call_soon_threadsafe(finish, loop)
+            loop.call_soon_threadsafe(finish, futures)

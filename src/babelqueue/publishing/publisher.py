@@ -1,7 +1,7 @@
 """Turns payloads into checked messages, and sends them."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
@@ -57,7 +57,7 @@ class Destination(Protocol):
     """Where a publish puts its messages: the `Publisher`, or the caller's own connection."""
 
     def send(self, messages: Sequence[Outgoing]) -> Duplicates: ...
-    async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates: ...
+    def send_async(self, messages: Sequence[Outgoing]) -> Awaitable[Duplicates]: ...
 
 
 class Tracking(Protocol):
@@ -151,18 +151,18 @@ class Publisher:
         self.announce(messages, duplicates)
         return duplicates
 
-    async def send_async(self, messages: Sequence[Outgoing]) -> Duplicates:
+    def send_async(self, messages: Sequence[Outgoing]) -> Awaitable[Duplicates]:
         transaction = current_transaction.get()
         if transaction is not None and transaction.applies_to(self):
             from babelqueue.core.threads import in_thread, short_calls
 
             # In a thread, because the transaction may ask the broker about a dedupe_key.
-            return await in_thread(short_calls, self.send, messages)
+            return in_thread(short_calls, self.send, messages)
         if not self._batcher:
             from babelqueue.publishing.async_batcher import AsyncBatcher  # asyncio imports slowly
 
             self._batcher = AsyncBatcher(self.transport, self.middlewares)
-        return await self._batcher.send(messages)
+        return self._batcher.send(messages)
 
     def announce(
         self,
