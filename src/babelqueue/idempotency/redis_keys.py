@@ -15,10 +15,13 @@ from babelqueue.state.redis import RedisState
 # The reply has the position and the stored value of each write that was refused.
 _SWAP = b"""local refused = {}
 for i, key in ipairs(KEYS) do
-  local old, new = redis.call('GET', key) or '', ARGV[3 * i - 1]
-  if old ~= ARGV[3 * i - 2] then refused[#refused + 1] = {i - 1, old}
-  elseif new == '' then redis.call('DEL', key)
-  else redis.call('SET', key, new, 'PX', ARGV[3 * i]) end
+  local expected, new, ttl = ARGV[3 * i - 2], ARGV[3 * i - 1], ARGV[3 * i]
+  if expected ~= '' or new == '' or not redis.call('SET', key, new, 'PX', ttl, 'NX') then
+    local old = redis.call('GET', key) or ''
+    if old ~= expected then refused[#refused + 1] = {i - 1, old}
+    elseif new == '' then redis.call('DEL', key)
+    else redis.call('SET', key, new, 'PX', ttl) end
+  end
 end
 return refused"""
 _BATCH = 1000
