@@ -106,3 +106,13 @@ def test_in_an_outage_each_failure_has_a_line_and_each_dead_letter_a_traceback(c
         text = letter["dead_letter"]["traceback"]
         assert f"ValueError: order {letter['data']['n']}." in text
         assert "in plain" in text and "in caused" in text
+
+
+def test_a_hook_still_gets_the_error_with_its_frames():
+    errors = []
+    with BabelQueue("memory://", max_attempts=1, dead_letter=True) as app:
+        app.register("urn:x", lambda data: plain("x"))
+        app.on("dead")(lambda event: errors.append(event.error))
+        app.publish("urn:x", {})
+        app.consume(max_messages=1)
+    assert "in plain" in "".join(traceback.format_exception(*errors))

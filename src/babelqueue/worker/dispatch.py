@@ -14,7 +14,7 @@ from babelqueue.core.middleware import Chain
 from babelqueue.core.signatures import is_unfinished
 from babelqueue.core.steps import Run, Steps, in_thread, run_steps, run_steps_async
 from babelqueue.envelope.records import text_of
-from babelqueue.exceptions import BabelQueueError
+from babelqueue.exceptions import BabelQueueError, Snooze
 from babelqueue.transports.session import Session
 from babelqueue.worker.gates import CircuitBreaker
 from babelqueue.worker.policy import Policy
@@ -32,6 +32,7 @@ WaitFor = Callable[[Awaitable[Any]], Any]
 """Blocks its thread until an awaitable has finished, and returns the result."""
 
 _ACK = Action.ACK
+_REPORTED = Exception("the handler's error has been logged, and was not kept")
 
 
 class Dispatcher:
@@ -51,6 +52,7 @@ class Dispatcher:
         self.policy = policy
         self.session = session
         self.announce = partial(post_event or middleware.announce, session.queue)
+        self._is_in_a_worker = post_event is not None
         self._middleware = middleware
         session.not_ready = self._not_ready
         self._breaker = breaker
@@ -110,9 +112,9 @@ class Dispatcher:
         return settlement
 
     def failed(self, call: Call, error: BaseException) -> Settlement:
-        on_main_thread = threading.current_thread() is threading.main_thread()
         if isinstance(error, AlreadyTimedOut) or (
-            isinstance(error, KeyboardInterrupt) and on_main_thread
+            isinstance(error, KeyboardInterrupt)
+            and threading.current_thread() is threading.main_thread()
         ):
             raise error
         frames = error.__traceback__
@@ -214,7 +216,16 @@ class Dispatcher:
         settlement.cause = error
         if call.is_settled:
             self.announce([settlement])
-        return self._report(settlement, call)
+        self._report(settlement, call)
+        if self._is_in_a_worker and not isinstance(error, (Skip, Snooze)):
+            self._drop_unneeded_cause(settlement)
+        return settlement
+
+    def _drop_unneeded_cause(self, settlement: Settlement) -> None:
+        """An error keeps its frames and their variables alive, and a batch holds hundreds."""
+        middleware = self._middleware
+        if not (middleware.settled or middleware.settling or middleware.concluded):
+            settlement.cause = _REPORTED
 
     def _report(self, settlement: Settlement, call: Call | None) -> Settlement:
         self.note_outcome(settlement, call)
