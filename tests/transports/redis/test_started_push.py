@@ -186,11 +186,12 @@ def test_a_lost_reply_fails_the_call_and_nothing_is_sent_twice(private, is_cut):
     async def main():
         await warm_up(app)
         proxy.silence()
-        # Only now, so that a slow machine cannot time out the calls before it.
-        app.transport._pool._idle[-1]._connection._sock.settimeout(0.05)
+        connection = app.transport._pool._idle[-1]
         task = await start(app, 0)
         if is_cut:
             proxy.cut()
+        else:  # Only now, so that a slow machine cannot time out the calls before it.
+            connection._connection._sock.settimeout(0.05)
         with pytest.raises(PublishError, match="could not publish"):
             await task
 
