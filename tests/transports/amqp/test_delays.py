@@ -12,6 +12,7 @@ from babelqueue.exceptions import PublishError
 from babelqueue.testing.contract.rig import bodies, envelope
 from babelqueue.transports.amqp.delays import LEVELS, MAX_DELAY, STEP_MS, levels_of
 from babelqueue.transports.amqp.mapping import AmqpMessage
+from babelqueue.transports.amqp.topology import Topology
 from tests.contract.brokers.amqp import QUORUM
 from tests.contract.stage import fail
 from tests.support import wait_until
@@ -119,3 +120,18 @@ def test_a_queue_with_the_longest_name_has_delays(stage):
     rig = stage.rig.another(stage.queue.ljust(250, "x"))
     stage.transport.publish_delayed(rig.queue, "a", 0.1)
     assert rig.take_one().body == b"a"
+
+
+def test_a_delay_needs_no_queue_that_lives_on_one_node(stage, monkeypatch):
+    """On a cluster, any question about a classic queue whose node was killed goes unanswered."""
+    call, declared = Topology.call, {}
+
+    def record(self, method, *arguments, **options):
+        if method == "queue_declare" and not options.get("passive"):
+            declared[arguments[0]] = options.get("arguments", {}).get("x-queue-type")
+        return call(self, method, *arguments, **options)
+
+    stage.broker.replace_queue(stage.queue, QUORUM)
+    monkeypatch.setattr(Topology, "call", record)
+    stage.transport.publish_delayed(stage.queue, envelope(), 0.1)
+    assert set(declared.values()) == {"quorum"}, declared

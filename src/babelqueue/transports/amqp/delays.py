@@ -129,7 +129,8 @@ class Router(Topology):
 
     def _is_renewed(self) -> bool:
         arguments = {
-            "x-queue-type": "classic",
+            # Asking about a classic queue whose node was killed hangs for a minute.
+            "x-queue-type": "quorum",
             "x-message-ttl": _RENEWAL_MS,
             # This exchange drops the expired message, which one set by a policy might keep.
             "x-dead-letter-exchange": _DUE_EXCHANGE,
@@ -139,7 +140,7 @@ class Router(Topology):
         except BrokerError:
             if self._connection.error:
                 raise
-            return True  # Its node is down, which must not stop delays.
+            return True  # A refusal must not stop delays.
         return bool(found.message_count)
 
     def _read(self, queue: str) -> None:
