@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import random
 import signal
@@ -196,6 +197,25 @@ def test_no_rebalance_waits_for_a_dead_letter_that_is_refused(stage, kafka):
         assert rig.consumer.settle([rig.settlement(Action.DEAD_LETTER, held)])
     assert rig.another().consumer
     assert wait_until(lambda: rig.consumer.renew([held])) == [held]
+
+
+def test_a_rebalance_waits_for_a_dead_letter_that_is_slow_to_write(stage, monkeypatch):
+    rig = stage.rig
+    (held,) = rig.hold(1)
+    member, writer = rig.consumer._member, rig.consumer._writer
+    write = writer.write_copies
+
+    def write_during_a_rebalance(*arguments):
+        tracker = member.buffer.held[held].tracker
+        assert rig.another().consumer
+        wait_until(lambda: tracker.is_revoked)
+        with member.changed:
+            member.commit_now()  # By then the member has decided whether to wait.
+        return write(*arguments)
+
+    monkeypatch.setattr(writer, "write_copies", write_during_a_rebalance)
+    member.renewed_at = -math.inf  # as if the write had lasted for longer than a lease
+    assert rig.consumer.settle([rig.settlement(Action.DEAD_LETTER, held)]) == []
 
 
 def test_copies_reach_a_topic_whose_limit_is_smaller_than_their_batch(stage, kafka):

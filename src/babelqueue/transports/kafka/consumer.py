@@ -200,7 +200,14 @@ class KafkaConsumer(Consumer, CrashCounter):
         topics = {record.topic for record in records}
         for_dead_letters = TopicPlan(self._topic, KEPT_FOR_EVER)
         needed = {topic: self._tier_plans.get(topic, for_dead_letters) for topic in topics}
+        # Nothing renews during the write, which is slow while a broker fails over. It has a
+        # timeout, so a rebalance can wait for it.
+        member.renewed_at = math.inf
+        try:
+            errors = self._writer.write_copies(records, needed)
+        finally:
+            member.renewed_at = time.monotonic()
         return {
             batch[at].delivery: TransportError(explain("write to", records[at].topic, error))
-            for at, error in self._writer.write_copies(records, needed).items()
+            for at, error in errors.items()
         }
