@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -38,13 +39,14 @@ class Verdict(Struct):
 class Run(ExitStack):
     """`connect` is the import path of a transport factory. A longer stall fails the run."""
 
-    clients, ledger_class = "chaos.clients", Ledger
+    clients, ledger_class, faults_class = "chaos.clients", Ledger, Faults
 
     def __init__(self, setup, messages, connect=REAL_TRANSPORT, stall_seconds=60):
         super().__init__()
         self.setup, self.messages, self.directory = setup, messages, setup.directory
         self.ledger = self.ledger_class(self.directory)
         self._connect, self._stall_seconds = connect, stall_seconds
+        self.publish_limit, self._limit_lock = 0, threading.Lock()
         self._started_at = time.monotonic()
 
     def start(self):
@@ -69,10 +71,12 @@ class Run(ExitStack):
                 self.setup.queue,
             ]
             self.consumers.append(self._process("reinjector", command, REINJECTOR_BATCH))
-        self.faults = Faults(self.setup, self.producers, self.consumers)
+        self.faults = self.faults_class(self.setup, self.producers, self.consumers)
 
     def allow_publishing(self, count):
-        os.truncate(self.directory / PUBLISH_LIMIT_FILE, min(int(count), self.messages))
+        with self._limit_lock:
+            self.publish_limit = max(min(round(count), self.messages), self.publish_limit)
+            os.truncate(self.directory / PUBLISH_LIMIT_FILE, self.publish_limit)
 
     def inject_faults(self, count, seed):
         """Each fault waits for its share of the messages, so that it meets work in progress."""
@@ -80,13 +84,7 @@ class Run(ExitStack):
         with ThreadPoolExecutor(max(count, 1)) as pool:
             under_way = []
             for done, (fault, draw, at_once) in enumerate(self.faults.plan(count, seed)):
-                self.allow_publishing((done + 2) * share)
-                if not done:
-                    self._wait_for_runs(share / 2, START_SECONDS)
-                elif not at_once:
-                    self._wait_for_runs((done + 0.5) * share, LONGEST_GAP)
-                time.sleep(draw / 5)
-                under_way.append(pool.submit(fault, draw))
+                under_way.append(self._inject(pool, fault, draw, done, share, at_once))
             for each in under_way:
                 each.result()
 
@@ -109,6 +107,15 @@ class Run(ExitStack):
             problems += process.problems
         seconds = round(time.monotonic() - self._started_at)
         return Verdict(figures | {"seconds": seconds}, problems)
+
+    def _inject(self, pool, fault, draw, done, share, at_once):
+        self.allow_publishing((done + 2) * share)
+        if not done:
+            self._wait_for_runs(share / 2, START_SECONDS)
+        elif not at_once:
+            self._wait_for_runs((done + 0.5) * share, LONGEST_GAP)
+        time.sleep(draw / 5)
+        return pool.submit(fault, draw)
 
     def _judge(self, letters, history):
         audit = Audit(self.ledger, letters, history, self.setup)
@@ -169,8 +176,8 @@ class Run(ExitStack):
         return self.enter_context(Process(name, arguments, self.directory, may_repeat))
 
 
-def under_faults(setup, messages, faults, seed, run_class=Run, **options):
-    with run_class(setup, messages, **options) as run:
+def under_faults(setup, messages, faults, seed, **options):
+    with setup.run_class(setup, messages, **options) as run:
         run.start()
         run.inject_faults(faults, seed)
         return run.finish()

@@ -10,6 +10,7 @@ import redis
 
 from babelqueue.transports.registry import transport_for
 from chaos.faults import ON_PROCESSES, ON_SERVERS
+from chaos.run import Run
 from tests.contract.brokers import BROKERS
 from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
@@ -24,7 +25,10 @@ class Setup(ExitStack):
 
     title = kind = None
     server = proxy = None
+    run_class = Run
     messages = 100_000
+    slots = 1
+    """How much of the machine it takes, among the setups that run side by side."""
     has_reinjector = False
     faults = ON_SERVERS + ON_PROCESSES
     resends = False
@@ -145,6 +149,7 @@ class Laravel(Redis):
 
 class RabbitMq(Setup):
     title, kind = "RabbitMQ", BROKERS["rabbitmq"]
+    slots = 2
     resends = copies = True
     seconds_at_risk = 0.2  # What is prefetched runs too, before a silence is noticed.
 
@@ -161,7 +166,10 @@ class RabbitMq(Setup):
 
     def _set_policy(self, limit):
         policy = json.dumps({"overflow": "reject-publish", **limit})
-        self.server.control("set_policy", "dead", r"\.dlq$", policy)
+        self.control("set_policy", "dead", r"\.dlq$", policy)
+
+    def control(self, *arguments):
+        return self.server.control(*arguments)
 
 
 class Kafka(Setup):
@@ -192,6 +200,7 @@ class KafkaTiers(Kafka):
 class Sqs(Setup):
     title, kind = "SQS, on ElasticMQ", BROKERS["sqs"]
     messages = 10_000
+    slots = 3  # On a busy machine the emulator stalls for longer than a lease.
     faults = tuple(kind for kind in Setup.faults if kind != "crash")
     resends = True
 

@@ -7,7 +7,6 @@ from chaos.faults import ON_PROCESSES, Fault
 from chaos.jobs import audit, workload
 from chaos.jobs.evidence import Evidence, Outcome
 from chaos.jobs.ledger import Cancelling, Ended, JobLedger, Seen, Sending, Started
-from chaos.jobs.run import JobsRun
 from chaos.jobs.setups import JOB_SETUPS
 from chaos.jobs.workload import Kind
 from chaos.run import under_faults
@@ -15,7 +14,7 @@ from chaos.setups import LONG_LEASE
 
 
 def test_without_faults_nothing_is_repeated(tmp_path):
-    verdict = under_faults(JOB_SETUPS["jobs-sqlite"](tmp_path, LONG_LEASE), 80, 0, 1, JobsRun)
+    verdict = under_faults(JOB_SETUPS["jobs-sqlite"](tmp_path, LONG_LEASE), 80, 0, 1)
     assert verdict.problems == []
     figures = [verdict.figures[name] for name in ("tracked", "limited runs", "batches")]
     assert figures == [48, 96, 8]
@@ -25,14 +24,14 @@ def test_without_faults_nothing_is_repeated(tmp_path):
 def test_each_feature_holds_when_processes_are_killed_and_frozen(tmp_path):
     setup = JOB_SETUPS["jobs-postgres"](tmp_path, lease=3)
     setup.faults = ON_PROCESSES
-    verdict = under_faults(setup, 80, 4, 1, JobsRun)
+    verdict = under_faults(setup, 80, 4, 1)
     assert verdict.problems == []
     assert verdict.figures["faults"] == 4
 
 
 def test_a_broken_version_of_each_feature_is_caught(tmp_path):
     setup, connect = JOB_SETUPS["jobs-redis"](tmp_path, LONG_LEASE), "tests.broken_jobs:connect"
-    verdict = under_faults(setup, 120, 0, 1, JobsRun, connect=connect, stall_seconds=4)
+    verdict = under_faults(setup, 120, 0, 1, connect=connect, stall_seconds=4)
     found = {problem.partition(" ")[2].partition(", such")[0] for problem in verdict.problems}
     assert found >= {
         "succeeded without a run that gave that result",

@@ -41,6 +41,9 @@ def figures_of(evidence):
     thens = ledger.runs_by(Kind.THEN, attrgetter("batch"))
     return {
         "faults": len(evidence.history),
+        "accepted": len(ledger.accepted),
+        "lost or altered": len(set(missing(evidence))) + sum(it not in ENDED for it in states),
+        "repeated": len(ledger.runs) - len({(run.id, run.attempt) for run in ledger.runs}),
         "tracked": len(states),
         "cancelled": states.count("cancelled"),
         "ticks": len(sent),

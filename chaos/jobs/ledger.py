@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
-from chaos.jobs.workload import Kind
+from chaos.jobs.workload import Kind, task_of
 from chaos.ledger import Entry, Ledger
 
 
@@ -102,6 +102,8 @@ class JobLedger(Ledger):
                 self.published.append(entry)
             case Accepted():
                 self.accepted.add(entry.number)
+                if task_of(entry.number)[1].startswith("cancelled"):  # It may never start.
+                    self.handled.add(entry.number)
             case Cancelling():
                 self.cancelling.setdefault(entry.id, entry)
             case Cancelled():

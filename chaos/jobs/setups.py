@@ -1,6 +1,7 @@
 """The brokers and stores that jobs run on."""
 
 from chaos.faults import ON_STORES
+from chaos.jobs.run import JobsRun
 from chaos.setups import Postgres, RabbitMq, Redis, Sqlite
 from tests.servers.redis_cluster import RedisCluster
 from tests.servers.redis_node import Node
@@ -10,6 +11,8 @@ _DURABLY = "--appendonly", "yes", "--appendfsync", "always"
 
 class _Jobs:
     messages = 3_000
+    slots = 1
+    run_class = JobsRun
     state = None
     """The store's URL, if it is not the broker."""
     defers_writes = False
@@ -17,19 +20,20 @@ class _Jobs:
 
 
 class SqliteJobs(_Jobs, Sqlite):
-    pass
+    title = "Jobs on the embedded queue"
 
 
 class PostgresJobs(_Jobs, Postgres):
+    title = "Jobs on PostgreSQL"
     defers_writes = True
 
 
 class RedisJobs(_Jobs, Redis):
-    title = "Redis"
+    title = "Jobs on Redis"
 
 
 class ClusterJobs(_Jobs, Redis):
-    title = "Redis, with a Redis Cluster as the store"
+    title = "Jobs on Redis, with a Redis Cluster as the store"
     faults = ON_STORES + Redis.faults
 
     def prepare(self):
@@ -39,7 +43,7 @@ class ClusterJobs(_Jobs, Redis):
 
 
 class RabbitMqJobs(_Jobs, RabbitMq):
-    title = "RabbitMQ, with Redis as the store"
+    title = "Jobs on RabbitMQ, with Redis as the store"
     faults = ON_STORES + RabbitMq.faults
 
     def prepare(self):

@@ -20,13 +20,14 @@ class Proxy:
         self.url = parts._replace(netloc=f"{user}{at}{LOOPBACK}:{port}").geturl()
         self._lock = threading.Lock()
         self._sockets = []
+        self._forwarding = set()
         self._silenced = set()
         self._is_silent = False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def connections(self):
-        """How many it has made to the server since the last cut."""
-        return len(self._sockets) // 2
+        """How many it has made to the server that are still open."""
+        return len(self._forwarding) // 2
 
     def cut(self):
         """Close every connection. New ones work."""
@@ -67,6 +68,7 @@ class Proxy:
             return
         with self._lock:
             self._sockets += [client, server]
+            self._forwarding.update([client, server])
             if self._is_silent:
                 self._silenced.update([client, server])
         for pair in ([client, server], [server, client]):
@@ -78,6 +80,7 @@ class Proxy:
             while data := source.recv(2**16):
                 if source not in self._silenced:
                     target.sendall(data)
+        self._forwarding.discard(source)
         if source not in self._silenced:
             _hang_up(target)
 

@@ -26,7 +26,8 @@ class RabbitMqServer(Server):
         super().__init__(directory)
         self.settings = settings
         self._mapper = None
-        self._mapper_port = free_port()
+        self.mapper_port = free_port()
+        self.name = f"test{self.port}@localhost"
 
     @property
     def url(self):
@@ -40,8 +41,8 @@ class RabbitMqServer(Server):
         environment = {
             "HOME": home,
             "PATH": _search_path(),
-            "ERL_EPMD_PORT": self._mapper_port,
-            "RABBITMQ_NODENAME": f"test{self.port}@localhost",
+            "ERL_EPMD_PORT": self.mapper_port,
+            "RABBITMQ_NODENAME": self.name,
             "RABBITMQ_DIST_PORT": free_port(),
             # Otherwise the settings of this machine's own node would apply.
             "RABBITMQ_CONF_ENV_FILE": home / "rabbitmq-env.conf",
@@ -63,29 +64,35 @@ class RabbitMqServer(Server):
         return ["env", *assignments, _scripts() / "rabbitmq-server"]
 
     def start(self):
+        self.start_mapper()
+        super().start()
+
+    def stop(self):
+        super().stop()
+        self.stop_mapper()
+
+    def start_mapper(self):
         # Left to itself the node would start a mapper as a daemon, which would outlive the run.
         epmd = shutil.which("epmd", path=_search_path()) or unavailable(
             f"RabbitMQ needs Erlang's epmd, which is neither in {_installed()} nor on PATH"
         )
         self._mapper = subprocess.Popen(
-            [epmd, "-address", LOOPBACK, "-port", str(self._mapper_port)]
+            [epmd, "-address", LOOPBACK, "-port", str(self.mapper_port)]
         )
-        super().start()
 
-    def stop(self):
-        super().stop()
+    def stop_mapper(self):
         if self._mapper:
             self._mapper.kill()
             self._mapper.wait()
             self._mapper = None
 
     def control(self, *arguments):
-        """Run rabbitmqctl on this node."""
+        """Run rabbitmqctl on this node, and return what it prints."""
         *environment, server = self.command()
         command = [*environment, server.with_name("rabbitmqctl"), *arguments]
         # A node serves clients a little before it takes commands.
         wait_until(lambda: "Server startup complete" in self.log.read_text(), self.start_timeout)
-        subprocess.run(command, check=True, capture_output=True)
+        return subprocess.run(command, check=True, capture_output=True).stdout
 
     def is_ready(self):
         # The port of a starting node can accept a connection before the node serves clients.

@@ -8,44 +8,34 @@ from tests.servers.rabbitmq import RabbitMqServer
 
 
 class _Node(RabbitMqServer):
+    """Nodes on one host must share a port mapper, so it neither starts nor stops one."""
+
     start_timeout = 120
-
-    def is_ready(self):
-        # The port of a starting node can accept a connection before the node serves clients.
-        return "started TCP listener" in self.log.read_text()
-
-
-class _Guest(_Node):
-    """A node that uses the port mapper of another, as nodes on one host must."""
-
-    def __init__(self, directory, host):
-        super().__init__(directory)
-        self._mapper_port = host._mapper_port
-
-    def start(self):
-        Server.start(self)
+    start, stop = Server.start, Server.stop
 
 
 @contextmanager
 def rabbitmq_cluster(directory):
-    """The running nodes. Any but the first may be stopped and started again."""
-    first = _Node(directory / "node-0")
-    others = [_Guest(directory / f"node-{number}", first) for number in (1, 2)]
-    for node in first, *others:
+    """The running nodes. Any may be stopped and started again."""
+    first, *others = nodes = [_Node(directory / f"node-{number}") for number in range(3)]
+    for node in nodes:
         cookie = node.directory / ".erlang.cookie"
         cookie.write_text(f"COOKIE{first.port}")
         cookie.chmod(0o400)
     for node in others:
+        node.mapper_port = first.mapper_port
         node.settings = [
             "cluster_formation.peer_discovery_backend = classic_config",
-            f"cluster_formation.classic_config.nodes.1 = test{first.port}@localhost",
-            f"cluster_formation.classic_config.nodes.2 = test{node.port}@localhost",
+            f"cluster_formation.classic_config.nodes.1 = {first.name}",
+            f"cluster_formation.classic_config.nodes.2 = {node.name}",
         ]
 
     with ExitStack() as running:
+        first.start_mapper()
+        running.callback(first.stop_mapper)
         running.enter_context(first)
         for node in others:
             running.callback(node.stop)
         with ThreadPoolExecutor() as starting:
-            list(starting.map(_Guest.start, others))
-        yield [first, *others]
+            list(starting.map(_Node.start, others))
+        yield nodes

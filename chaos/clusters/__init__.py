@@ -1,0 +1,1 @@
+"""Brokers of three nodes, which must go on working while one is dead."""
