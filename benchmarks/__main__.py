@@ -13,8 +13,6 @@ from benchmarks.peers import CACHE, ROOT
 from benchmarks.results import Result, Results
 from benchmarks.rows import AREAS
 
-PAGE = ROOT / "docs/performance.md"
-
 
 @click.command()
 @click.argument("filters", nargs=-1)
@@ -40,10 +38,11 @@ def main(filters: tuple[str, ...], rounds: int, path: Path, reporting: bool) -> 
     results = Results(path)
     if not reporting:
         _measure(_select(filters), rounds, results)
-    elif results.rows:
-        report.write(results, PAGE)
-    else:
-        raise click.UsageError(f"there are no figures in {path}; run the benchmarks first")
+        return
+    try:
+        report.write(results, ROOT / "docs")
+    except KeyError as missing:
+        raise click.UsageError(f"{path} has no figures for {missing}; measure it first") from None
 
 
 def _select(filters: tuple[str, ...]) -> list[list[Row]]:

@@ -5,9 +5,9 @@ from html import escape
 
 from benchmarks.table import figure
 
-WIDTH, LABELS, MARGIN, TOP, LINE = 900, 470, 50, 56, 18
+WIDTH, LABELS, MARGIN, TOP, LINE = 900, 430, 50, 56, 26
 AHEAD, BEHIND, GRID = "#2a6fb0", "#c8501e", "#d8d8d8"
-TITLE = "Times better than each peer (1 is a tie)"
+TITLE = "Times faster than each library (1 is a tie)"
 
 
 def draw(ratios: dict[str, float]) -> str:
@@ -26,9 +26,9 @@ def draw(ratios: dict[str, float]) -> str:
         y, (left, right) = TOP + LINE * number, sorted([x(0), x(power)])
         size = f'x="{left}" y="{y + 2}" width="{max(right - left, 1)}" height="{LINE - 5}"'
         parts += [
-            _text(LABELS - 10, y + 13, label, "end"),
+            _text(LABELS - 10, y + 17, label, "end"),
             f'<rect {size} fill="{AHEAD if power >= 0 else BEHIND}"/>',
-            _text(right + 5, y + 13, figure(ratios[label])),
+            _text(right + 5, y + 17, figure(ratios[label])),
         ]
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 12}" '
@@ -37,5 +37,5 @@ def draw(ratios: dict[str, float]) -> str:
     return "\n".join([opening, *parts, "</svg>\n"])
 
 
-def _text(x: int, y: int, text: str, anchor: str = "start", size: int = 11) -> str:
+def _text(x: int, y: int, text: str, anchor: str = "start", size: int = 13) -> str:
     return f'<text x="{x}" y="{y}" text-anchor="{anchor}" font-size="{size}">{escape(text)}</text>'

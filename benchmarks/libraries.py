@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.drivers import jobs, postgres_queues, sdks, sqlite_queues, task_queues
 from benchmarks.drivers.base import Driver
-from benchmarks.peers import PEERS, peer_python
+from benchmarks.peers import PEERS, ROOT, peer_python
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,9 @@ class Library:
 
 OURS = Library("ours", sdks.Ours)
 OURS_ASYNC = Library("ours", sdks.OursAsync)
+RELEASED = Library(
+    "0.1.0", sdks.Released, (f"babelqueue[redis,amqp,kafka,sqs] @ git+{ROOT.as_uri()}@ee78b1c",)
+)
 SDK = Library("babelqueue 1.24.0", sdks.PublishedSdk, PEERS)
 LOCALQUEUE = Library("localqueue 1.4.1", sqlite_queues.LocalQueue, PEERS)
 HUEY = Library("Huey 3.6.1", sqlite_queues.Huey, ("huey==3.6.1",))

@@ -6,6 +6,9 @@ from benchmarks.results import Result, times_better
 HEADER = """\
 | Benchmark | Ours | Beside | Theirs | Times better | CPU µs a message | Target |
 |---|--:|---|--:|--:|--:|---|"""
+SUMMARY_HEADER = """\
+| Work | Ours, a second | Beside | Theirs, a second | Times faster |
+|---|--:|---|--:|--:|"""
 
 
 def line(row: Row, result: Result) -> str:
@@ -18,6 +21,11 @@ def line(row: Row, result: Result) -> str:
         ratio = figure(times_better(row, result)) if row.peer else ""
         cells = [ours, row.against, "".join(theirs), ratio, cpu, _verdict(row, result)]
     return f"| {' | '.join([row.name, *cells])} |"
+
+
+def summary_line(name: str, row: Row, result: Result) -> str:
+    ours, theirs = (figure(result[side]["value"]) for side in ("ours", "peer"))
+    return f"| {name} | {ours} | {row.against} | {theirs} | {figure(times_better(row, result))} |"
 
 
 def figure(value: float) -> str:

@@ -78,6 +78,22 @@ class OursAsync(Ours):
         asyncio.run(self.app.apublish_many(URN, payloads))
 
 
+class Released(Ours):
+    """Our release 0.1.0."""
+
+    def consume(self, count: int, handler: Handler, concurrency: int = 1) -> None:
+        self.app.register(URN, handler)
+        self.app.consume(max_messages=count, concurrency=concurrency)
+
+    def publish_raw(self, queue: str, bodies: Iterable[str]) -> None:
+        for body in bodies:
+            self.app.transport.publish(queue, body)
+
+
+class ReleasedAsync(Released, OursAsync):
+    pass
+
+
 class PublishedSdk(Sdk):
     def make_transport(self) -> Any:
         from babelqueue.redis_transport import RedisTransport

@@ -1,4 +1,4 @@
-"""Every row, under the heading that it has in docs/performance.md."""
+"""Every row, under the heading that it has in docs/evidence/benchmarks.md."""
 
 from benchmarks.rows import (
     cli,
@@ -6,6 +6,7 @@ from benchmarks.rows import (
     features,
     jobs,
     kafka,
+    last_release,
     postgres,
     rabbitmq,
     redis,
@@ -24,6 +25,7 @@ AREAS = {
     "RabbitMQ": rabbitmq.ROWS,
     "Kafka": kafka.ROWS,
     "SQS": sqs.ROWS,
+    "Beside our release 0.1.0": last_release.ROWS,
     "What each feature costs": features.ROWS,
     "The dashboard, with a million waiting and a million dead": dashboard.ROWS,
     "Start-up and the command line": start_up.ROWS + cli.ROWS,
