@@ -1,10 +1,13 @@
 import subprocess
 import sys
+import threading
 from collections import Counter
 
 import pytest
+import redis
 
 from babelqueue import BabelQueue
+from babelqueue.backends.redis.connections import DirectConnection
 from babelqueue.exceptions import TransportError
 from babelqueue.idempotency import SqliteStore, batching, wrap
 from babelqueue.state import thread
@@ -92,6 +95,40 @@ def test_each_message_is_recorded_before_it_is_acknowledged(app, store, batched,
         consume_all(app, concurrency=4)
     assert sorted(runs) == list(range(COUNT))
     assert acknowledged == dict.fromkeys(ids, True)
+    assert batched
+
+
+def test_a_record_leaves_before_the_next_message_starts(app, store, batched, monkeypatch):
+    """With a state thread that writes nothing, as if the worker were killed before its turn."""
+    end_all, ran = store.end_all, []
+
+    def only_for_handlers(claims):
+        if threading.current_thread().name != "babelqueue-state":
+            end_all(claims)
+
+    def handler(data, meta):
+        wait_until(lambda: all(map(store.seen, ran[-1:])))
+        ran.append(meta["id"])
+
+    monkeypatch.setattr(store, "end_all", only_for_handlers)
+    ids = fill(app)
+    app.register(URN, wrap(store, handler), max_attempts=1)
+    consume_all(app)
+    assert sorted(ran) == sorted(ids)
+    assert batched
+
+
+@on_one_store
+def test_records_are_written_again_if_their_connection_breaks(app, store, batched, monkeypatch):
+    def loses_it(connection, command):
+        connection.close()
+        raise redis.ConnectionError
+
+    monkeypatch.setattr(DirectConnection, "send_behind", loses_it)
+    ids = fill(app)
+    app.register(URN, wrap(store, lambda data: None))
+    consume_all(app)
+    assert all(map(store.seen, ids))
     assert batched
 
 
@@ -230,11 +267,11 @@ app.consume()
 """
 
 
-def test_a_crash_records_nothing_that_did_not_run_and_its_claims_expire(tmp_path):
+def test_a_crash_leaves_exactly_what_ran_recorded_and_its_claims_expire(tmp_path):
     url = f"sqlite:///{tmp_path}/queue.db"
     with BabelQueue(url) as app, SqliteStore(url) as store:
         ids = fill(app)
         crashed = subprocess.run([sys.executable, "-c", CRASHES, url], capture_output=True)
         assert crashed.returncode == 3
-        assert set(filter(store.seen, ids)) <= set(crashed.stdout.decode().split())
+        assert set(filter(store.seen, ids)) == set(crashed.stdout.decode().split())
         wait_until(lambda: not any(store._get(key) for key in ids if not store.seen(key)))

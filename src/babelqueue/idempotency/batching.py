@@ -1,8 +1,9 @@
-"""Claims and records the messages of quick handlers in batches, on a state thread.
+"""Claims the messages of quick handlers in batches, on a state thread.
 
 A message that asks for its claim also gets those of the messages that the worker has prefetched.
-Outcomes are written together, and each before its message is acknowledged. Slower handlers gain
-little from this, so they have a round trip of their own, and a crash repeats none that finished.
+Each record leaves the process as soon as its handler returns. Where it is sent without waiting,
+this thread confirms it before the message is acknowledged. Slower handlers gain little from this,
+so they have round trips of their own.
 """
 
 import math
@@ -25,7 +26,7 @@ from babelqueue.state.thread import StateThread
 QUICK = 0.00025
 """Seconds. About two round trips to a store on the same machine."""
 MOST_AHEAD = 100
-"""A crash leaves no more unstarted messages claimed, or about as many finished ones unrecorded."""
+"""A crash leaves no more unstarted messages claimed."""
 START_WITHIN = 0.25
 """Seconds for which a claim waits for its message, and keeps other workers from running it."""
 _TICK = 0.01

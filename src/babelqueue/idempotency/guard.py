@@ -195,6 +195,10 @@ def _in_batches(
 
     def end(record: bytes | None, seconds: float) -> Steps | None:
         batcher.note_duration(urn, key_ahead, seconds)
+        if record is not None and not store.send_record(claim, record):
+            # Before the next message starts, so that a crash repeats none that has finished.
+            claim.outcome = record
+            return _end_claim(store, partial(store.end_all, [claim]))
         batcher.end(claim, call.delivery, record)
         return batcher.flush() if seconds > batching.QUICK or call.is_settled else None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from sqlite3 import Connection
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ class Claim(Struct, eq=False, gc=False):
     start_by: float = 0.0
     """By the monotonic clock. 0 until the store has answered."""
     written: Record | None = None
-    """Set if the claim was won."""
+    """Set if the claim was won, until the store is known to have its outcome."""
     finished: Entry | None = None
     """Set if the message has finished already."""
     has_ended: bool = False
@@ -49,6 +50,10 @@ class SharedStore(ClaimingStore):
             elif record and (entry := _entry_of(record.value)).holder is None:
                 claim.finished = entry
 
+    def send_record(self, claim: Claim, record: bytes) -> bool:
+        """Start to replace the claim without waiting, if the store can. `end_all` must follow."""
+        return False
+
     def end_all(self, claims: Sequence[Claim]) -> None:
         """Replace each claim that was won with its outcome, or free it."""
         won = [(claim, claim.written.version) for claim in claims if claim.written]
@@ -61,10 +66,10 @@ class SharedStore(ClaimingStore):
         for (claim, _), outcome in zip(won, self._state.commit(writes) if won else (), strict=True):
             if outcome.applied:
                 continue
-            # It has been renewed or has expired.
+            # It has been renewed or has expired, or else the reply to `send_record` was lost.
             if claim.outcome is None:
                 self.release(claim.key, claim.holder)
-            else:
+            elif not _is_finished_as(outcome.records[0], claim.outcome):
                 self.finish(claim.key, claim.holder, claim.outcome)
 
     def stop_renewing(self, holder: str) -> None:
@@ -149,6 +154,16 @@ class RedisStore(SharedStore):
         keys = RedisKeys.from_url(url)
         keys.prefix = check_prefix(key_prefix)
         super().__init__(keys, ttl=ttl, lease=lease)
+        self._keys = keys
+
+    def send_record(self, claim: Claim, record: bytes) -> bool:
+        assert claim.written
+        put = Put(_key(claim.key), _value_of(None, record), self._ttl, claim.written.version)
+        return self._keys.send_ahead(put, partial(setattr, claim, "written", None))
+
+    def end_all(self, claims: Sequence[Claim]) -> None:
+        self._keys.read_replies()
+        super().end_all(claims)
 
 
 class _ClaimsTable(UnversionedTable):
@@ -184,6 +199,10 @@ def _value_of(holder: str | None, result: bytes) -> bytes:
 def _entry_of(value: bytes) -> Entry:
     holder, _, result = value.partition(b":")
     return Entry(holder.decode() or None, result)
+
+
+def _is_finished_as(record: Record | None, result: bytes) -> bool:
+    return record is not None and record.value == _value_of(None, result)
 
 
 def _is_held_by(record: Record, holder: str | None) -> bool:

@@ -176,6 +176,10 @@ class DirectConnection(Connection):
         self._write(packed, 1)
         return True
 
+    def send_behind(self, command: tuple[Argument, ...]) -> None:
+        """As `send`, but keeps the unread replies. `receive` gives them in order."""
+        self._write(_pack(command), self.unread_replies + 1)
+
     def fileno(self) -> int:
         return int(self._connection._sock.fileno())
 
@@ -204,10 +208,10 @@ class DirectConnection(Connection):
         self.unread_replies -= 1
         return reply
 
-    def _write(self, packed: bytes, commands: int) -> None:
+    def _write(self, packed: bytes, unread_replies: int) -> None:
         try:
             self._connection.send_packed_command([packed], check_health=False)
-            self.unread_replies = commands
+            self.unread_replies = unread_replies
         except BaseException:
             self.close()  # An interrupt must not leave a reply for the next command to read.
             raise
