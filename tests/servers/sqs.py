@@ -78,5 +78,9 @@ class ElasticMq(SqsServer):
             "org.elasticmq.server.Main",
         ]
 
+    def is_ready(self):
+        # It answers requests before it has restored its queues.
+        return b") started in " in self.log.read_bytes() and super().is_ready()
+
 
 SERVER = ElasticMq

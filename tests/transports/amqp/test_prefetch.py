@@ -14,7 +14,10 @@ def test_forty_busy_queues_share_one_prefetch(stage):
 
     @app.handler(URN)
     def count_unacknowledged(data):
-        held.append(sum([len(each._subscription._unacked) for each in consumers]))
+        unacknowledged = [each._subscription._unacked for each in consumers]
+        held.append(
+            sum(map(len, unacknowledged))
+        )  # In one call, so no other thread runs meanwhile.
 
     stage.transport.open = open_and_note
     assert app.run(queues, max_messages=10_000, timeout=30) == 10_000
