@@ -156,6 +156,8 @@ class Pump:
             pauses.read_if_never_read()
         if self._is_paused != (queue in pauses.queues):
             self._is_paused = not self._is_paused
+            if self._is_paused:
+                self._take_back_everything()  # First, so that no job starts after the log's line.
             log.warning("%r is %s", queue, "paused" if self._is_paused else "resumed")
 
     def _fill(self) -> float:
