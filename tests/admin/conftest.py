@@ -5,6 +5,11 @@ from babelqueue.state.base import Put
 from babelqueue.worker.monitoring import records
 
 
+@pytest.fixture(autouse=True)
+def no_stall_is_an_outage_or_ends_a_page(patient_with_the_store, monkeypatch):
+    monkeypatch.setattr("babelqueue.admin.browsing.STEP_SECONDS", 60)
+
+
 @pytest.fixture
 def app():
     with BabelQueue("memory://", queue="orders") as app:

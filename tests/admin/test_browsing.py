@@ -1,9 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from babelqueue import BabelQueue
-from babelqueue.admin import browsing
+from babelqueue.admin import browsing, failures
 from babelqueue.admin.browsing import Cost
 from babelqueue.admin.reading import UsesAttemptsError
 from babelqueue.core.messages import Outgoing
@@ -20,6 +21,10 @@ def steps(function, *arguments, **options):
     while found[-1].cursor:
         found.append(function(*arguments, cursor=found[-1].cursor, **options))
     return found
+
+
+def search(app, text, **options):
+    return browsing.search(app, "orders", "ready", text, seconds=60, **options)
 
 
 def ids_in(*listings):
@@ -51,12 +56,26 @@ def test_a_search_resumes_where_its_time_ran_out(app):
     assert len(found) >= 8 and sum(step.looked_at for step in found) == 8
 
 
+def test_the_wait_for_a_slow_broker_does_not_use_up_a_step(app, fail, monkeypatch):
+    ids, now, page = fail("one", "two", "three"), [1.0], app.transport.browser.page
+
+    def page_slowly(*arguments):
+        now[0] += 1
+        return page(*arguments)
+
+    monkeypatch.setattr(app.transport.browser, "page", page_slowly)
+    for module in (browsing, failures):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    assert ids_in(browsing.search(app, "orders", "dead", "urn:x", seconds=0.1)) == ids
+    assert failures.count(app, "orders", seconds=0.1).total == 3
+
+
 def test_a_search_can_leave_the_payload_out(app):
     in_urn, in_payload = app.publish("urn:secret", {}), app.publish("urn:x", {"a": "secret"})
-    assert ids_in(browsing.search(app, "orders", "ready", "secret")) == [in_urn, in_payload]
+    assert ids_in(search(app, "secret")) == [in_urn, in_payload]
     names = "urn", "id", "trace_id"
-    assert ids_in(browsing.search(app, "orders", "ready", "secret", fields=names)) == [in_urn]
-    assert ids_in(browsing.search(app, "orders", "ready", in_payload, fields=names)) == [in_payload]
+    assert ids_in(search(app, "secret", fields=names)) == [in_urn]
+    assert ids_in(search(app, in_payload, fields=names)) == [in_payload]
 
 
 def test_a_search_finds_text_that_another_producer_escaped(app):

@@ -214,7 +214,7 @@ def _step(
     matches: Callable[[Message], bool],
 ) -> Listing:
     found: list[Details] = []
-    looked_at, deadline = 0, time.monotonic() + seconds
+    looked_at, deadline = 0, 0.0
     source = read(app, queue, state, cursor, page_size=page_size, use_attempts=use_attempts)
     at_least = 0
     if not app.transport.browser:
@@ -223,6 +223,8 @@ def _step(
     has_moved = False
     with closing(source):
         for message, after in source:
+            # From the first answer, or a slow broker would leave time for one message a step.
+            deadline = deadline or time.monotonic() + seconds
             is_late = has_moved and looked_at >= at_least and time.monotonic() > deadline
             if is_late or (message and len(found) == limit):
                 return Listing(found, cursor, looked_at)

@@ -186,11 +186,13 @@ def _step(
 ) -> tuple[int, str | None]:
     """How many have been read in all, and the cursor if there may be more."""
     looked_at, cursor = (previous.looked_at, previous.cursor) if previous else (0, None)
-    deadline, at_least = time.monotonic() + seconds, 0
+    deadline, at_least = 0.0, 0
     if not app.transport.browser:
         looked_at, cursor, at_least = 0, None, max(2 * looked_at, PAGE_SIZE)
     with closing(read(app, queue, "dead", cursor)) as source:
         for message, cursor in source:
+            # From the first answer, or a slow broker would leave time for one message a step.
+            deadline = deadline or time.monotonic() + seconds
             if message:
                 looked_at += 1
                 visit(message)
