@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -34,6 +35,22 @@ def test_a_worker_relays_old_and_new_rows(shop):
         publish(2)
         worker.join()
     assert handled == [0, 1, 2]
+
+
+@pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
+def test_a_burst_with_an_async_handler_waits_for_a_slow_relay(shop, monkeypatch):
+    async def handle(data):
+        pass
+
+    run_once = in_worker.OutboxRelay.run_once
+    monkeypatch.setattr(
+        in_worker.OutboxRelay, "run_once", lambda relay: time.sleep(0.2) or run_once(relay)
+    )
+    with BabelQueue("memory://", outbox=shop.url) as app:
+        app.register(URN, handle)
+        with shop.connect() as db, db:
+            app.publish(URN, {}, connection=db)
+        assert app.run(burst=True, timeout=0.01) == 1
 
 
 @pytest.mark.parametrize("shop", ["sqlite"], indirect=True)

@@ -33,6 +33,8 @@ class Draft(Struct, gc=False):
 
 
 Encode = Callable[[Draft], list[Outgoing]]
+CatchUp = Callable[[], object] | None
+"""Waits until what was due at a run's start is published. A finite run calls it first."""
 
 
 class Middleware:
@@ -88,7 +90,7 @@ class Middleware:
     def settled(self, queue: str, settlements: Sequence[Settlement]) -> None:
         """After the broker has taken them. It may block, and never runs on an event loop."""
 
-    def running(self) -> AbstractContextManager[object]:
+    def running(self) -> AbstractContextManager[CatchUp]:
         """Entered for the length of each run of a worker."""
         return nullcontext()
 
@@ -111,7 +113,7 @@ class Chain:
     concluded: list[Callable[[str, Settlement, Call | None], None]]
     settling: list[Callable[[Sequence[Settlement]], Sequence[Settlement]]]
     settled: list[Callable[[str, Sequence[Settlement]], None]]
-    running: list[Callable[[], AbstractContextManager[object]]]
+    running: list[Callable[[], AbstractContextManager[CatchUp]]]
     stopped: list[Callable[[], None]]
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from django.utils.module_loading import import_string
 from babelqueue.app import BabelQueue
 from babelqueue.core.hooks import EventName, Hook
 from babelqueue.core.messages import Duplicates, Outgoing
-from babelqueue.core.middleware import Middleware
+from babelqueue.core.middleware import CatchUp, Middleware
 from babelqueue.core.routes import HandlerOptions, check_urn
 from babelqueue.core.signatures import Handler, is_async
 from babelqueue.django.connection import writer_on
@@ -152,7 +152,7 @@ class _SendOnCommit(Middleware):
     def defer(self, messages: Sequence[Outgoing]) -> Duplicates | None:
         return postpone_until_commit(self._app.publisher, messages)
 
-    def running(self) -> AbstractContextManager[object]:
+    def running(self) -> AbstractContextManager[CatchUp]:
         return relaying(self._app)
 
 

@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from babelqueue.app import BabelQueue
+from babelqueue.core.middleware import CatchUp
 from babelqueue.django.databases import drop_dead_connections, drop_expired_connections
 from babelqueue.django.outbox.store import DjangoOutboxStore, MissingTableError
 from babelqueue.django.pending import LEASE, PendingStore
@@ -29,7 +30,7 @@ CATCH_UP_TIMEOUT = LEASE + 1
 _CATCH_UP_INTERVAL = 0.05
 
 
-def relaying(app: BabelQueue) -> AbstractContextManager[None]:
+def relaying(app: BabelQueue) -> AbstractContextManager[CatchUp]:
     if not apps.ready and not apps.loading and PendingStore.app in settings.INSTALLED_APPS:
         django.setup()  # The worker was started without `manage.py`.
     threads = [_DatabaseRelay(app, stores) for alias in connections if (stores := _stores(alias))]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from babelqueue.core.forks import reset_after_fork
 from babelqueue.core.messages import Outgoing
-from babelqueue.core.middleware import Middleware
+from babelqueue.core.middleware import CatchUp, Middleware
 from babelqueue.core.routes import Routes
 from babelqueue.core.validation import check_duration, check_id
 from babelqueue.exceptions import BabelQueueError, ConfigurationError
@@ -111,7 +111,7 @@ class FeatureLoader:
         ]
         return Scheduler(definitions, store, publisher, clock, state)
 
-    def scheduling(self, is_burst: bool) -> AbstractContextManager[None]:
+    def scheduling(self, is_burst: bool) -> AbstractContextManager[CatchUp]:
         """Publishes the app's schedules for the length of a worker's run."""
         if not self.schedules:
             return nullcontext()

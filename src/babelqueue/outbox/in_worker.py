@@ -1,13 +1,12 @@
 """Relays an outbox from a thread of each running worker."""
 
 import logging
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 
-from babelqueue.core.middleware import Middleware
+from babelqueue.core.middleware import CatchUp, Middleware
 from babelqueue.outbox.databases import store_opener
 from babelqueue.outbox.dbapi import DbApiStore
 from babelqueue.outbox.relay import App, OutboxRelay
@@ -33,17 +32,17 @@ class RelayThread(threading.Thread):
 
 
 @contextmanager
-def running_relays(threads: Sequence[RelayThread], catch_up_timeout: float) -> Iterator[None]:
-    """Waiting rows are sent before the worker starts, so that a burst run handles them too."""
+def running_relays(threads: Sequence[RelayThread], catch_up_timeout: float) -> Iterator[CatchUp]:
+    deadline = time.monotonic() + catch_up_timeout
+
+    def catch_up() -> None:
+        for thread in threads:
+            thread.caught_up.wait(max(0, deadline - time.monotonic()))
+
     try:
         for thread in threads:
             thread.start()
-        # `serve` shares its event loop with other code, which must not wait.
-        if not ((asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()):
-            deadline = time.monotonic() + catch_up_timeout
-            for thread in threads:
-                thread.caught_up.wait(max(0, deadline - time.monotonic()))
-        yield
+        yield catch_up
     finally:
         for thread in threads:
             thread.stop()
@@ -56,7 +55,7 @@ class RelayInWorker(Middleware):
         self._app = app
         self._open_store = store_opener(url)
 
-    def running(self) -> AbstractContextManager[None]:
+    def running(self) -> AbstractContextManager[CatchUp]:
         return running_relays([_DbApiRelay(self._app, self._open_store())], CATCH_UP_TIMEOUT)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from babelqueue.core.features import Feature
 from babelqueue.core.messages import Action, Settlement
-from babelqueue.core.middleware import Chain
+from babelqueue.core.middleware import CatchUp, Chain
 from babelqueue.core.signals import EXIT_GRACE, exit_overdue, stop_on_signals
 from babelqueue.exceptions import ConfigurationError, HandlerTimeoutError
 from babelqueue.transports.base import Transport
@@ -57,7 +57,7 @@ class Worker:
         idle_timeout: float | None = None,
         order: Order = None,
         clock: Callable[[], float] = time.monotonic,
-        alongside: Callable[[], AbstractContextManager[object]] = nullcontext,
+        alongside: Callable[[], AbstractContextManager[CatchUp]] = nullcontext,
         upkeep: Callable[[], None] = lambda: None,
     ) -> None:
         _refuse_green_threads()
@@ -168,12 +168,19 @@ class Worker:
             if is_stuck and not executor_ended.wait(EXIT_GRACE):
                 exit_overdue()  # The stuck handler is on the thread of `run`, so that cannot raise.
 
+        def catch_up() -> None:
+            """On the pumps' threads, since the caller's may be running an event loop."""
+            for wait in filter(None, catch_ups if self._shared.idle_timer else ()):
+                wait()
+
         def pump_until_done(pump: Pump) -> None:
+            catch_up()
             pump.run()
             all_done.wait()
 
         def wait_for_stop() -> None:
             """For a worker without queues. It polls, since a signal handler may take no lock."""
+            catch_up()
             while not (self._shutdown.requested or self._shared.idle_timer):
                 time.sleep(_STOP_CHECK)
             finish()
@@ -188,8 +195,8 @@ class Worker:
             stack.callback(self._middleware.stop)
             stack.callback(pauses.close)
             self.has_started = True
-            for running in (*self._middleware.running, self._alongside):
-                stack.enter_context(running())
+            companions = *self._middleware.running, self._alongside
+            catch_ups = [stack.enter_context(running()) for running in companions]
             stack.enter_context(stop_on_signals(self.stop, self._shutdown.timeout, handle_signals))
             if store := self._shared.store():
                 stack.enter_context(self._heartbeat.beating(store))

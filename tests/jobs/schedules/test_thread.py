@@ -8,6 +8,7 @@ import pytest
 
 from babelqueue import current_job
 from babelqueue.exceptions import ConfigurationError, TransportError
+from babelqueue.jobs.schedules.scheduler import Scheduler
 from tests.support import wait_until
 
 
@@ -21,11 +22,17 @@ def reporting(site, seen, **options):
 def test_running_workers_publish_each_tick_once(site):
     seen, started_at = [], time.time()
     stops = [site.work(reporting(site, seen, every=0.1, missed="all")) for _ in range(3)]
-    wait_until(lambda: len(seen) >= 6)
+
+    def has_no_gap():
+        """A slow worker's tick can run after later ones."""
+        steps = [round(later - each, 2) for each, later in pairwise(sorted(set(seen)))]
+        return len(steps) >= 5 and steps[:3] == [0.1] * 3
+
+    wait_until(has_no_gap)
     for stop in stops:
         stop()
     assert min(seen) > started_at
-    assert {round(later - each, 2) for each, later in pairwise(sorted(seen)[:4])} == {0.1}
+    assert len(set(seen)) == len(seen)
 
 
 def test_it_goes_on_after_a_store_outage(local, caplog):
@@ -37,10 +44,12 @@ def test_it_goes_on_after_a_store_outage(local, caplog):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_a_burst_run_handles_what_was_missed_and_ends(local, is_async):
+def test_a_burst_run_handles_what_was_missed_and_ends(local, is_async, monkeypatch):
     app = reporting(local, seen := [], every=0.1, missed="all", max_missed=1)
     app.features.scheduler(lambda: time.time() - 3600).turn()
-    options = {"burst": True, "timeout": 1 if is_async else 0.3}
+    turn = Scheduler.turn
+    monkeypatch.setattr(Scheduler, "turn", lambda scheduler: time.sleep(0.2) or turn(scheduler))
+    options = {"burst": True, "timeout": 0.01}
     count = asyncio.run(app.serve(**options)) if is_async else app.run(**options)
     assert 1 <= count == len(seen) <= 33
 

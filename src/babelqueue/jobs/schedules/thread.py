@@ -1,13 +1,14 @@
 """Runs a scheduler on a thread of its own, for as long as a worker runs."""
 
 import logging
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from babelqueue.core.backoff import ErrorBackoff
+from babelqueue.core.middleware import CatchUp
 from babelqueue.exceptions import BabelQueueError
 from babelqueue.jobs.schedules.scheduler import LOOK_EVERY, Scheduler
 
@@ -20,7 +21,7 @@ _WARN_EVERY = 30.0
 
 
 @contextmanager
-def scheduling(scheduler: Scheduler, is_burst: bool) -> Iterator[None]:
+def scheduling(scheduler: Scheduler, is_burst: bool) -> Iterator[CatchUp]:
     """A burst run publishes only what is due when it starts, so that it can come to an end."""
     stopping = threading.Event()
     thread = threading.Thread(
@@ -28,11 +29,7 @@ def scheduling(scheduler: Scheduler, is_burst: bool) -> Iterator[None]:
     )
     thread.start()
     try:
-        # `serve` shares its event loop with other code, which must not wait.
-        is_on_loop = (asyncio := sys.modules.get("asyncio")) and asyncio._get_running_loop()
-        if is_burst and not is_on_loop:
-            thread.join(_CATCH_UP_TIMEOUT)
-        yield
+        yield partial(thread.join, _CATCH_UP_TIMEOUT) if is_burst else None
     finally:
         stopping.set()
         thread.join(_STOP_TIMEOUT)
