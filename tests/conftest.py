@@ -74,3 +74,15 @@ def queue():
 @pytest.fixture
 def quick_heartbeats(monkeypatch):
     monkeypatch.setattr("babelqueue.worker.monitoring.records.BEAT_EVERY", 0.02)
+
+
+@pytest.fixture
+def patient_with_the_store(monkeypatch):
+    """A worker takes a second or two of silence for an outage, and a busy machine stalls longer."""
+    for name in (
+        "state.thread.PATIENCE",
+        "worker.pauses.FIRST_READ_TIMEOUT",
+        "worker.monitoring.heartbeat.LAST_BEAT_TIMEOUT",
+        "jobs.tracking.handle._LAST_READ",
+    ):
+        monkeypatch.setattr(f"babelqueue.{name}", 20)

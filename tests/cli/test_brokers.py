@@ -9,6 +9,8 @@ import pytest
 from babelqueue import BabelQueue, Reject
 from tests.support import FRAGILE_DATA, wait_until
 
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
+
 TIERS = "retry_tiers_ms=200,60000"
 
 

@@ -52,6 +52,10 @@ def test_one_suspect_stops_at_most_one_of_three_busy_workers(stage):
     stage.publisher.publish(URN, {"n": "suspect", "gated": True})
     for _ in range(3):
         start_and_wait(stage, 1, concurrency=3, max_attempts=1).kill()
+    own_queues = [f"{stage.queue}-{name}" for name in "abc"]
+    for own in own_queues:  # Now, since nothing renews the suspect's lease meanwhile.
+        stage.broker.create_queue(own)
+        stage.publisher.publish(URN, {"n": "long"}, queue=own)
     suspect, started, gate = stage.rig.take_one(), Counter(), threading.Event()
 
     def handle(data):
@@ -64,10 +68,7 @@ def test_one_suspect_stops_at_most_one_of_three_busy_workers(stage):
         return started["long"] == count
 
     apps = [stage.app(handle, concurrency=3, max_attempts=1) for _ in range(3)]
-    own_queues = [f"{stage.queue}-{name}" for name in "abc"]
     for count, (app, own) in enumerate(zip(apps, own_queues, strict=True), 1):
-        stage.broker.create_queue(own)
-        app.publish(URN, {"n": "long"}, queue=own)
         stage.run(app, [own, stage.queue])
         stage.callback(gate.set)
         wait_until(lambda count=count: is_busy(count))

@@ -10,7 +10,10 @@ from babelqueue.transports.amqp.subscription import Subscription
 from babelqueue.transports.session import releases
 from babelqueue.worker import queue_order
 from tests.contract.stage import only_on
+from tests.jobs.starts import Starts
 from tests.support import wait_until
+
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
 
 URN = "urn:test:steered"
 
@@ -139,12 +142,13 @@ def test_weights_share_a_worker(stage, two_backlogs):
     assert 0.7 < Counter(ran[:300])["paid"] / 300 < 0.8
 
 
-def test_a_limited_batch_of_tracked_jobs_finishes(stage, state):
-    app, starts, ended = stage.app(state=state, concurrency=3, max_attempts=1), [], []
+def test_a_limited_batch_of_tracked_jobs_finishes(stage, state, monkeypatch):
+    app, ended = stage.app(state=state, concurrency=3, max_attempts=1), []
+    starts = Starts(monkeypatch)
 
     @app.job(URN, track=True, limits=[RateLimit("4/0.5s")])
     def member(data):
-        starts.append(time.monotonic())
+        starts.note()
         return current_job().attempt
 
     app.register("urn:done", lambda data: ended.append(current_job().batch.status().succeeded))
@@ -153,7 +157,7 @@ def test_a_limited_batch_of_tracked_jobs_finishes(stage, state):
     stage.run(app)
     assert wait_until(lambda: ended, 90) == [24]
     assert {member.handle(id).result(0) for id in ids} == {1}
-    assert min(later - earlier for earlier, later in zip(starts, starts[4:], strict=False)) > 0.4
+    assert starts.shortest_span(5) > 0.4
 
 
 def test_a_snooze_outlasts_its_worker(stage, state):

@@ -50,6 +50,11 @@ class Site(ExitStack):
 
 
 @pytest.fixture(autouse=True)
+def no_stall_is_an_outage(patient_with_the_store):
+    pass
+
+
+@pytest.fixture(autouse=True)
 def every_record_can_be_read(caplog):
     yield
     assert not [each for each in caplog.get_records("call") if "cannot be read" in each.message]

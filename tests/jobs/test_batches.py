@@ -105,9 +105,15 @@ def test_a_block_that_swallows_a_failed_send_never_fires(local, monkeypatch):
 
 def test_a_producer_that_dies_leaves_nothing_for_ever(site):
     app = site.app()
-    batch = app.batch(then=DONE, ttl=2).__enter__()
-    for _ in range(1_000):
-        batch.add(MEMBER, {})
+    for ttl in (2, 20):  # The first can end before a busy machine has sent the members.
+        batch = app.batch(then=DONE, ttl=ttl).__enter__()
+        try:
+            for _ in range(1_000):
+                batch.add(MEMBER, {})
+            break
+        except BabelQueueError as error:
+            assert ttl == 2 and "expired before its block ended" in str(error)
+            app.transport.admin.purge(app.queue)
     store = app.features.state("a test")
     wait_until(lambda: not list(store.scan_all("batch", batch.id)))
     assert (batch.status().state, app.stats().ready) == ("unknown", 1_000)

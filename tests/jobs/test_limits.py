@@ -14,6 +14,7 @@ from babelqueue.exceptions import ConfigurationError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.jobs.limits.limiter import keys_of
 from babelqueue.testing import drain
+from tests.jobs.starts import Starts
 from tests.support import wait_until
 
 
@@ -44,17 +45,15 @@ class PutBacks(Middleware):
             self.counts[settlement.delivery.body] += 1
 
 
-def test_a_rate_limit_holds_in_every_window_across_workers(site, urn):
-    starts = []
+def test_a_rate_limit_holds_in_every_window_across_workers(site, urn, monkeypatch):
+    starts = Starts(monkeypatch)
     for _ in range(3):
         app = site.app(concurrency=4, max_attempts=1)
-        app.register(urn, lambda data: starts.append(time.monotonic()), limits=[RateLimit("20/s")])
+        app.register(urn, lambda data: starts.note(), limits=[RateLimit("20/s")])
         site.work(app)
     app.publish_many(urn, [{}] * 70)
     wait_until(lambda: len(starts) == 70)
-    starts.sort()
-    # A start is noted after it is allowed, which on a busy machine can be a good deal later.
-    assert min(later - earlier for earlier, later in zip(starts, starts[20:], strict=False)) > 0.9
+    assert starts.shortest_span(21) > 0.9
     assert app.stats().dead == 0
 
 

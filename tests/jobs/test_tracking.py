@@ -372,9 +372,9 @@ app.run(max_messages=1, timeout=None)
 
 
 def test_a_stalled_worker_is_not_running_and_overwrites_nothing(local, redis_url):
-    url, gate = redis_url + "?retry_after=2", local.gate()
-    handle = tracked(app := local.app(url=url), lambda data: gate.wait() and "fresh").enqueue({})
-    command = [sys.executable, "-c", WORKER, url, app.queue]
+    app, gate = local.app(url=redis_url), local.gate()
+    handle = tracked(app, lambda data: gate.wait() and "fresh").enqueue({})
+    command = [sys.executable, "-c", WORKER, f"{redis_url}?retry_after=2", app.queue]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as stale:
         try:
             stale.stdout.readline()
@@ -392,14 +392,16 @@ def test_a_stalled_worker_is_not_running_and_overwrites_nothing(local, redis_url
 
 
 @pytest.mark.parametrize("outage", ["silence", "refusal"])
-def test_tracked_jobs_wait_for_the_store_and_others_flow(local, redis_url, outage, caplog):
+def test_tracked_jobs_wait_for_the_store_and_others_flow(
+    local, redis_url, outage, caplog, monkeypatch
+):
+    monkeypatch.setattr(state_thread, "PATIENCE", 2)
     attempts, plain, gate = [], [], local.gate()
     with Proxy(redis_url) as proxy:
         app = local.app(state=proxy.url + "?socket_timeout=3", concurrency=2, max_attempts=1)
         job = tracked(app, lambda data: attempts.append(current_job().attempt) or gate.wait())
         app.register("urn:plain", plain.append)
         running = job.enqueue({})
-        waiting = job.enqueue({}, delay=1)
         stop = local.work(app)
         wait_until(lambda: attempts)
         store = app.features.state("a test")
@@ -410,7 +412,8 @@ def test_tracked_jobs_wait_for_the_store_and_others_flow(local, redis_url, outag
                 patch.setattr(store, "_using", refuse)
             gate.set()
             wait_until(lambda: "need the state store must wait" in caplog.text)
-            time.sleep(1)
+            producer = local.app(state=redis_url)
+            waiting = producer.job_handle(producer.publish(URN, {}, track=True))
             app.publish_many("urn:plain", [{}] * 50)
             wait_until(lambda: len(plain) == 50)
             assert attempts == [1]
@@ -528,6 +531,7 @@ def test_a_claim_that_comes_after_its_job_went_back_does_not_say_running(local, 
     delay_the_claim(monkeypatch, (gate := local.gate()).wait)
     handle = tracked(app := local.app(), lambda data: 1, delivery="at-most-once").enqueue({})
     drain(app)
+    monkeypatch.setattr(state_thread, "PATIENCE", 20)
     gate.set()
     app.middlewares.stop()
     wait_until(lambda: not any(each.ended for each in coordinators(app)))
@@ -628,8 +632,7 @@ def test_a_worker_that_wakes_without_its_lease_does_not_revive_a_failed_job(loca
     def reject(data):
         raise Reject("no")
 
-    url = local.url + "?retry_after=1"
-    stale, successor = local.app(url=url), local.app(url=url)
+    stale, successor = local.app(url=local.url + "?retry_after=1"), local.app()
     tracked(stale, lambda data: 1 / 0)
     handle = tracked(successor, reject).enqueue({})
 

@@ -9,6 +9,8 @@ from babelqueue import BabelQueue
 from tests.outbox.drivers import KINDS, hold
 from tests.outbox.tools import URN
 
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
+
 both_dialects = pytest.mark.parametrize("shop", ["sqlite", "postgresql"], indirect=True)
 sqlite = pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
 

@@ -7,6 +7,8 @@ from babelqueue import BabelQueue, RateLimit
 from babelqueue.exceptions import ConfigurationError, UnsupportedError
 from babelqueue.testing import drain, isolate
 
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
+
 
 @pytest.fixture
 def app(tmp_path):

@@ -26,6 +26,8 @@ from tests.upgrade import redis_dump, write_released
 from tests.upgrade.write_current import LIMITS, UNSETTLED, claims_at, django_site
 from tests.upgrade.write_released import data_of
 
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
+
 FOLDERS = sorted(path.parent for path in write_released.FOLDER.parent.glob("*/facts.json"))
 
 

@@ -10,7 +10,7 @@ from tests.web.support import Client, serving
 
 
 @pytest.fixture(autouse=True)
-def wait_for_actions(monkeypatch):
+def wait_for_actions(monkeypatch, patient_with_the_store):
     """On a busy machine even a short action would lead to its progress page."""
     monkeypatch.setattr("babelqueue.web.actions._WAIT_FOR_END", 30)
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from babelqueue import BabelQueue, EnvelopeCodec
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.redrive import redrive
 from babelqueue.testing import drain, record
+from babelqueue.worker.policy import Policy
 
 
 def app_with(handler, url="memory://?like=redis", **options):
@@ -35,16 +37,17 @@ def test_it_is_logged_and_fires_no_hook(caplog):
     assert "has expired" in line.getMessage()
 
 
-def test_it_survives_a_retry_and_a_fan_out():
-    runs = []
+def test_it_survives_a_retry_and_a_fan_out(monkeypatch):
+    runs, now = [], [time.time()]
+    monkeypatch.setattr("babelqueue.app.Policy", partial(Policy, clock=lambda: now[0]))
 
     def fail_late(data, meta):
         runs.append(meta["subscriber"])
-        time.sleep(max(meta["ext"]["babelqueue"]["expires_at"] / 1000 - time.time(), 0) + 0.002)
+        now[0] = meta["ext"]["babelqueue"]["expires_at"] / 1000 + 0.002
         raise RuntimeError
 
     app = app_with(fail_late, subscribers={"default": ["a", "b"]})
-    app.publish("urn:x", {}, ttl=0.5)
+    app.publish("urn:x", {}, ttl=600)
     assert drain(app, "default.a", raise_errors=False) == 2
     assert drain(app, "default.b") == 1
     assert (runs, app.stats("default.a").dead) == (["a"], 0)

@@ -2,6 +2,8 @@ import pytest
 
 from babelqueue import Reject, current_job
 
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
+
 
 @pytest.fixture
 def ran(app):

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import wait_until
 
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
+
 
 def test_queues_and_workers_show_producers_text_as_text(cli, app, quick_heartbeats):
     gate, urn = threading.Event(), "urn:\x1b[2J[bold]x"

@@ -6,6 +6,8 @@ import pytest
 from babelqueue import BabelQueue, current_job
 from babelqueue.testing import drain
 
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
+
 URL, STATE = "sqlite:///queue.db", "sqlite:///state.db"
 WHERE = "--url", URL, "--state", STATE
 

@@ -29,7 +29,7 @@ def test_an_existing_queue_is_used_as_it_is(stage, arguments):
     stage.broker.replace_queue(stage.queue, arguments)
     handled = []
     stage.publish(*range(3_000))
-    stage.app(lambda data: handled.append(data["n"])).consume(max_messages=3_000)
+    stage.app(lambda data: handled.append(data["n"])).consume(max_messages=3_000, timeout=30)
     assert sorted(handled) == list(range(3_000))
     stage.rig.assert_empty()
 

@@ -119,7 +119,7 @@ def test_a_login_over_tls_works_with_the_documented_rights_and_stays_secret(serv
     grant(stage, "READ", "GROUP", "g")
     grant(stage, "WRITE", "TOPIC", stage.dead.queue)
     message_id = ada.publish(URN, {})
-    ada.consume(max_messages=3)
+    ada.consume(max_messages=3, timeout=30)
     assert stage.dead_letter()["meta"]["id"] == message_id
     assert "SASL" in caplog.text
     assert SECRET not in caplog.text + "".join(shown)

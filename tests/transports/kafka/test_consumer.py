@@ -86,7 +86,7 @@ def test_the_next_owner_keeps_a_retrys_attempts_and_delay(stage):
 def test_fetching_stops_while_too_much_waits_for_a_retry(stage):
     rig, waiting = stage.rig, 0
     sent = rig.fill(60, padding=500_000)
-    while held := rig.consumer.reserve(10, 2):
+    while held := rig.consumer.reserve(10, 2 if waiting > 8 * 2**20 else 30):
         rig.settle(*(retry(rig, each, 600) for each in held))
         waiting += sum(len(each.body) for each in held)
     assert 8 * 2**20 < waiting < 16 * 2**20 < sum(map(len, sent))

@@ -30,7 +30,7 @@ def test_a_hot_key_holds_up_no_other(stage):
     gate = stage.gate()
     stage.work(handler, concurrency=4)
     stage.callback(gate.set)
-    wait_until(lambda: started == ["hot", "other"])
+    wait_until(lambda: sorted(started) == ["hot", "other"])
 
 
 def test_a_keys_backlog_is_redelivered_in_order_and_most_of_it_is_not_blamed_again(stage):

@@ -69,15 +69,18 @@ def test_a_publisher_does_not_notice_that_its_idle_connection_was_killed(app, ad
     assert app.stats().ready == 2
 
 
-def test_a_full_pool_is_a_typed_error_with_nothing_written(url, open_app, backends):
+def test_a_full_pool_is_a_typed_error_with_nothing_written(url, open_app, backends, admin, schema):
     app = open_app(f"{url}&pool_size=1&socket_timeout=0.3")
     database = app.transport._database
     database.options.socket_timeout = 10
     app.stats()
     database.options.socket_timeout = 0.3
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(database.query, "SELECT FROM pg_sleep(1)", timeout=10)
-        wait_until(lambda: "pg_sleep" in str(backends()))
+    lock = f"SELECT FROM pg_advisory_xact_lock(hashtext('{schema} pool'))"
+    with ThreadPoolExecutor(1) as pool, admin.transaction():
+        admin.execute(lock)
+        pool.submit(database.query, lock, timeout=60)
+        blocked = "SELECT FROM pg_locks WHERE NOT granted AND pid = ANY(%s)"
+        wait_until(lambda: admin.execute(blocked, [list(backends())]).rowcount)
         with pytest.raises(BusyError, match="pool_size"):
             app.publish("urn:x", {})
     database.options.socket_timeout = 10

@@ -53,6 +53,7 @@ def test_a_worker_with_one_queue_makes_one_request_a_second(private, laravel):
     app.handler("urn:x")(lambda data: None)
     with consuming(app, ["orders"]):
         wait_until(lambda: server.info()["blocked_clients"] == 2)
+        wait_until(lambda: server.keys("babelqueue:state:*"))  # The first heartbeat has ended.
         started, before = time.monotonic(), requests(server)
         wait_until(lambda: requests(server) >= before + 4)
         # Up to three of them may belong to the first poll, which also loads its script.

@@ -67,7 +67,7 @@ def test_an_unsupported_version_is_moved_with_its_bytes_and_its_version(stage, b
 def test_poison_with_no_room_for_a_record_is_moved_as_it_is(stage, broker, spied, body, attributes):
     send_as_another_sdk(broker, stage.queue, body, **attributes)
     spied.register(URN, fail)
-    spied.consume(max_messages=1)
+    spied.consume(max_messages=1, timeout=PATIENCE)
     moved = stage.dead.take_one()
     is_intact = moved.body == body.encode() and attributes.items() <= moved.headers.items()
     assert is_intact
@@ -77,7 +77,7 @@ def test_a_record_that_its_queue_refuses_gives_way_to_the_original(stage, spied,
     stage.rig.send(b"not json")
     spy.fails = lambda operation, entry: len(entry.get("MessageBody", "")) > 100 or None
     spied.register(URN, fail)
-    spied.consume(max_messages=1)
+    spied.consume(max_messages=1, timeout=PATIENCE)
     moved = stage.dead.take_one()
     assert moved.body == b"not json"
     assert moved.headers["bq-dead-letter-reason"].startswith("poison")

@@ -67,7 +67,7 @@ def test_retries_that_move_between_workers_are_no_suspects(stage, state, local_f
     stage.publish(1)
     for _ in range(10):
         with stage.app(note_and_fail, max_attempts=10, state=state) as app:
-            app.consume(max_messages=1)
+            app.consume(max_messages=1, timeout=PATIENCE)
     block = stage.dead_letter()["dead_letter"]
     assert (block["attempts"], block["error"]) == (10, "the handler failed")
     assert seen == [0] * 10

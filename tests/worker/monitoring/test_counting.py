@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,10 @@ from babelqueue.admin.history import OTHER_URNS, Totals, read_history
 from babelqueue.core.messages import Outgoing
 from babelqueue.envelope.summary import Summary
 from babelqueue.exceptions import TransportError
+from babelqueue.worker.monitoring.activity import QueueCounts
 from babelqueue.worker.monitoring.history import MAX_URNS, HistoryWriter
+
+pytestmark = pytest.mark.usefixtures("patient_with_the_store")
 
 
 def outcomes(history):
@@ -73,10 +77,19 @@ def test_the_wait_is_that_of_first_attempts_and_the_run_is_timed(app):
 
 
 @pytest.mark.parametrize("server", ["memory", "redis"])
-def test_time_in_which_the_queue_was_empty_is_no_wait(server, server_url, queue):
+def test_time_in_which_the_queue_was_empty_is_no_wait(server, server_url, queue, monkeypatch):
+    reserved, was_found_empty = QueueCounts.reserved, threading.Event()
+
+    def publish_once_found_empty(counts, deliveries, limit):
+        reserved(counts, deliveries, limit)
+        if not (deliveries or was_found_empty.is_set()):
+            was_found_empty.set()
+            published_ago(app, 3600, delay=0.05)  # as at the end of an hour's delay
+
+    monkeypatch.setattr(QueueCounts, "reserved", publish_once_found_empty)
     with BabelQueue("memory://" if server == "memory" else server_url(server), queue=queue) as app:
-        app.register("urn:x", lambda data: data and published_ago(app, 3600, delay=0.8))
-        app.publish("urn:x", {"sends": "one that is at the end of an hour's delay"})
+        app.register("urn:x", lambda data: None)
+        app.publish("urn:x", {})
         assert app.run(max_messages=2, timeout=None) == 2
         assert read_history(app, queue).totals.mean_wait < 60
 

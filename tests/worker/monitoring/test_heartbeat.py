@@ -20,7 +20,7 @@ from tests.servers.redis_node import Node
 from tests.state.conftest import cluster, url_of  # noqa: F401
 from tests.support import wait_until
 
-pytestmark = pytest.mark.usefixtures("quick_heartbeats")
+pytestmark = pytest.mark.usefixtures("quick_heartbeats", "patient_with_the_store")
 
 QUEUES_ONLY = """
 ACL SETUSER babelqueue on >PASSWORD ~orders ~orders:* ~orders.dlq ~orders.dlq:*
