@@ -13,6 +13,7 @@ from babelqueue.core.middleware import Middleware
 from babelqueue.exceptions import ConfigurationError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
 from babelqueue.jobs.limits.limiter import keys_of
+from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.testing import drain
 from tests.jobs.starts import Starts
 from tests.support import wait_until
@@ -281,3 +282,14 @@ def test_a_job_that_is_cancelled_while_it_waits_for_a_slot_never_runs(local, urn
     gate.set()
     assert last.result(30) and ran == [0, 2]
     assert cancelled.status().state == "cancelled"
+
+
+def test_a_job_that_was_too_slow_to_start_does_not_use_up_its_rate_limit(site, urn, monkeypatch):
+    app, claim = site.app(), Tracker.claim
+    monkeypatch.setattr(Tracker, "claim", lambda *arguments: time.sleep(0.3) or claim(*arguments))
+    job = app.job(urn, track=True, limits=[RateLimit("1/h")])(lambda data: 7)
+    first, second = job.enqueue_many([{}, {}])
+    site.work(app)
+    assert first.result(30) == 7
+    wait_until(lambda: app.stats().delayed == 1)
+    assert second.status().state == "queued"

@@ -73,6 +73,8 @@ class Run(Struct, eq=False, gc=False):
     # Limits
     limits: Sequence[tuple[Limit, Key]] | None = ()
     """None until the limits' key functions have been called."""
+    buckets: Sequence[int] = ()
+    """For each limit, where its start was counted."""
     may_park: bool = False
     was_parked: bool = False
 

@@ -66,16 +66,19 @@ class Limiter:
                 if pool.free(at) <= 0 or (pool.parked and run.may_park and not run.was_parked):
                     return self._park(pool, run, at, has_just_asked)
                 pools.append(pool)
+            run.buckets = [pool.bucket for pool in pools]
             return min([pool.take(at) for pool in pools])
 
     def give_back(self, run: Run, duration: float | None) -> bool:
         """True if the store should hear of it soon."""
         with self._lock:
             at, is_urgent = time.monotonic(), False
-            for limit, key in run.limits or ():
+            for position, (limit, key) in enumerate(run.limits or ()):
                 if not limit.period:
                     (pool := self._pools[key]).give_back(at, duration)
                     is_urgent |= bool(pool.parked) and not pool.free(at)
+                elif duration is None:
+                    self._pool(limit, key).refund(run.buckets[position])
             return is_urgent
 
     def free_since(self, run: Run) -> float:

@@ -42,6 +42,8 @@ class Pool(ABC):
         self.full_until = 0.0
         """Until when it is not worth asking the store for more."""
         self.keep_until = 0.0
+        self.bucket = 0
+        """For a rate limit: when its present grants stop counting, in Unix milliseconds."""
         self.free_since = 0.0
         """For a limit of one: since when no job of any worker has been able to use its slot."""
         self.asking: list[Run] = []
@@ -63,6 +65,9 @@ class Pool(ABC):
 
     def give_back(self, at: float, duration: float | None) -> None:  # noqa: B027
         """The job has ended, or with no `duration` never started."""
+
+    def refund(self, bucket: int) -> None:  # noqa: B027
+        """A job that a rate limit had counted in this bucket never started."""
 
     def unused_for(self, at: float) -> float:
         """For how long it has had grants that are too old to use; 0 if it has none."""

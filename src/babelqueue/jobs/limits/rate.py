@@ -39,7 +39,7 @@ class RatePool(Pool):
         super().__init__(limit, key)
         self._grants = 0
         self._use_by = 0.0
-        self._bucket = 0
+        self._refunds: list[tuple[int, int]] = []
 
     def free(self, at: float) -> int:
         return self._grants if at < self._use_by else 0
@@ -48,6 +48,9 @@ class RatePool(Pool):
         self._grants -= 1
         return self._use_by
 
+    def refund(self, bucket: int) -> None:
+        self._refunds.append((bucket, 1))
+
     def unused_for(self, at: float) -> float:
         return max(at - self._use_by, 0) if self._grants else 0.0
 
@@ -55,6 +58,8 @@ class RatePool(Pool):
         self._use_by = 0.0
 
     def sync_at(self, at: float) -> float | None:
+        if self._refunds:
+            return at
         if self._grants:
             return self._use_by
         return self.full_until if self.parked else None
@@ -62,27 +67,30 @@ class RatePool(Pool):
     def prepare(self, at: float, now: float, slack: float) -> None:
         # Grants that are still good were made for jobs that are about to take them.
         self._promised = self.free(at)
-        self._unused, self._grants = (self._bucket, self._grants), 0
+        self._unused = [(self.bucket, self._grants), *self._refunds]
+        self._grants, self._refunds = 0, []
         self._parked = len(self.parked)
         self._at, self._now, period = at, now, self.limit.period
         use_within = max(min(period * _USE_WITHIN, _MOST_TO_USE_WITHIN), slack)
         self._use_by = at + use_within
         step = max(round(period * _BUCKET * 1000), 1)
         ends_at = now + use_within + period + min(period * _CLOCK_MARGIN, _MOST_TO_USE_WITHIN)
-        self._bucket = math.ceil(ends_at * 1000 / step) * step
+        self.bucket = math.ceil(ends_at * 1000 / step) * step
 
     def decide(self) -> Write | None:
         count, period, now = self.limit.count, self.limit.period, self._now
         window = WINDOWS.decode(self.record) or Window()
-        bucket, unused = self._unused
-        if bucket in window.buckets:
-            window.buckets[bucket] -= unused
+        unused = 0
+        for bucket, number in self._unused:
+            unused += number
+            if bucket in window.buckets:
+                window.buckets[bucket] -= number
         buckets = {ms: n for ms, n in window.buckets.items() if ms > now * 1000 and n > 0}
         ahead = self._promised + self._parked
         wanted, used = ahead + len(self.asking) + len(self.upcoming), sum(buckets.values())
         self._granted = granted = max(min(wanted, count - used), 0)
         if granted:
-            buckets[self._bucket] = buckets.get(self._bucket, 0) + granted
+            buckets[self.bucket] = buckets.get(self.bucket, 0) + granted
         if now - window.busy_at > 2 * period + _LINE_GRACE:
             window.line_ends_at = 0.0  # Those in the line are gone, as after a purge.
         if 2 * (used + granted) >= count:
