@@ -23,7 +23,7 @@ class Library:
 OURS = Library("ours", sdks.Ours)
 OURS_ASYNC = Library("ours", sdks.OursAsync)
 RELEASED = Library(
-    "0.1.0", sdks.Released, (f"babelqueue[redis,amqp,kafka,sqs] @ git+{ROOT.as_uri()}@ee78b1c",)
+    "0.1.0", sdks.Released, (f"git+{ROOT.as_uri()}@ee78b1c", "babelqueue[redis,amqp,kafka,sqs]")
 )
 SDK = Library("babelqueue 1.24.0", sdks.PublishedSdk, PEERS)
 LOCALQUEUE = Library("localqueue 1.4.1", sqlite_queues.LocalQueue, PEERS)

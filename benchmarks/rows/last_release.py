@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchmarks.brokers import kafka, rabbitmq, redis, sqlite, sqs
+from benchmarks.brokers import distant_sqs, kafka, rabbitmq, redis, sqlite, sqs
 from benchmarks.drivers import sdks
 from benchmarks.libraries import OURS_ASYNC, RELEASED
 from benchmarks.measuring import Broker, Row, Run
@@ -43,4 +43,5 @@ ROWS = [
     records(kafka, 5_000),
     records(sqs, 1_000),
     beside_release("redrive", "redrive", Run(sqs, special_cases.redriving, 1_000), 2),
+    beside_release("redrive", "redrive", Run(distant_sqs, special_cases.redriving, 1_000), 2),
 ]
