@@ -27,16 +27,16 @@ ROWS = [
         "consume, 100 KB of text", "consume", Run(redis, in_bulk, 1_000, size=100_000), 3
     ),
     beside_release(
-        "apublish, one at a time", "publish", Run(redis, one_by_one, 5_000, OURS_ASYNC), 1.5
+        "apublish, one at a time", "publish", Run(redis, one_by_one, 15_000, OURS_ASYNC), 1.5
     ),
     beside_release(
-        "idempotent handler", "consume", Run(redis, special_cases.idempotent, 10_000), 4
+        "idempotent handler", "consume", Run(redis, special_cases.idempotent, 25_000), 4
     ),
     beside_release(
-        "every message failing 3 times", "consume", Run(redis, special_cases.failing, 2_000), 2
+        "every message failing 3 times", "consume", Run(redis, special_cases.failing, 6_000), 2
     ),
     beside_release("consume", "consume", Run(redis, in_bulk, 60_000), 0.9),
-    records(redis, 5_000),
+    records(redis, 10_000),
     records(sqlite, 5_000),
     records(rabbitmq, 3_000),
     beside_release("redrive", "redrive", Run(rabbitmq, special_cases.redriving, 5_000), 2),
