@@ -1,6 +1,7 @@
 import random
 import re
 import time
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,9 @@ from pika import BasicProperties
 from babelqueue.core.messages import Action, Settlement
 from babelqueue.exceptions import PublishError
 from babelqueue.testing.contract.rig import bodies, envelope
+from babelqueue.transports.amqp import delays
 from babelqueue.transports.amqp.delays import LEVELS, MAX_DELAY, STEP_MS, levels_of
+from babelqueue.transports.amqp.hosts import Hosts
 from babelqueue.transports.amqp.mapping import AmqpMessage
 from babelqueue.transports.amqp.topology import Topology
 from tests.contract.brokers.amqp import QUORUM
@@ -50,7 +53,7 @@ def test_every_publisher_waits_for_a_new_delay_queue_until_one_has_sealed_it(sta
     waits = []
     creator = stage.transport._publisher.topology()
     creator.route(AmqpMessage(stage.queue, b"", BasicProperties(), delay=0.1))
-    clock = SimpleNamespace(monotonic=time.monotonic, sleep=waits.append)
+    clock = SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=waits.append)
     monkeypatch.setattr("babelqueue.transports.amqp.delays.time", clock)
     for must_wait in (True, False):
         waits.clear()
@@ -120,6 +123,17 @@ def test_a_queue_with_the_longest_name_has_delays(stage):
     rig = stage.rig.another(stage.queue.ljust(250, "x"))
     stage.transport.publish_delayed(rig.queue, "a", 0.1)
     assert rig.take_one().body == b"a"
+
+
+def test_a_renewal_counts_for_other_connections_until_it_is_old(start_private, monkeypatch):
+    server, stage = start_private()
+    with closing(Hosts(server.url).connect()) as connection:
+        router = delays.Router(connection)
+        assert not router._is_renewed()
+        stage.transport.publish_delayed(stage.queue, envelope(), 0.1)
+        assert router._is_renewed()
+        monkeypatch.setattr(delays, "_RENEWAL_MS", 0)
+        assert not router._is_renewed()
 
 
 def test_a_delay_needs_no_queue_that_lives_on_one_node(stage, monkeypatch):

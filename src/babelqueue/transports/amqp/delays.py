@@ -10,6 +10,7 @@ Only headers steer a message, because a policy can replace its routing key at ev
 
 import hashlib
 import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,7 +34,11 @@ _NOT_FOUND = 404
 _SAVING_SECONDS = 1.0
 """A broker that is killed this soon after it made a quorum queue can forget what that confirmed."""
 _RENEWED = f"{_PREFIX}renewed"
-"""A queue that is not empty if any process has renewed the delay queues lately."""
+"""An unused exchange, whose argument says when any process last renewed the delay queues.
+
+Every node knows an exchange. A queue can stop answering when a node is killed, and stop all delays.
+"""
+_RENEWED_AT = re.compile(rf"{re.escape(_RENEWED)}\.(\d+)")
 _RENEWAL_MS = 300_000
 """Longer than the wait of any renewed level, so that no message is requeued by two renewals."""
 _CHECK_SECONDS = 60.0
@@ -120,7 +125,7 @@ class Router(Topology):
             for level in _RETRY_LEVELS:
                 self._once(self._declare_level, level)
             if not self._is_renewed():
-                self._use(_note_renewal)
+                self._note_renewal()
                 for level in _RETRY_LEVELS:
                     self._read(_name(level))
         self._declared.discard((self._declare_due_queue.__name__, queue))
@@ -128,20 +133,22 @@ class Router(Topology):
         self._read(due_queue_of(queue))
 
     def _is_renewed(self) -> bool:
-        arguments = {
-            # Asking about a classic queue whose node was killed hangs for a minute.
-            "x-queue-type": "quorum",
-            "x-message-ttl": _RENEWAL_MS,
-            # This exchange drops the expired message, which one set by a policy might keep.
-            "x-dead-letter-exchange": _DUE_EXCHANGE,
-        }
         try:
-            found = self.call("queue_declare", _RENEWED, durable=True, arguments=arguments)
-        except BrokerError:
+            if self.has_exchange(_RENEWED):
+                # The refusal quotes the argument that differs. AMQP has no other way to read it.
+                self.call("exchange_declare", _RENEWED, "fanout", durable=True)
+        except BrokerError as error:
             if self._connection.error:
                 raise
-            return True  # A refusal must not stop delays.
-        return bool(found.message_count)
+            found = _RENEWED_AT.search(str(error))
+            return not found or abs(time.time() * 1000 - int(found[1])) < _RENEWAL_MS
+        return False
+
+    def _note_renewal(self) -> None:
+        stamp = {"alternate-exchange": f"{_RENEWED}.{time.time() * 1000:.0f}"}
+        with suppress(BrokerError):  # Another process may be noting its own.
+            self.call("exchange_delete", _RENEWED)
+            self.call("exchange_declare", _RENEWED, "fanout", durable=True, arguments=stamp)
 
     def _read(self, queue: str) -> None:
         # A requeued message still expires at its own time.
@@ -196,8 +203,3 @@ class Router(Topology):
         yield is_missing
         if not self.has_exchange(marker):
             self._unsaved.setdefault(marker, time.monotonic() + _SAVING_SECONDS)
-
-
-def _note_renewal(channel: Channel) -> None:
-    channel.tell(lambda: channel.raw.basic_publish("", _RENEWED, b""))
-    channel.round_trip()
