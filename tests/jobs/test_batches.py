@@ -5,7 +5,7 @@ from contextvars import ContextVar
 import pytest
 
 from babelqueue import BabelQueueError, Reject, current_job
-from babelqueue.admin import browsing, queues, receipts
+from babelqueue.admin import browsing, deleting, queues, receipts
 from babelqueue.exceptions import ConfigurationError, InvalidPayloadError, TransportError
 from babelqueue.jobs.batches import records, recovery
 from babelqueue.jobs.runs import Member
@@ -324,6 +324,38 @@ def test_members_that_an_operator_removes_count_as_cancelled(site):
     assert (batch.status().cancelled, queues.purge(operator, queue)) == (3, 4)
     site.work(app)
     assert wait_until(lambda: seen) == [({}, (0, 0, 6))]
+
+
+@pytest.mark.parametrize("site", ["redis"], indirect=True)
+def test_a_purge_carries_on_while_a_worker_takes_messages(site, monkeypatch):
+    app, count_members = site.app(), deleting.before_deleting
+    with app.batch() as batch:
+        for _ in range(3):
+            batch.add(MEMBER, {})
+
+    def as_a_worker_takes_one(*arguments):
+        count_members(*arguments)
+        with receipts.pop(app, app.queue):
+            pass
+
+    monkeypatch.setattr(deleting, "before_deleting", as_a_worker_takes_one)
+    assert queues.purge(app, app.queue) == 2
+    assert (app.stats().ready, app.stats().in_flight) == (0, 1)
+
+
+def test_a_purge_on_kafka_keeps_workers_from_a_queue_that_has_a_batch(local, server_url):
+    app = local.app(url=f"{server_url('kafka')}?group_id={local.queue}", state=local.url)
+    app.transport.admin.setup(app.queue, f"{app.queue}.dlq")
+    ran = []
+    with_then(app, ran.append)
+    with app.batch() as batch:
+        batch.add(MEMBER, {})
+    app.publish(MEMBER, {"purged": True}, key="in order")
+    assert (queues.purge(app, app.queue), batch.status().cancelled) == (2, 1)
+    app.publish(MEMBER, {"purged": False}, key="in order")
+    local.work(app)
+    wait_until(lambda: {"purged": False} in ran, timeout=60)
+    assert ran == [{"purged": False}]
 
 
 def test_a_member_that_survives_its_deletion_does_not_run_after_then(local, monkeypatch):

@@ -20,12 +20,8 @@ def delete_waiting(app: BabelQueue, queue: str, waiting: int) -> int:
     """As the broker's purge, of a queue that holds about `waiting`. Returns how many."""
     if not _has_unfinished_batch(app, queue):
         return app.transport.admin.purge(queue)
-    deleted = 0
     with app.transport.admin.scan(queue) as scan:
-        for batch in scan:
-            before_deleting(app, [delivery.body for delivery in batch])
-            scan.remove(batch)
-            deleted += len(batch)
+        deleted = scan.remove_all(lambda batch: before_deleting(app, [it.body for it in batch]))
     if browser := app.transport.browser:
         # A scan leaves out delayed messages. The count ends this even if producers carry on.
         rest = chain(browser.messages(queue, "delayed"), browser.messages(queue, "ready"))

@@ -1,7 +1,7 @@
 """The side of a transport that operators use: counting, scanning and setting up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -52,6 +52,15 @@ class Scan(Closeable):
     def remove(self, deliveries: Sequence[Delivery]) -> None:
         """Delete some of the latest batch for good."""
 
+    def remove_all(self, note: Callable[[list[Delivery]], object]) -> int:
+        """As `Admin.purge` for this pass, but `note` is shown each batch. Returns how many."""
+        total = 0
+        for batch in self:
+            note(batch)
+            self.remove(batch)
+            total += len(batch)
+        return total
+
     def forward(
         self, copies: Mapping[Delivery, Outgoing], transport: Destination
     ) -> Duplicates | None:
@@ -79,12 +88,8 @@ class Admin(ABC):
 
     def purge(self, queue: str) -> int:
         """Delete the ready messages, and delayed ones where the broker can. Returns how many."""
-        total = 0
         with self.scan(queue) as scan:
-            for batch in scan:
-                scan.remove(batch)
-                total += len(batch)
-        return total
+            return scan.remove_all(lambda batch: None)
 
     def setup(self, queue: str, dead_letter_queue: str, *, dry_run: bool = False) -> list[Resource]:
         """Create whatever the two queues need and lack. By default they need nothing."""

@@ -1,6 +1,6 @@
 """A pass over what a group has not consumed of a topic, less what was removed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
@@ -57,6 +57,15 @@ class KafkaScan(Scan):
         removal = Record(self._removals_topic, removals.encode(), None, {})
         if errors := self._writer.write([removal]):
             raise TransportError(explain("write to", removal.topic, errors[0]))
+
+    def remove_all(self, note: Callable[[list[Delivery]], object]) -> int:
+        """Workers still get what `remove` takes, so this moves the group past the records."""
+        self.skip_all()  # First, since it is refused while the group has workers.
+        total = 0
+        for batch in self:
+            note(batch)
+            total += len(batch)
+        return total
 
     def forward(self, copies: Mapping[Delivery, Outgoing], transport: Destination) -> None:
         self._ensure_removals_topic()  # First, so that a failure to create it copies nothing.

@@ -61,6 +61,15 @@ class RedisScan(Scan):
                 "let it finish or stop it, and try again"
             )
 
+    def remove_all(self, note: Callable[[list[Delivery]], object]) -> int:
+        """Unlike `remove`, it lets workers take messages meanwhile."""
+        total = 0
+        for batch in self:
+            note(batch)
+            total += self._run("remove", len(batch), *[delivery.receipt for delivery in batch])
+            self._in_batch = 0
+        return total
+
     def close(self) -> None:
         if self._has_rotated:
             self._has_rotated = False
