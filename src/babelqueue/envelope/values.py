@@ -83,7 +83,7 @@ def inspect(
     if size >= _SCREENED_FROM and screens and not closely and _are_records(values):
         if (left := room_after(values, room, depth)) is not None:
             return left
-        screens = False  # Or a doubtful value would be screened again at each depth above it.
+        screens = False  # Otherwise a doubtful value is screened again at each deeper level.
     try:
         for value in values:
             kind = type(value)

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from babelqueue.core.batching import pop_all
 from babelqueue.core.context import Call, Scope
 from babelqueue.core.messages import Action, Delivery, Settlement
 from babelqueue.core.steps import Steps
@@ -26,7 +27,7 @@ from babelqueue.state.thread import StateThread
 QUICK = 0.00025
 """Seconds. About two round trips to a store on the same machine."""
 MOST_AHEAD = 100
-"""A crash leaves no more unstarted messages claimed."""
+"""The most messages claimed ahead. After a crash, each of them waits for its claim to expire."""
 START_WITHIN = 0.25
 """Seconds for which a claim waits for its message, and keeps other workers from running it."""
 _TICK = 0.01
@@ -90,7 +91,7 @@ class Batcher:
             if (yield from self._await(claim, delivery, key)):
                 return claim
         if self._unwritten:
-            yield from self.flush()  # Or the caller could meet a claim that has ended.
+            yield from self.flush()  # Otherwise an ended claim could still block the caller's key.
         return None
 
     def end(self, claim: Claim, delivery: Delivery, record: bytes | None) -> None:
@@ -139,7 +140,7 @@ class Batcher:
 
     def _turn(self, has_failed: bool) -> float:
         """Claims that have ended go first, since a duplicate may be asking for the same key."""
-        asking = [self._asking.popleft() for _ in range(len(self._asking))]
+        asking = pop_all(self._asking)
         self._end_unused()
         if ended := list(self._unwritten.copy()):
             try:

@@ -213,7 +213,7 @@ def _as_duplicate(
     data: dict[str, Any],
     finished: Entry,
 ) -> Steps:
-    """It runs only if its id finished in another queue."""
+    """Skips the message, unless its id has finished only in another queue."""
     record = read_record(finished.result)
     if not (own_key := record.key_in(queue, key)):
         return _kept_result(record) if keep_result else None

@@ -121,7 +121,7 @@ class AsyncBatcher:
             if self._finish_on_loop(queue, request):
                 return
         finally:
-            # First without the lock, since the collector may end an abandoned call at any moment.
+            # First without the lock: the garbage collector may run this on a thread that holds it.
             if self._started(queue, request):
                 with self._lock:
                     if self._started(queue, request):

@@ -43,9 +43,8 @@ class TokenDashboard(Dashboard):
 
     def _check(self, incoming: AsgiRequest) -> Access | Response | None:
         if incoming.headers.get("x-forwarded-proto") == "https":
-            incoming.scope["scheme"] = (
-                "https"  # It only makes cookies Secure, so anyone may say so.
-            )
+            # Any client may send this header, since it only makes cookies Secure.
+            incoming.scope["scheme"] = "https"
         request = request_from(incoming)
         try:
             # Another site can point its own name at this address, but cannot change the name.

@@ -171,7 +171,7 @@ class ReceiveCounts:
         seen = _failures_seen.get(_digest(self._queue, delivery), 0)
         delivery.min_attempts = max(seen, receives - (0 if is_staying else _MAX_EXCUSED_RECEIVES))
         delivery.stays_for_retries = True
-        return 0 if seen else beyond_retries  # One that has failed here has not killed us.
+        return 0 if seen else beyond_retries  # It ran here before without killing the worker.
 
     def _remember(self, settlements: Sequence[Settlement]) -> None:
         for each in settlements:

@@ -99,7 +99,7 @@ def updated_copy(delivery: Delivery, outgoing: Outgoing) -> AmqpMessage:
     message = message_of(outgoing)
     properties = message.properties
     theirs, ours = original.headers or {}, properties.headers or {}
-    if not theirs.keys() <= ours.keys() <= _PROJECTED:  # Those few need no slow measuring.
+    if not theirs.keys() <= ours.keys() <= _PROJECTED:  # Our own headers need no slow check.
         properties.headers = _portable({**theirs, **ours})
     for name in ("type", "correlation_id", "message_id", "priority", "reply_to"):
         setattr(properties, name, getattr(properties, name) or getattr(original, name))
