@@ -120,3 +120,9 @@ def test_the_last_commit_outlasts_a_rebalance(cluster, stage):
     rig.ack(*held)
     rig.close()
     assert stage.publisher.stats().ready == 0
+
+
+def test_a_count_waits_for_the_group_to_find_its_coordinator(cluster, stage):
+    stage.publish(0)
+    cluster.fail(cluster.OFFSET_FETCH, *[KafkaError.NOT_COORDINATOR] * 4)
+    assert stage.publisher.stats().ready == 1

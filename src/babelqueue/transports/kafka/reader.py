@@ -9,7 +9,7 @@ from babelqueue.core.closing import Closeable
 from babelqueue.core.forks import keep_after_fork
 from babelqueue.transports.kafka.clients import commit_offsets, fetch
 from babelqueue.transports.kafka.commit_metadata import Unsettled, decode
-from babelqueue.transports.kafka.errors import MISSING_TOPIC, NO_LEADER
+from babelqueue.transports.kafka.errors import MISSING_TOPIC, NO_COORDINATOR, NO_LEADER
 from babelqueue.transports.kafka.records import GROUP_HEADER, headers_of, is_for_another_group
 from babelqueue.transports.kafka.settings import Settings
 
@@ -76,13 +76,14 @@ class Reader(Closeable):
         return sum(self._unsettled[topic, n].count_in(each) for n, each in offsets.items())
 
     def unconsumed(self, name: str) -> Offsets:
-        """Empty if there is no such topic. A new partition gets time to find its leader."""
+        """Empty if there is no such topic. It waits for a leader or a coordinator to be chosen."""
         give_up = time.monotonic() + self._settings.timeout
         while True:
             try:
                 return self._read_offsets(name)
             except KafkaException as failure:
-                if failure.args[0].code() not in NO_LEADER or time.monotonic() > give_up:
+                is_temporary = failure.args[0].code() in NO_LEADER + NO_COORDINATOR
+                if not is_temporary or time.monotonic() > give_up:
                     raise
             time.sleep(_RETRY_SECONDS)
 
