@@ -47,6 +47,23 @@ def test_changing_the_prefetch_loses_and_blames_no_message(stage, arguments):
         assert {delivery.lapses for delivery in received} == {0}
 
 
+def test_a_quorum_queue_has_a_live_subscription_for_each_held_message(stage, channel):
+    """Otherwise a cluster would not redeliver it when the worker's node dies."""
+    stage.broker.replace_queue(stage.queue, QUORUM)
+    stage.rig.fill(1)
+    held, subscription = stage.rig.take_one(), stage.rig.consumer._subscription
+
+    def subscribers():
+        return channel.queue_declare(stage.queue, passive=True).method.consumer_count
+
+    wait_until(lambda: subscription.revived and subscribers() == 1)
+    sent = stage.rig.fill(3)
+    stage.rig.ack(held)
+    assert (subscribers(), list(subscription.arrivals)) == (0, [])
+    rest = stage.rig.another().take(3)
+    assert (bodies(rest), {each.lapses for each in rest}) == (sent, {0})
+
+
 def test_releases_never_reach_the_delivery_limit_of_a_quorum_queue(stage):
     stage.broker.replace_queue(stage.queue, QUORUM | {"x-delivery-limit": 2})
     sent = stage.rig.fill(1)

@@ -62,10 +62,7 @@ class AmqpConsumer(Consumer):
             self._topology.ensure_queue(queue)
             arguments = self._topology.arguments_of(queue)
             self._is_quorum = is_quorum(arguments)
-            is_single_active = arguments.get("x-single-active-consumer")
-            self._subscription = Subscription(
-                self._connection, queue, is_single_active=bool(is_single_active)
-            )
+            self._subscription = Subscription(self._connection, queue, arguments)
             self._forwarder = Forwarder(self._connection, publisher, queue)
         except BrokerError:
             self._connection.close()
@@ -73,7 +70,7 @@ class AmqpConsumer(Consumer):
         self.crash_counter = AmqpCrashCounter(publisher, queue, self._subscription.ping)
         self._idle_at = time.monotonic() + IDLE_SECONDS
         self._peeks = Peeks(self._connection, publisher, queue)
-        if not is_single_active:  # No other worker could be given what waits here.
+        if not self._subscription.is_single_active:  # Otherwise no other worker could take over.
             threading.Thread(
                 target=self._give_back_when_idle, name="babelqueue-amqp-idle", daemon=True
             ).start()
@@ -220,7 +217,8 @@ class AmqpConsumer(Consumer):
         if time.monotonic() >= self._idle_at + _SOLE_WORKER_SECONDS:
             return False
         is_prefetching = bool(self._waiting or self._subscription.arrivals)
-        return is_prefetching and self._topology.consumer_count(self._queue) <= 1
+        ours = 1 + len(self._subscription.revived)
+        return is_prefetching and self._topology.consumer_count(self._queue) <= ours
 
     def _give_back_when_idle(self) -> None:
         """Give back the prefetch of a worker that is too busy to call `reserve`."""

@@ -12,6 +12,7 @@ from babelqueue.transports.amqp.connections import Channel, Connection, Reply
 from babelqueue.transports.amqp.errors import BrokerError
 from babelqueue.transports.amqp.mapping import delivery_of
 from babelqueue.transports.amqp.prefetch import PREFETCH_BYTES, OtherQueues
+from babelqueue.transports.amqp.topology import is_quorum
 
 _SHRINK_AFTER = 0.25
 """Seconds of low demand. A worker with several queues alternates large and small requests."""
@@ -24,10 +25,16 @@ class Subscription(Channel):
 
     A single-active-consumer queue would turn to another worker at that moment, while handlers still
     run here. So there the first subscription is kept until `stop`.
+
+    If our node of a cluster dies, a quorum queue does not redeliver what a cancelled subscription
+    holds. So it is revived with a prefetch count of 1, which leaves no room for another message.
     """
 
-    def __init__(self, connection: Connection, queue: str, *, is_single_active: bool) -> None:
-        self.is_single_active = is_single_active
+    def __init__(self, connection: Connection, queue: str, arguments: dict[str, Any]) -> None:
+        self.is_single_active = bool(arguments.get("x-single-active-consumer"))
+        self.revived: set[str] = set()
+        """The tags of earlier subscriptions that still hold messages, and receive no more."""
+        self._must_revive = is_quorum(arguments) and not self.is_single_active
         self.arrivals: deque[Delivery] = deque()
         self.changed = threading.Event()
         """Set when a message arrives or the channel fails."""
@@ -105,6 +112,10 @@ class Subscription(Channel):
         self.tell(self._adjust)
 
     def _ack(self, tags: list[int], size: int, reply: Reply) -> None:
+        if self.revived and self._cancel_revived_that_hold_only(set(tags)):
+            # The acknowledgements come afterwards, or those subscriptions would receive again.
+            self._round_trip(lambda _: self._ack(tags, size, reply))
+            return
         self._spare_bytes += size
         self._adjust()
         self._outstanding -= sum([self._unacked.pop(tag) == self._consumer_tag for tag in tags])
@@ -140,8 +151,11 @@ class Subscription(Channel):
             self._timer = None
         if self.error or not self.raw.is_open:
             return
+        previous = self._consumer_tag
         self._cancel()
         self._prefetch = self._wanted
+        if previous and self._must_revive:
+            self._round_trip(lambda _: self._revive(previous))
         self._round_trip(self._on_stopped or (lambda _: None))
         self._on_stopped = None
         if self._prefetch:
@@ -150,10 +164,27 @@ class Subscription(Channel):
 
     def _cancel(self) -> None:
         if self._consumer_tag:
-            self.raw.basic_cancel(self._consumer_tag, callback=lambda _: None)
-            # pika would reject what is still on its way, which would look like a lease expiry.
-            self.raw._cancelled.discard(self._consumer_tag)
+            self._send_cancel(self._consumer_tag)
         self._consumer_tag, self._outstanding, self._prefetch = None, 0, 0
+
+    def _send_cancel(self, consumer_tag: str) -> None:
+        self.raw.basic_cancel(consumer_tag, callback=lambda _: None)
+        # pika would reject what is still on its way, which would look like a lease expiry.
+        self.raw._cancelled.discard(consumer_tag)
+
+    def _revive(self, consumer_tag: str) -> None:
+        if self.raw.is_open and consumer_tag in self._unacked.values():
+            self.raw.basic_qos(prefetch_count=1)
+            self.raw.basic_consume(self._queue, self._on_message, consumer_tag=consumer_tag)
+            self.revived.add(consumer_tag)
+
+    def _cancel_revived_that_hold_only(self, tags: set[int]) -> bool:
+        holding = {held_by for tag, held_by in self._unacked.items() if tag not in tags}
+        emptied = self.revived - holding
+        self.revived -= emptied
+        for consumer_tag in emptied:
+            self._send_cancel(consumer_tag)
+        return bool(emptied)
 
     def _on_message(self, _channel: object, method: Any, properties: Any, body: bytes) -> None:
         tag = method.delivery_tag
