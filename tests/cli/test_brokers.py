@@ -234,8 +234,8 @@ def test_an_sqs_receipt_outlives_its_connection(cli, choose):
     assert again["id"] == message_id
     assert "settled already" in cli.error("ack", first, status=1)
     assert "RECEIPT" in cli.error("ack", "nonsense", status=2)
-    lapsed = "1:2:" + again["receipt"].split(":", 2)[2]
-    assert "lapsed" in cli.error("ack", lapsed, status=1)
+    expired = "1:2:" + again["receipt"].split(":", 2)[2]
+    assert "its lease expired" in cli.error("ack", expired, status=1)
     assert cli.json("size", "--state", "in-flight") == {"size": 1}
     cli.run("ack", again["receipt"])
     assert "settled already" in cli.error("ack", again["receipt"], status=1)

@@ -99,7 +99,7 @@ class ClaimingStore(Closeable):
 
     def finish(self, key: str, holder: str, result: bytes) -> None:
         if self._put(key, Entry(None, result), self._ttl, holder):
-            log.warning("a claim lapsed while its handler ran, so it may run twice; raise `lease`")
+            log.warning("a claim expired while its handler ran, so it may run twice; raise `lease`")
 
     def prolong(self, key: str) -> None:
         """Remember a finished message for a whole `ttl` from now."""
