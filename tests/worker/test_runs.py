@@ -6,6 +6,7 @@ import pytest
 from babelqueue import BabelQueue
 from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.worker import pump
+from babelqueue.worker.shutdown import IdleTimer
 from tests.contract.brokers.embedded import Sqlite
 from tests.support import wait_until
 
@@ -23,6 +24,17 @@ def test_max_messages_takes_no_more_and_leaves_nothing_held(app, most):
         app.publish_many("urn:x", [{}] * 1000, queue=queue)
     assert app.consume(["a", "b"], max_messages=most, concurrency=3) == len(seen) == most
     assert app.stats("a").ready + app.stats("b").ready == 2000 - most
+
+
+def test_a_run_that_stalls_through_its_idle_time_must_look_once_more():
+    now = 0
+    timer = IdleTimer(1, 1, lambda: now)
+    timer.note_empty("orders")
+    now = 5
+    timer.note_empty("orders", at_the_latest=0.25)
+    assert not timer.has_run_out()
+    timer.note_empty("orders", at_the_latest=5.25)
+    assert timer.has_run_out()
 
 
 def test_a_burst_ends_though_it_keeps_releasing_another_workers_message():

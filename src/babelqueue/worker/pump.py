@@ -206,9 +206,10 @@ class Pump:
 
     def _reserve(self, booked: int) -> float:
         reserved: list[Delivery] = []
-        limit = booked or 1
+        limit, wait = booked or 1, self._reserve_wait(booked)
+        waits_until = self._clock() + wait
         try:
-            reserved = self._session.reserve(limit, self._reserve_wait(booked))
+            reserved = self._session.reserve(limit, wait)
             self._buffer.counts.reserved(reserved, limit)
             if self._receives:
                 self._receives.correct(reserved)
@@ -223,7 +224,7 @@ class Pump:
                 order.note_reserve(queue, len(reserved))
         self._is_empty, self._is_drained = not reserved, len(reserved) < limit
         if self._is_drained and self._shared.idle_timer:
-            self._shared.idle_timer.note_empty(self._session.queue)
+            self._shared.idle_timer.note_empty(self._session.queue, waits_until)
         # The broker may be holding back the next of this key until this one is settled.
         return BRIEF_WAIT if self._is_drained and started and reserved[0].key is not None else 0
 

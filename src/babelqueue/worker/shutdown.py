@@ -49,19 +49,25 @@ class IdleTimer:
         self.timeout = timeout
         self._queues = queues
         self._clock = clock
-        self._empty: set[str] = set()
+        self._empty_at: dict[str, float] = {}
+        """When each was last seen empty. Time in which the process stalled does not count."""
         self._since = 0.0
 
-    def note_empty(self, queue: str) -> None:
-        if queue not in self._empty:
-            self._since = self._clock()
-            self._empty.add(queue)
+    def note_empty(self, queue: str, at_the_latest: float = math.inf) -> None:
+        if queue not in self._empty_at:
+            self._since = at_the_latest = self._clock()
+        self._empty_at[queue] = min(self._clock(), at_the_latest)
 
     def note_work(self, queue: str) -> None:
-        self._empty.discard(queue)
+        self._empty_at.pop(queue, None)
 
     def has_run_out(self) -> bool:
-        return len(self._empty) == self._queues and self._clock() - self._since >= self.timeout
+        if self._clock() - self._since < self.timeout:
+            return False
+        seen_at = list(self._empty_at.values())
+        if len(seen_at) < self._queues:
+            return False
+        return not self.timeout or min(seen_at) - self._since >= self.timeout
 
 
 class EarlyStop:
