@@ -18,6 +18,8 @@ _SHRINK_AFTER = 0.25
 """Seconds of low demand. A worker with several queues alternates large and small requests."""
 _TRANSIT_SECONDS = 0.05
 """Long enough for messages that are on their way to arrive."""
+_EMPTY_WITHIN = 0.25
+"""How long a change to a quorum queue's prefetch waits for the subscription to hold nothing."""
 
 
 class Subscription(Channel):
@@ -27,7 +29,8 @@ class Subscription(Channel):
     run here. So there the first subscription is kept until `stop`.
 
     If our node of a cluster dies, a quorum queue does not redeliver what a cancelled subscription
-    holds. So it is revived with a prefetch count of 1, which leaves no room for another message.
+    holds. So there a change waits briefly until it holds nothing. Failing that, it is revived with
+    a prefetch count of 1, which leaves no room for another message.
     """
 
     def __init__(self, connection: Connection, queue: str, arguments: dict[str, Any]) -> None:
@@ -52,6 +55,7 @@ class Subscription(Channel):
         self._spare_bytes = 0.0
         """How much more may arrive before the excess is requeued."""
         self._timer: object = None
+        self._change_by = 0.0
         self._on_stopped: Reply | None = None
         super().__init__(connection)
         self.tell(lambda: self.raw.add_on_cancel_callback(self._on_cancel))
@@ -117,8 +121,9 @@ class Subscription(Channel):
             self._round_trip(lambda _: self._ack(tags, size, reply))
             return
         self._spare_bytes += size
-        self._adjust()
-        self._outstanding -= sum([self._unacked.pop(tag) == self._consumer_tag for tag in tags])
+        acked = sum([self._unacked.pop(tag) == self._consumer_tag for tag in tags])
+        self._outstanding -= acked
+        self._adjust(acked)
         first_kept = next(iter(self._unacked), float("inf"))
         if leading := [tag for tag in tags if tag < first_kept]:
             self.raw.basic_ack(max(leading), multiple=True)
@@ -130,15 +135,30 @@ class Subscription(Channel):
     def _round_trip(self, reply: Reply) -> None:
         self.raw.basic_qos(prefetch_count=self._prefetch, callback=reply)
 
-    def _adjust(self) -> None:
+    def _adjust(self, about_to_ack: int = 0) -> None:
         # A quorum queue counts a message that is on its way to a cancelled subscription as
         # redelivered. No message is on its way while the subscription is full.
         if self._wanted == self._prefetch and not self._on_stopped:
             return
-        if self._outstanding >= self._prefetch:
+        if self._timer is None:
+            self._change_by = time.monotonic() + _EMPTY_WITHIN
+        if self._outstanding + about_to_ack >= self._prefetch and not self._waits_to_be_empty():
             self._resubscribe()
         elif self._timer is None:
-            self._timer = self.connection.raw.ioloop.call_later(_TRANSIT_SECONDS, self._resubscribe)
+            self._start_timer()
+
+    def _waits_to_be_empty(self) -> bool:
+        would_revive = self._must_revive and self._outstanding > 0
+        return would_revive and not self._on_stopped and time.monotonic() < self._change_by
+
+    def _start_timer(self) -> None:
+        def ring() -> None:
+            if self._waits_to_be_empty():
+                self._start_timer()
+            else:
+                self._resubscribe()
+
+        self._timer = self.connection.raw.ioloop.call_later(_TRANSIT_SECONDS, ring)
 
     def _top_up(self) -> None:
         """Held messages have used up the prefetch count. A new subscription starts from zero."""
@@ -151,11 +171,10 @@ class Subscription(Channel):
             self._timer = None
         if self.error or not self.raw.is_open:
             return
-        previous = self._consumer_tag
+        if self._consumer_tag and self._must_revive and self._outstanding:
+            self._cancel_and_revive(self._consumer_tag)
         self._cancel()
         self._prefetch = self._wanted
-        if previous and self._must_revive:
-            self._round_trip(lambda _: self._revive(previous))
         self._round_trip(self._on_stopped or (lambda _: None))
         self._on_stopped = None
         if self._prefetch:
@@ -172,11 +191,16 @@ class Subscription(Channel):
         # pika would reject what is still on its way, which would look like a lease expiry.
         self.raw._cancelled.discard(consumer_tag)
 
-    def _revive(self, consumer_tag: str) -> None:
-        if self.raw.is_open and consumer_tag in self._unacked.values():
-            self.raw.basic_qos(prefetch_count=1)
-            self.raw.basic_consume(self._queue, self._on_message, consumer_tag=consumer_tag)
-            self.revived.add(consumer_tag)
+    def _cancel_and_revive(self, consumer_tag: str) -> None:
+        """The cancel waits for no answer, so that the broker gets both requests together."""
+        self.raw.basic_qos(prefetch_count=1)
+        self.raw.basic_cancel(consumer_tag)
+        # pika forgets a tag only when the answer comes.
+        self.raw._cancelled.discard(consumer_tag)
+        self.raw._consumers.pop(consumer_tag, None)
+        self.raw.basic_consume(self._queue, self._on_message, consumer_tag=consumer_tag)
+        self.revived.add(consumer_tag)
+        self._consumer_tag = None
 
     def _cancel_revived_that_hold_only(self, tags: set[int]) -> bool:
         holding = {held_by for tag, held_by in self._unacked.items() if tag not in tags}
