@@ -1,7 +1,6 @@
 """Each broker, running privately behind a proxy. A refusal of writes keeps earlier dead letters."""
 
 import json
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlencode
 
@@ -15,6 +14,7 @@ from tests.contract.brokers import BROKERS
 from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
 from tests.servers.sqs import keep_off_aws
+from tests.support import wait_until
 
 LONG_LEASE = 60
 """For a run without faults, so that a busy machine does not make leases expire."""
@@ -215,10 +215,16 @@ class Sqs(Setup):
         return _RefusingProxy(self.broker.address)
 
     def restart(self):
-        # Unlike SQS, ElasticMQ confirms before it stores, and goes on confirming as it stops.
+        """No client reaches the emulator until it has back all that it held, as SQS would."""
         self.proxy.silence()
-        time.sleep(1)
+        self.server.wait_until_stored()
+        held = self.server.count_messages()
         self.server.restart()
+
+        def has_the_emulator_restored_them():
+            return self.server.count_messages() == held
+
+        wait_until(has_the_emulator_restored_them)
         self.proxy.cut()
         self.proxy.restore()
 

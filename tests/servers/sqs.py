@@ -3,10 +3,13 @@
 import json
 import os
 import socket
+import time
+from contextlib import closing, suppress
 from urllib.parse import parse_qs, urlsplit
 
 from tests.servers.base import LOOPBACK, Server
 from tests.servers.maven import classpath
+from tests.support import wait_until
 
 ARTIFACT = "org.elasticmq:elasticmq-server_2.13:1.6.14"
 REGION = "eu-west-1"
@@ -52,6 +55,7 @@ class ElasticMq(SqsServer):
     def __init__(self, directory, *, keeps_messages=False):
         super().__init__(directory)
         self.keeps_messages = keeps_messages
+        self._queues = set()
 
     def command(self):
         settings = {
@@ -78,9 +82,35 @@ class ElasticMq(SqsServer):
             "org.elasticmq.server.Main",
         ]
 
-    def is_ready(self):
+    def count_messages(self):
+        """For each queue, in whatever state."""
+        import boto3  # Here, since every test process imports this module.
+
+        keep_off_aws()
+        sqs = boto3.Session().client("sqs", REGION, endpoint_url=endpoint_of(self.url))
+        counts = {}
+        with closing(sqs):
+            for url in sqs.list_queues().get("QueueUrls", []):
+                found = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+                counts[url] = sum(int(n) for name, n in found.items() if "NumberOfMessages" in name)
+        return counts
+
+    def start(self):
+        super().start()
         # It answers requests before it has restored its queues.
-        return b") started in " in self.log.read_bytes() and super().is_ready()
+        wait_until(lambda: not self._queues or self._queues <= self.count_messages().keys())
+
+    def stop(self):
+        if self.keeps_messages and self.process and self.process.poll() is None:
+            with suppress(Exception):  # It must be stopped even if it does not answer.
+                self._queues = set(self.count_messages())
+        super().stop()
+
+    def wait_until_stored(self):
+        """Unlike SQS, it confirms a message before it stores it, and can be seconds behind."""
+        file = self.directory / "messages.mv.db"
+        time.sleep(1)
+        wait_until(lambda: time.time() - file.stat().st_mtime > 1, timeout=120)
 
 
 SERVER = ElasticMq
