@@ -345,6 +345,21 @@ def test_a_repeat_of_a_job_that_succeeded_is_skipped_but_other_bytes_run(local):
     assert ran == [{"n": 1}, {"n": 2}]
 
 
+def test_a_repeat_of_an_earlier_attempt_is_skipped_once_the_retry_has_succeeded(local):
+    app, attempts = local.app(), []
+
+    @app.job(URN, track=True)
+    def fails_once(data):
+        attempts.append(current_job().attempt)
+        assert len(attempts) > 1
+
+    first_attempt = EnvelopeCodec.encode(EnvelopeCodec.make(URN, {}, queue=app.queue))
+    for deliveries in (2, 1):
+        app.transport.publish(app.queue, first_attempt)
+        app.run(max_messages=deliveries, timeout=None)
+    assert attempts == [1, 2]
+
+
 def test_a_snoozed_job_does_not_go_back_to_queued(local):
     def handler(data):
         raise Snooze(60)

@@ -1,5 +1,6 @@
 """Makes the `Run` of a delivery: when its turn comes, or earlier if it has been prefetched."""
 
+import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,6 +25,7 @@ _LARGEST_LOOKED_AHEAD = 2**18
 """Beside the time that a larger message takes, a round trip of its own is small."""
 _LARGEST_KEPT_DECODED = 2_000
 """Keeping larger payloads decoded costs more, in memory and garbage collection, than it saves."""
+_ATTEMPTS_AT_THE_END = re.compile(rb'"attempts": ?\d+}\Z')
 _NO_EXTENSIONS: Mapping[str, Any] = {}
 
 
@@ -51,7 +53,7 @@ class RunFactory:
         run = Run(route, queue, urn, message_id, created_at, attempt, delivery.lapses, new_holder())
         if is_tracked and message_id:
             run.is_tracked, run.key = True, job_key(message_id, meta.get("subscriber"))
-            run.checksum = zlib.crc32(delivery.body)
+            run.checksum = _checksum_of(delivery.body)
         if extensions:
             run.member = member_in(extensions)
             if isinstance(extensions.get("debounce"), str):
@@ -105,6 +107,12 @@ class RunFactory:
                     data = self._decrypt(call, data)
                 run.limits = limits_of(run, envelope, data)
         return run
+
+
+def _checksum_of(body: bytes) -> int:
+    """Without the count of attempts, so that a message and its retries are known as one job."""
+    attempts = _ATTEMPTS_AT_THE_END.search(body, len(body) - 32)
+    return zlib.crc32(body[: attempts.start()] if attempts else body)
 
 
 def limits_of(run: Run, envelope: Envelope, data: dict[str, Any]) -> list[tuple[Limit, Key]]:
