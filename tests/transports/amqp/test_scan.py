@@ -45,6 +45,15 @@ def test_listing_a_quorum_queue_deletes_nothing_and_keeps_its_order(stage, broke
         assert bodies(listed(stage.dead)) == letters
 
 
+def test_listing_a_long_quorum_queue_duplicates_nothing(stage, broker):
+    broker.replace_queue(stage.dead.queue, QUORUM)
+    _, letters = bury(stage, 100)
+    with stage.transport.admin.scan(stage.dead.queue) as scan:
+        # A cluster that is slow to commit drops the acks beyond so many, when the scan closes.
+        assert max(map(len, scan)) <= 32
+    assert bodies(listed(stage.dead)) == letters
+
+
 def test_a_scan_that_lost_its_connection_copies_nothing(stage, broker):
     """The broker has taken its messages back, so each copy would be a duplicate."""
     broker.replace_queue(stage.dead.queue, QUORUM)

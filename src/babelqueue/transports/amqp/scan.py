@@ -23,6 +23,9 @@ from babelqueue.transports.amqp.publisher import Publisher
 from babelqueue.transports.amqp.topology import is_quorum
 
 _BATCH_MESSAGES = 500
+_QUORUM_BATCH_MESSAGES = 30
+"""RabbitMQ holds back a channel's acks to a quorum queue once 32 are under way, and drops those if
+the channel closes."""
 _GETS_AHEAD = 32
 """The most gets that await an answer, and so by how many messages a batch can exceed its bytes."""
 _BATCH_SECONDS = 0.5
@@ -168,7 +171,8 @@ class AmqpScan(Scan):
 
     def _next_batch(self) -> list[Delivery]:
         self._put_back()
-        batch = self._take(min(self._unread, _BATCH_MESSAGES)) if self._unread else []
+        most = _QUORUM_BATCH_MESSAGES if self._is_quorum else _BATCH_MESSAGES
+        batch = self._take(min(self._unread, most)) if self._unread else []
         self._unread = self._unread - len(batch) if batch else 0
         return batch
 
