@@ -120,9 +120,10 @@ class Faults:
     def _recording(self, kind, processes):
         start = time.time()
         victims = {process.identity: process.may_repeat for process in processes}
+        starts = [(process, len(process.identities)) for process in processes]
         yield
-        if not kind.startswith("kill"):  # A process that restarted meanwhile is hit too.
-            victims |= {process.identity: process.may_repeat for process in processes}
+        if not kind.startswith("kill"):  # Each process that started meanwhile is hit too.
+            victims |= {new: each.may_repeat for each, at in starts for new in each.identities[at:]}
         self.history.append(Fault(kind, victims, start, time.time()))
 
 

@@ -17,6 +17,8 @@ class Process:
         """The most messages that one fault here may cause to run twice."""
         self.fault_lock = threading.Lock()
         self.problems = []
+        self.identities = []
+        """One for each time that it has been started."""
         self._command = [sys.executable, "-m", *arguments]
         self._log = directory / f"{name}.log"
         self._environment = os.environ | {"XDG_STATE_HOME": str(directory / "state")}
@@ -35,6 +37,7 @@ class Process:
                 stdout=log,
                 stderr=log,
             )
+        self.identities.append(self.identity)
 
     def kill(self):
         self.check()
