@@ -33,4 +33,13 @@ def restore(url, path):
             "zset": client.zadd,
         }
         for key, (kind, value) in json.loads(path.read_text()).items():
-            writers[kind](key, value)
+            writers[kind](_as_bytes(key), _as_bytes(value))
+
+
+def _as_bytes(value):
+    """Older versions of redis-py write UTF-8, whatever their `encoding`."""
+    if isinstance(value, dict):
+        return {_as_bytes(name): _as_bytes(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_as_bytes, value)]
+    return value.encode("latin-1") if isinstance(value, str) else value

@@ -115,7 +115,9 @@ def test_a_worker_follows_a_failover(tmp_path, open_app, start_worker, cleanup, 
     app.publish("urn:x", {"n": "waiting"}, queue="other")
 
     primary.stop()  # It sends its standby everything first.
-    with pytest.raises(PublishError, match="read-only"):
+    # The lowest psycopg gives only the last host's error.
+    why = "Connection refused" if psycopg.__version__ == "3.2.1" else "read-only"
+    with pytest.raises(PublishError, match=why):
         app.publish("urn:x", {"n": "refused"})
     wait_until(lambda: "unavailable" in caplog.text)
     with psycopg.connect(standby.url, autocommit=True) as connection:

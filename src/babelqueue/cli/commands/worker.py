@@ -12,7 +12,8 @@ from babelqueue.core.init_process import run_under_an_init
 def _weight(text: str) -> tuple[str, int]:
     name, _, weight = text.rpartition("=")
     if not (name and weight.isdecimal() and 0 < int(weight) <= 10**6):
-        raise ValueError(f"{text!r} is not a queue and a number from 1 to a million, as in paid=3")
+        why = f"{text!r} is not a queue and a number from 1 to a million, as in paid=3"
+        raise click.BadParameter(why)
     return name, int(weight)
 
 
