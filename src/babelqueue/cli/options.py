@@ -38,7 +38,7 @@ def duration_option(*names: str, **settings: Any) -> Callable[[F], F]:
 
 def _seconds(text: str) -> float:
     if not (match := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)([dhms]?)", text)):
-        raise ValueError(f"{text!r} is not a time such as 90, 1.5s, 10m, 2h or 7d")
+        raise click.BadParameter(f"{text!r} is not a time such as 90, 1.5s, 10m, 2h or 7d")
     return float(match[1]) * UNITS[match[2] or "s"]
 
 
