@@ -61,4 +61,6 @@ class Watcher(threading.Thread):
             self._ledger.write(Seen(time.time(), message_id, status.state))
         if status.has_ended:
             self._ended_at.setdefault(message_id, time.time())
+        else:
+            self._ended_at.pop(message_id, None)  # A repeat has revived it.
         return status
