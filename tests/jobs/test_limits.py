@@ -10,9 +10,9 @@ import pytest
 from babelqueue import BabelQueue, ConcurrencyLimit, RateLimit, current_job
 from babelqueue.core.messages import Action
 from babelqueue.core.middleware import Middleware
-from babelqueue.exceptions import ConfigurationError
+from babelqueue.exceptions import ConfigurationError, TransportError
 from babelqueue.gdpr import AesGcmCipher, EncryptedFields
-from babelqueue.jobs.limits.limiter import keys_of
+from babelqueue.jobs.limits.limiter import Limiter, keys_of
 from babelqueue.jobs.tracking.tracker import Tracker
 from babelqueue.testing import drain
 from tests.jobs.starts import Starts
@@ -137,6 +137,30 @@ def test_a_waiting_job_holds_no_thread_and_stays_queued(local, urn):
     wait_until(lambda: states() == {"running": 1, "queued": 4})
     gate.set()
     assert [handle.result(60) for handle in handles] == [True] * 5
+
+
+def test_a_waiting_job_runs_after_a_long_outage_of_the_store(local, urn, monkeypatch):
+    monkeypatch.setattr("babelqueue.state.thread._IDLE_SECONDS", 0.01)
+    ran, gate, failures = [], local.gate(), []
+    holder, waiter = local.app(), local.app(queue=f"{local.queue}-2")
+    holder.register(urn, lambda data: (ran.append(1), gate.wait()), limits=[ConcurrencyLimit(1)])
+    waiter.register(urn, lambda data: ran.append(2), limits=[ConcurrencyLimit(1)])
+    sync = Limiter.sync
+
+    def fails_for_a_while(limiter, asking, upcoming):
+        if limiter.has_parked() and len(failures) < 4:
+            failures.append(TransportError("it is down"))
+            raise failures[-1]
+        sync(limiter, asking, upcoming)
+
+    monkeypatch.setattr(Limiter, "sync", fails_for_a_while)
+    for app in (holder, waiter):
+        app.publish(urn, {})
+        local.work(app)
+        wait_until(lambda: ran)
+    wait_until(lambda: len(failures) == 4)
+    gate.set()
+    wait_until(lambda: ran == [1, 2])
 
 
 def test_a_busy_worker_gives_another_its_turn(local, urn):

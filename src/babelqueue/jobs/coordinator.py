@@ -30,7 +30,7 @@ class Coordinator:
         renew_every = publisher.transport.traits.renew_every
         lease = 3 * renew_every if renew_every else 30
         self.limiter = Limiter(store, min(max(lease, 10), 90))
-        self.thread = StateThread(self._turn, lambda: bool(self.running))
+        self.thread = StateThread(self._turn, self._has_jobs)
         self.running: dict[Run, None] = {}
         self.is_watching = False
         """Whether the thread will look at `running` soon. If not, a job that starts wakes it."""
@@ -60,6 +60,10 @@ class Coordinator:
         run.is_claimed = True  # The record may come to say so, even if the caller stops waiting.
         self._claiming.append(run)
         return self.thread.wake()
+
+    def _has_jobs(self) -> bool:
+        """Only the thread can resume a parked job, so it must outlast an outage for those too."""
+        return bool(self.running) or self.limiter.has_parked()
 
     def _turn(self, has_failed: bool) -> float:
         asking, claiming = pop_all(self._asking), pop_all(self._claiming)

@@ -81,6 +81,10 @@ class Limiter:
                     self._pool(limit, key).refund(run.buckets[position])
             return is_urgent
 
+    def has_parked(self) -> bool:
+        with self._lock:
+            return any(pool.parked for pool in self._pools.values())
+
     def free_since(self, run: Run) -> float:
         """Of the first limit of a job that has taken its share."""
         return self._pools[run.limits[0][1]].free_since if run.limits else 0.0
