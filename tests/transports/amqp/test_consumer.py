@@ -56,10 +56,12 @@ def test_a_quorum_queue_has_a_live_subscription_for_each_held_message(stage, cha
     def subscribers():
         return channel.queue_declare(stage.queue, passive=True).method.consumer_count
 
-    wait_until(lambda: subscription.revived and subscribers() == 1)
+    # Once it has been idle for a moment, the consumer ends its subscription.
+    wait_until(lambda: subscription.claim() == 1 and subscription.revived and subscribers() == 1)
     sent = stage.rig.fill(3)
     stage.rig.ack(held)
-    assert (subscribers(), list(subscription.arrivals)) == (0, [])
+    wait_until(lambda: subscribers() == 0)
+    assert not subscription.arrivals
     rest = stage.rig.another().take(3)
     assert (bodies(rest), {each.lapses for each in rest}) == (sent, {0})
 
