@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Most tests wait on a broker or a lease, so more workers than cores pay off.
-PYTEST_ARGS ?= -n 10 --dist worksteal
+# Most tests wait on a broker or a lease, so more workers than cores pay off. Many more stall them.
+PYTEST_ARGS ?= -n 7 --dist worksteal
 # Tests start thousands of processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
